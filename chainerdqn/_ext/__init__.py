@@ -1,0 +1,1 @@
+"""Compiled modules, built from the sources in ext/."""

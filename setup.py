@@ -1,0 +1,48 @@
+"""Compiles ext/*.pyx into chainerdqn/_ext and bundles Chainer. The metadata is in pyproject.toml."""
+
+import runpy
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+
+BUNDLE = Path("chainerdqn", "_bundled")
+
+
+class BuildWithChainer(build_py):
+    """Adds Chainer in a private folder, and a .pth file that puts the folder on the import path."""
+
+    def run(self) -> None:
+        super().run()
+        if self.editable_mode:
+            path_entry = folder = BUNDLE.resolve()
+            wheel_root = Path(self.get_finalized_command("install").install_lib)
+        else:
+            wheel_root = Path(self.build_lib)
+            path_entry, folder = BUNDLE, wheel_root / BUNDLE
+        runpy.run_path("ext/bundle_chainer.py")["bundle"](folder)
+        (wheel_root / "chainerdqn-chainer.pth").write_text(path_entry.as_posix() + "\n", encoding="utf-8")
+
+
+def extension(source: Path) -> Extension:
+    return Extension(
+        f"chainerdqn._ext.{source.stem}",
+        [source.as_posix()],
+        include_dirs=["ext", numpy.get_include()],
+        depends=sorted(header.as_posix() for header in Path("ext").rglob("*.h")),
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=["-O3", "-g0"],
+    )
+
+
+setup(
+    cmdclass={"build_py": BuildWithChainer},
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("ext").glob("*.pyx"))],
+        build_dir="build/cython",
+        include_path=["ext"],
+        language_level=3,
+    ),
+)
