@@ -1,0 +1,66 @@
+"""Every block on stock Chainer functions: the path for CuPy and unusual links, and the kernels' oracle."""
+
+from typing import Any, TypeAlias
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+from chainer import Variable
+
+Tensor: TypeAlias = Any  # a Variable, or a NumPy or CuPy array
+
+
+def activate(x: Variable, slope: float | None) -> Variable:
+    if slope is None:
+        return x
+    return F.leaky_relu(x, slope) if slope else F.relu(x)
+
+
+def as_float(x: Tensor, link: chainer.Link) -> Tensor:
+    """Converts integers to the link's precision, on the device that holds them."""
+    if x.dtype.kind == "f":
+        return x
+    return chainer.as_array(x).astype(link.W.dtype)
+
+
+def conv_block(
+    x: Tensor,
+    link: L.Convolution2D,
+    *,
+    slope: float | None = None,
+    pool: tuple[Any, Any] | None = None,
+    scale: float = 1.0,
+) -> Variable:
+    x = as_float(x, link)
+    y = activate(link(x if scale == 1 else x * float(scale)), slope)
+    return y if pool is None else F.max_pooling_2d(y, *pool)
+
+
+def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
+    return activate(link(as_float(x, link)), slope)
+
+
+def batch_norm(x: Tensor, link: L.BatchNormalization, *, slope: float | None = None) -> Variable:
+    return activate(link(x), slope)
+
+
+def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = None) -> Variable:
+    return activate(link(x), slope)
+
+
+def noisy_dense(
+    x: Tensor,
+    mu: L.Linear,
+    sigma: L.Linear,
+    noise_in: Tensor,
+    noise_out: Tensor,
+    *,
+    slope: float | None = None,
+) -> Variable:
+    flat = F.reshape(x, (len(x), noise_in.size))
+    # Scaling the input and the output by the noise equals adding its outer product to the weights.
+    return activate(mu(flat) + sigma(flat * noise_in) * noise_out, slope)
+
+
+def dueling(value: Tensor, advantage: Tensor) -> Variable:
+    return advantage + (value - F.mean(advantage, axis=1, keepdims=True))
