@@ -20,7 +20,7 @@ def as_float(x: Tensor, link: chainer.Link) -> Tensor:
     """Converts integers to the link's precision, on the device that holds them."""
     if x.dtype.kind == "f":
         return x
-    return chainer.as_array(x).astype(link.W.dtype)
+    return chainer.as_array(x).astype(chainer.get_dtype() if link.W.array is None else link.W.dtype)
 
 
 def conv_block(
