@@ -1,0 +1,63 @@
+from typing import Any, SupportsFloat, SupportsIndex, final
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+EVENT: np.dtype[np.void]
+
+@final
+class SumTree:
+    def __init__(self, capacity: int) -> None: ...
+    @property
+    def capacity(self) -> int: ...
+    @property
+    def total(self) -> float: ...
+    def update(self, indices: ArrayLike, values: ArrayLike) -> None: ...
+    def find(self, masses: ArrayLike) -> NDArray[np.int64]: ...
+
+@final
+class Sampler:
+    max_mass: float
+    random_state: int
+    def __init__(self, settings: object) -> None: ...
+    @property
+    def size(self) -> int: ...
+    def begin(self, frame: ArrayLike, stream: int) -> None: ...
+    def append(
+        self,
+        action: SupportsIndex,
+        reward: SupportsFloat,
+        next_frame: ArrayLike,
+        terminated: bool,
+        truncated: bool,
+        stream: int,
+        life_lost: bool,
+        goal: ArrayLike | None,
+        priority: SupportsFloat | None,
+    ) -> None: ...
+    def extend(
+        self,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_frames: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        streams: ArrayLike | None,
+        begins: ArrayLike | None,
+        life_lost: ArrayLike | None,
+        goals: ArrayLike | None,
+        priorities: ArrayLike | None,
+    ) -> None: ...
+    def sample(self, size: int, beta: float, out: tuple[Any, ...] | None) -> tuple[Any, ...]: ...
+    def shuffled_keys(self) -> NDArray[np.int64]: ...
+    def take(self, keys: ArrayLike, out: tuple[Any, ...] | None) -> tuple[Any, ...] | None: ...
+    def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None: ...
+    def extent(self, stream: int) -> tuple[int, int]: ...
+    def export(
+        self, stream: int, cursor: int, rows: int
+    ) -> tuple[NDArray[np.void], NDArray[np.float32], NDArray[Any], int]: ...
+    def start_at(self, stream: int, serial: int) -> None: ...
+    def restore(
+        self, stream: int, events: NDArray[np.void], goals: NDArray[np.float32], frames: NDArray[Any]
+    ) -> None: ...
+    def check_mass(self, mass: float) -> int: ...

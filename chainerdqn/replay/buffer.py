@@ -1,0 +1,231 @@
+"""The replay buffer's public face: signatures, documentation and the lock. The work is compiled."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple, Self, SupportsFloat, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from chainerdqn._ext.replay import Sampler
+from chainerdqn.errors import InputError
+from chainerdqn.files import StrPath
+from chainerdqn.replay import storage
+from chainerdqn.replay.settings import Settings
+
+
+class Batch(NamedTuple):
+    """Items side by side. The target of Q(observation, action) is return + discount * V(next observation)."""
+
+    keys: NDArray[np.int64]
+    observations: NDArray[Any]
+    actions: NDArray[np.int64]
+    returns: NDArray[np.float32]
+    discounts: NDArray[np.float32]
+    next_observations: NDArray[Any]
+    weights: NDArray[np.float32]
+    goals: NDArray[np.float32] | None = None
+
+
+class ReplayBuffer:
+    """The newest `capacity` n-step transitions, with each frame stored once.
+
+    Any thread may call any method. A call that raises InputError has changed nothing.
+
+    Args:
+        capacity: The number of items, shared evenly by the streams.
+        frame_shape: The shape of what the environment shows at one step.
+        dtype: The frames' numeric type.
+        stack: Frames per observation. An episode's first frame stands in for those before it.
+        n_step: Rewards per return.
+        gamma: The discount per step.
+        alpha: Items are drawn in proportion to priority ** alpha; 0 is uniform.
+        streams: How many environments or actors write their own sequences of steps.
+        seed: For the buffer's own generator.
+        goal_size: The length of a float32 vector kept with each step.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        frame_shape: Sequence[int],
+        dtype: DTypeLike,
+        stack: int = 1,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        alpha: float = 0.0,
+        streams: int = 1,
+        seed: int | np.random.SeedSequence | np.random.Generator | None = None,
+        *,
+        goal_size: int = 0,
+    ) -> None:
+        settings = Settings.checked(
+            capacity=capacity,
+            frame_shape=frame_shape,
+            dtype=dtype,
+            stack=stack,
+            n_step=n_step,
+            gamma=gamma,
+            alpha=alpha,
+            streams=streams,
+            goal_size=goal_size,
+        )
+        try:
+            generator = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise InputError(f"seed must be a non-negative integer or None, not {seed!r:.60}") from None
+        settings.require_memory()
+        core = Sampler(settings)
+        core.random_state = int(generator.integers(2**64, dtype=np.uint64))
+        self._adopt(settings, core)
+
+    def _adopt(self, settings: Settings, core: Sampler) -> None:
+        self._settings, self._core = settings, core
+        self._lock = threading.RLock()  # re-entrant, so that a signal handler can save
+
+    def __len__(self) -> int:
+        """The number of items that can be drawn. A step becomes one when its return is complete."""
+        return self._core.size
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in vars(self._settings).items())
+        return f"<ReplayBuffer of {len(self)} items: {settings}>"
+
+    def begin(self, frame: ArrayLike, stream: int = 0) -> None:
+        """Start an episode with its first frame. An episode still open counts as truncated."""
+        with self._lock:
+            self._core.begin(frame, stream)
+
+    def append(
+        self,
+        action: SupportsIndex,
+        reward: SupportsFloat,
+        next_frame: ArrayLike,
+        terminated: bool,
+        truncated: bool,
+        stream: int = 0,
+        *,
+        life_lost: bool = False,
+        goal: ArrayLike | None = None,
+        priority: SupportsFloat | None = None,
+    ) -> None:
+        """Add a step to a stream's open episode.
+
+        `life_lost` ends the return with discount 0, but neither the episode nor the stack. `goal` is the
+        one under which the action was taken. `priority` defaults to the largest so far.
+        """
+        with self._lock:
+            self._core.append(
+                action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority
+            )
+
+    def extend(
+        self,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_frames: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        streams: ArrayLike | None = None,
+        *,
+        begins: ArrayLike | None = None,
+        life_lost: ArrayLike | None = None,
+        goals: ArrayLike | None = None,
+        priorities: ArrayLike | None = None,
+    ) -> None:
+        """Append each row, in order. `streams` may repeat; by default row i belongs to stream i.
+
+        A row marked in `begins` is no step: its frame begins an episode and the rest is ignored. For a
+        Gymnasium vector environment, pass the previous step's `terminated | truncated`.
+        """
+        with self._lock:
+            self._core.extend(
+                actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost, goals,
+                priorities,
+            )  # fmt: skip
+
+    def sample(self, size: int, beta: float = 1.0, *, out: Batch | None = None) -> Batch:
+        """Draw `size` items with replacement.
+
+        Weights are probability ** -beta, divided by the largest in the batch. The arrays are new, unless
+        `out` is an earlier batch of the same size to overwrite.
+        """
+        with self._lock:
+            return tuple.__new__(Batch, self._core.sample(size, beta, out))
+
+    def sweep(self, size: int, *, reuse: bool = False) -> Iterator[Batch]:
+        """One shuffled pass over the items that are live now, with weights 1. The last batch may be short.
+
+        Items evicted during the pass are left out. With `reuse`, each batch overwrites the one before.
+        """
+        if not isinstance(size, Integral) or size < 1:
+            raise InputError(f"size must be a positive integer, not {size!r:.60}")
+        with self._lock:
+            return self._batches(self._core.shuffled_keys(), int(size), reuse)
+
+    def _batches(self, keys: NDArray[np.int64], size: int, reuse: bool) -> Iterator[Batch]:
+        out = None
+        for start in range(0, len(keys), size):
+            with self._lock:
+                arrays = self._core.take(keys[start : start + size], out)
+            if arrays is not None:
+                out = arrays if reuse else None
+                yield Batch(*arrays)
+
+    def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
+        """Give items new priorities, such as |TD error| or a loss. Keys of evicted items are ignored.
+
+        Priorities below 1e-6 count as 1e-6, so every item stays drawable. One below -1e-4 is more than a
+        rounding error, and is refused like NaN and infinity.
+        """
+        with self._lock:
+            self._core.update_priorities(keys, priorities)
+
+    def save(self, path: StrPath) -> None:
+        """Write the whole state to one compressed file, atomically. Other threads' calls wait meanwhile."""
+        with self._lock:
+            storage.save(path, self._settings, self._core)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """The buffer that was saved: it goes on exactly as the original would have."""
+        buffer = cls.__new__(cls)
+        buffer._adopt(*storage.load(path))
+        return buffer
+
+    @property
+    def capacity(self) -> int:
+        return self._settings.capacity
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self._settings.frame_shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._settings.dtype
+
+    @property
+    def stack(self) -> int:
+        return self._settings.stack
+
+    @property
+    def n_step(self) -> int:
+        return self._settings.n_step
+
+    @property
+    def gamma(self) -> float:
+        return self._settings.gamma
+
+    @property
+    def alpha(self) -> float:
+        return self._settings.alpha
+
+    @property
+    def streams(self) -> int:
+        return self._settings.streams
+
+    @property
+    def goal_size(self) -> int:
+        return self._settings.goal_size

@@ -1,0 +1,164 @@
+"""The buffer file: a checked header, then the events that rebuild each stream, through zstd."""
+
+import json
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from chainerdqn._ext.replay import EVENT, Sampler
+from chainerdqn.errors import InputError, first_line
+from chainerdqn.files import StrPath, atomic_write, open_regular
+from chainerdqn.replay.settings import Settings
+
+MAGIC = b"\x89CDQNRB\n"
+VERSION = 1
+PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length, the header's CRC-32
+TRAILER = struct.Struct("<I")  # the compressed body's CRC-32
+MAX_HEADER_BYTES = 2**22
+CHUNK_BYTES = 2**20
+MAX_WINDOW_LOG = 25
+
+
+def save(path: StrPath, settings: Settings, core: Sampler) -> None:
+    extents = [core.extent(stream) for stream in range(settings.streams)]
+    header = json.dumps(
+        {
+            "settings": vars(settings) | {"dtype": settings.dtype.name},
+            "random_state": core.random_state,
+            "max_mass": core.max_mass,
+            "streams": extents,
+        }
+    ).encode()
+    with atomic_write(path) as file:
+        file.write(PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
+        checksum = 0
+        for piece in _compress(_arrays(settings, core, extents), settings.frame_bytes):
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(TRAILER.pack(checksum))
+
+
+def _arrays(settings: Settings, core: Sampler, extents: list[tuple[int, int]]) -> Iterator[NDArray[Any]]:
+    for stream, (_, events) in enumerate(extents):
+        cursor = 0
+        for rows in _chunks(settings, events):
+            *arrays, cursor = core.export(stream, cursor, rows)
+            yield from arrays
+
+
+def _compress(arrays: Iterator[NDArray[Any]], frame_bytes: int) -> Iterator[bytes]:
+    window_log = min(max(19, (4 * frame_bytes).bit_length()), MAX_WINDOW_LOG)  # sees the last frames
+    parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=window_log)
+    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    for array in arrays:
+        yield compressor.compress(_bytes_of(array.astype(array.dtype.newbyteorder("<"), copy=False)))
+    yield compressor.flush()
+
+
+def _chunks(settings: Settings, events: int) -> Iterator[int]:
+    """The number of events in each of a stream's chunks."""
+    rows = max(1, CHUNK_BYTES // (EVENT.itemsize + 4 * settings.goal_size + settings.frame_bytes))
+    return (min(rows, events - start) for start in range(0, events, rows))
+
+
+def _bytes_of(array: NDArray[Any]) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class _Damaged(Exception):
+    """The file contradicts itself."""
+
+
+def load(path: StrPath) -> tuple[Settings, Sampler]:
+    with open_regular(path) as file:
+        try:
+            header = _read_header(file, path)
+            settings, extents = _parse_header(header)
+            _check_body(file)
+            settings.require_memory(frames=sum(events for _, events in extents))
+            return settings, _rebuild(file, header, settings, extents)
+        except _Damaged as error:
+            raise InputError(f"{path} is damaged ({error}); use another copy of the replay buffer") from None
+        except MemoryError:
+            raise InputError(f"{path} does not fit in memory; free some and try again") from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}; check the disk") from None
+
+
+def _read_header(file: BinaryIO, path: StrPath) -> Any:
+    prefix = file.read(PREFIX.size)
+    if not prefix.startswith(MAGIC):
+        raise InputError(f"{path} is not a replay buffer; give a file that ReplayBuffer.save wrote")
+    if len(prefix) < PREFIX.size:
+        raise _Damaged("it is cut short")
+    _, version, length, checksum = PREFIX.unpack(prefix)
+    if version != VERSION:
+        raise InputError(f"{path} has replay format {version}, not {VERSION}; upgrade chainerdqn to read it")
+    if length > MAX_HEADER_BYTES or zlib.crc32(header := file.read(length)) != checksum:
+        raise _Damaged("its header fails the checksum")
+    try:
+        return json.loads(header)
+    except (ValueError, RecursionError):
+        raise _Damaged("its header is not JSON") from None
+
+
+def _parse_header(header: Any) -> tuple[Settings, list[tuple[int, int]]]:
+    try:
+        if not re.fullmatch(r"bool|(u?int|float|complex)\d+", header["settings"]["dtype"]):
+            raise ValueError("the dtype is unknown")
+        settings = Settings.checked(**header["settings"])
+        extents = [(oldest, events) for oldest, events in header["streams"]]
+        if len(extents) != settings.streams:
+            raise ValueError("the number of streams is wrong")
+        if not all(type(events) is int and 0 <= events <= 2 * settings.ring_size for _, events in extents):
+            raise ValueError("a stream's length is impossible")
+    except (KeyError, TypeError, ValueError) as error:
+        raise _Damaged(f"bad header: {first_line(error)}") from None
+    return settings, extents
+
+
+def _check_body(file: BinaryIO) -> None:
+    """Verify the checksum before anything is allocated or inflated, and return to the body's start."""
+    start = file.tell()
+    end = file.seek(0, 2) - TRAILER.size
+    file.seek(start)
+    checksum = 0
+    for offset in range(start, end, CHUNK_BYTES):
+        checksum = zlib.crc32(file.read(min(CHUNK_BYTES, end - offset)), checksum)
+    if file.read(TRAILER.size) != TRAILER.pack(checksum):
+        raise _Damaged("it is cut short or fails its checksum")
+    file.seek(start)
+
+
+def _rebuild(file: BinaryIO, header: Any, settings: Settings, extents: list[tuple[int, int]]) -> Sampler:
+    body = zstandard.ZstdDecompressor(max_window_size=2**MAX_WINDOW_LOG).stream_reader(file, closefd=False)
+
+    def read(dtype: np.dtype, *shape: int) -> NDArray[Any]:
+        size = math.prod(shape) * dtype.itemsize
+        if len(content := body.read(size)) != size:
+            raise ValueError("it holds less than its header says")
+        return np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape)
+
+    core = Sampler(settings)
+    try:
+        for stream, (oldest, events) in enumerate(extents):
+            core.start_at(stream, oldest)
+            for rows in _chunks(settings, events):
+                core.restore(
+                    stream,
+                    read(EVENT, rows),
+                    read(np.dtype(np.float32), rows, settings.goal_size),
+                    read(settings.dtype, rows, *settings.frame_shape),
+                )
+        core.check_mass(header["max_mass"])
+        core.max_mass, core.random_state = header["max_mass"], header["random_state"]
+    except (KeyError, TypeError, ValueError, OverflowError, zstandard.ZstdError) as error:
+        raise _Damaged(first_line(error).partition(";")[0]) from None
+    return core

@@ -1,0 +1,26 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The compiled half of chainerdqn.replay."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.number cimport PyNumber_Index
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY, pow
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
+from chainerdqn.errors import InputError, first_line
+from chainerdqn.memory import require_memory
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+
+cnp.import_array()
+
+include "replay/arguments.pxi"
+include "replay/sumtree.pxi"
+include "replay/rings.pxi"
+include "replay/recorder.pxi"
+include "replay/sampler.pxi"

@@ -1,0 +1,97 @@
+# The border: Python objects become checked C values and plain C arrays here, or raise InputError.
+
+cdef inline char* data(cnp.ndarray array) noexcept:
+    return cnp.PyArray_BYTES(array)
+
+
+cdef inline bint is_plain(value, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape):
+    """Whether C code can read `value` as it is."""
+    if not cnp.PyArray_CheckExact(value):
+        return False
+    cdef cnp.ndarray array = <cnp.ndarray>value
+    if cnp.PyArray_NDIM(array) != ndim or not cnp.PyArray_ISCARRAY_RO(array):
+        return False
+    for axis in range(ndim):
+        if cnp.PyArray_DIM(array, axis) != shape[axis]:
+            return False
+    return array.descr is dtype or cnp.PyArray_EquivTypes(array.descr, dtype)
+
+
+cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef cnp.dtype FLOAT32 = np.dtype(np.float32)
+cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
+cdef cnp.dtype BOOL = np.dtype(np.bool_)
+
+
+cdef cnp.ndarray as_array(values, str name):
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is not an array ({first_line(error)}); pass a NumPy array") from None
+
+
+cdef cnp.ndarray converted(values, str name, cnp.dtype dtype, tuple shape):
+    """`values` as a plain array. Floats may be rounded; any other value must survive unchanged."""
+    array = as_array(values, name)
+    found = (<object>array).shape
+    if found != shape:
+        raise InputError(f"{name} must have shape {shape}, not {found}")
+    kind = (<object>dtype).kind
+    if array.size and array.dtype.kind not in ("biufc" if kind == "c" else "biuf" if kind in "bf" else "biu"):
+        raise InputError(f"{name} must hold {dtype} values, not {array.dtype}")
+    if array.size == 0:
+        return np.empty(shape, dtype)
+    if np.can_cast(array.dtype, dtype):
+        return np.array(array, dtype, order="C")
+    with np.errstate(over="ignore"):
+        result = np.array(array, dtype, order="C")
+    if not np.array_equal(*((np.isinf(result), np.isinf(array)) if kind in "fc" else (result, array))):
+        raise InputError(f"{name} has values that do not fit {dtype}")
+    return result
+
+
+cdef cnp.ndarray column(values, str name, cnp.dtype dtype, cnp.npy_intp rows=-1):
+    """`values` as a plain vector of `rows` numbers; -1 admits any length."""
+    if not cnp.PyArray_CheckExact(values):
+        values = as_array(values, name)
+    if rows < 0:
+        if cnp.PyArray_NDIM(values) != 1:
+            raise InputError(f"{name} must have one dimension, not shape {values.shape}")
+        rows = cnp.PyArray_DIM(values, 0)
+    if is_plain(values, dtype, 1, &rows):
+        return values
+    if dtype is FLOAT64 and is_plain(values, FLOAT32, 1, &rows):
+        return cnp.PyArray_Cast(values, cnp.NPY_FLOAT64)
+    return converted(values, name, dtype, (rows,))
+
+
+cdef int64_t integer(value, str name, int64_t low, int64_t high) except? -1:
+    cdef int64_t result
+    try:
+        result = PyNumber_Index(value)
+        if low <= result <= high:
+            return result
+    except (TypeError, OverflowError):
+        pass
+    raise InputError(f"{name} must be an integer from {low} to {high}, not {value!r:.60}")
+
+
+cdef double number(value, str name) except? -1:
+    try:
+        return value
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name} must be a number, not {value!r:.60}") from None
+
+
+cdef int check_range(double value, str name, double low, double high, int64_t row=-1) except -1:
+    if low <= value <= high:
+        return 0
+    place = name if row < 0 else f"{name}[{row}]"
+    raise InputError(f"{place} is {value}; it must be a finite number from {low:.3g} to {high:.3g}")
+
+
+cdef void* aligned_zeros(list owner, size) except NULL:
+    """Zeroed bytes that start a cache line and live as long as `owner`. Their pages stay untouched."""
+    block = np.zeros(size + 64, np.uint8)
+    owner.append(block)
+    return <void*>((<uintptr_t>data(block) + 63) & ~<uintptr_t>63)

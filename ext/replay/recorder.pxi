@@ -1,0 +1,203 @@
+# Checked ways into the rings, and the way out for saving. A saved stream is the list of events that
+# rebuilds it, so a file passes through the same checks as a caller and cannot forge an inner state.
+
+cdef double MIN_PRIORITY = 1e-6  # keeps every item drawable
+cdef double ROUNDING_ERROR = 1e-4  # how far below 0 a loss may come out
+
+
+cdef class Recorder(Rings):
+    cdef cnp.npy_intp frame_dims[32]
+
+    def __cinit__(self, settings):
+        for axis, length in enumerate(self.frame_shape):
+            self.frame_dims[axis] = length
+
+    def begin(self, frame, stream):
+        cdef Stream* target = self.stream_at(stream)
+        cdef cnp.ndarray pixels = self.one_frame(frame, "frame")
+        cdef Event event = Event(0, 0, 0, BEGINS_EPISODE)
+        self.reserve(1)
+        self.record(target, &event, data(pixels), NULL)
+
+    def append(self, action, reward, next_frame, bint terminated, bint truncated, stream, bint life_lost,
+               goal, priority):
+        cdef Stream* target = self.stream_at(stream)
+        cdef cnp.ndarray pixels = self.one_frame(next_frame, "next_frame")
+        cdef double gain = number(reward, "reward")
+        check_range(gain, "reward", -FLT_MAX, FLT_MAX)
+        cdef Event event = Event(
+            integer(action, "action", INT64_MIN, INT64_MAX),
+            0 if priority is None else self.mass_of(number(priority, "priority"), "priority", -1),
+            <float>gain,
+            step_flags(terminated, truncated, life_lost),
+        )
+        cdef const float* goal_data = NULL
+        if self.wants_goal(goal):
+            goal = column(goal, "goal", FLOAT32, self.goal_size)
+            goal_data = <float*>data(goal)
+        if not target.is_open:
+            raise InputError(f"stream {stream} has no open episode; call begin with its first frame")
+        self.reserve(1)
+        self.record(target, &event, data(pixels), goal_data)
+
+    def extend(self, actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost,
+               goals, priorities):
+        actions = column(actions, "actions", INT64, self.stream_count if streams is None else -1)
+        cdef int64_t rows = len(actions), i
+        streams = np.arange(rows, dtype=INT64) if streams is None else column(streams, "streams", INT64, rows)
+        rewards = column(rewards, "rewards", FLOAT64, rows)
+        terminated = column(terminated, "terminated", BOOL, rows)
+        truncated = column(truncated, "truncated", BOOL, rows)
+        begins = np.zeros(rows, BOOL) if begins is None else column(begins, "begins", BOOL, rows)
+        life_lost = np.zeros(rows, BOOL) if life_lost is None else column(life_lost, "life_lost", BOOL, rows)
+        if priorities is not None:
+            priorities = column(priorities, "priorities", FLOAT64, rows)
+
+        cdef cnp.ndarray events = np.zeros(rows, EVENT)
+        cdef Event* event
+        for i in range(rows):
+            event = <Event*>data(events) + i
+            if data(begins)[i]:
+                event.flags = BEGINS_EPISODE
+                continue
+            check_range((<double*>data(rewards))[i], "rewards", -FLT_MAX, FLT_MAX, i)
+            event.reward = <float>(<double*>data(rewards))[i]
+            event.action = (<int64_t*>data(actions))[i]
+            event.flags = step_flags(data(terminated)[i], data(truncated)[i], data(life_lost)[i])
+            if priorities is not None:
+                event.mass = self.mass_of((<double*>data(priorities))[i], "priorities", i)
+        self.record_all(streams.copy(), events, next_frames, goals)
+
+    cdef int record_all(self, cnp.ndarray streams, cnp.ndarray events, frames, goals) except -1:
+        """Record every row, or none."""
+        cdef int64_t rows = len(events), i, ends = 0
+        cdef const int64_t* index = <int64_t*>data(streams)
+        cdef const Event* event = <Event*>data(events)
+        cdef const float* goal = self.goals
+        frames = self.checked_frames(frames, "next_frames", (rows, *self.frame_shape))
+        if self.wants_goal(goals):
+            goals = converted(goals, "goals", FLOAT32, (rows, self.goal_size))
+            goal = <float*>data(goals)
+
+        cdef dict is_open = {}
+        for i in range(rows):
+            if not 0 <= index[i] < self.stream_count:
+                raise InputError(f"streams[{i}] is {index[i]}; it must be from 0 to {self.stream_count - 1}")
+            if not (event[i].flags & BEGINS_EPISODE or is_open.get(index[i], self.streams[index[i]].is_open)):
+                raise InputError(
+                    f"row {i} is a step of stream {index[i]}, which has no open episode; "
+                    "call begin first, or mark a first frame in begins"
+                )
+            is_open[index[i]] = not event[i].flags & ENDS_EPISODE
+            ends += event[i].flags & (BEGINS_EPISODE | ENDS_EPISODE) != 0
+        self.reserve(ends)
+        cdef const char* frame = data(frames)
+        for i in range(rows):
+            self.record(self.streams + index[i], event + i, frame + i * self.frame_bytes, goal + i * self.goal_size)
+        return 0
+
+    def extent(self, stream):
+        """The number of the oldest step that a stream still needs, and how many events rebuild it."""
+        cdef Stream* source = self.stream_at(stream)
+        cdef int64_t oldest = self.oldest(source), events = source.written - oldest, serial
+        for serial in range(oldest, source.written + 1):
+            events += self.begins_at(source, serial)
+        return oldest, events
+
+    def export(self, stream, int64_t cursor, int64_t rows):
+        """A stream's next events, goals and frames, and the cursor to go on from. The first cursor is 0."""
+        cdef Stream* source = self.stream_at(stream)
+        events, goals = np.zeros(rows, EVENT), np.zeros((rows, self.goal_size), FLOAT32)
+        frames = np.empty((rows, *self.frame_shape), self.dtype)
+        cdef Event* event = <Event*>data(events)
+        cdef int64_t row = 0, serial, slot, goal_bytes = self.goal_size * sizeof(float)
+        cdef Step* step
+        while row < rows:
+            serial = self.oldest(source) + cursor // 2  # each step has two turns: a beginning, and itself
+            if cursor < 0 or serial + cursor % 2 > source.written:
+                raise RuntimeError("the buffer changed while it was being saved")
+            slot = self.slot_of(source, serial)
+            if cursor % 2:
+                step = self.steps + slot
+                event[row] = Event(step.action, self.mass_at(source, serial), step.reward, step.flags)
+                memcpy(data(goals) + row * goal_bytes, self.goals + slot * self.goal_size, goal_bytes)
+                memcpy(data(frames) + row * self.frame_bytes, self.frame_after(source, slot), self.frame_bytes)
+                row += 1
+            elif self.begins_at(source, serial):
+                event[row].flags = BEGINS_EPISODE
+                memcpy(data(frames) + row * self.frame_bytes, self.frame_at(slot), self.frame_bytes)
+                row += 1
+            cursor += 1
+        return events, goals, frames, cursor
+
+    def start_at(self, stream, serial):
+        """Let a stream that has no steps yet number them from `serial`."""
+        cdef Stream* target = self.stream_at(stream)
+        cdef int64_t origin = integer(serial, "the first step", 0, INT64_MAX // 2 // self.stream_count)
+        target.origin = target.first = target.ready = target.written = origin
+        target.first_slot = target.base + origin % self.ring_size
+
+    def restore(self, stream, events, goals, frames):
+        """Record what `export` gave."""
+        events = np.array(events, EVENT)
+        cdef const Event* event = <Event*>data(events)
+        cdef int64_t i
+        for i in range(len(events)):
+            if event[i].flags > BEGINS_EPISODE:
+                raise InputError(f"an event has the unknown flags {event[i].flags}")
+            check_range(event[i].reward, "a reward", -FLT_MAX, FLT_MAX)
+            if event[i].mass != 0:
+                self.check_mass(event[i].mass)
+        self.record_all(np.full(len(events), stream, INT64), events, frames, goals if self.goal_size else None)
+
+    cpdef int check_mass(self, double mass) except -1:
+        # The margin allows for another machine's pow.
+        return check_range(mass, "a mass", pow(MIN_PRIORITY, self.alpha) / 2, pow(FLT_MAX, self.alpha) * 2)
+
+    cdef int64_t oldest(self, const Stream* stream) noexcept:
+        return max(stream.origin, stream.first - (self.stack - 1))
+
+    cdef bint begins_at(self, const Stream* stream, int64_t serial) noexcept:
+        if serial == stream.written and not stream.is_open:
+            return False
+        return serial == self.oldest(stream) or self.steps[self.slot_of(stream, serial - 1)].last_frame != NULL
+
+    cdef double mass_at(self, const Stream* stream, int64_t serial) noexcept:
+        cdef int64_t slot = self.slot_of(stream, serial)
+        if not self.alpha:
+            return 0
+        return self.tree.level[0][slot] if serial < stream.ready else self.steps[slot].mass
+
+    @cython.final
+    cdef inline double mass_of(self, double priority, str name, int64_t row) except -1:
+        check_range(priority, name, -ROUNDING_ERROR, FLT_MAX, row)
+        return pow(max(priority, MIN_PRIORITY), self.alpha)
+
+    cdef Stream* stream_at(self, index) except NULL:
+        return self.streams + integer(index, "stream", 0, self.stream_count - 1)
+
+    cdef bint wants_goal(self, goal) except -1:
+        if (goal is None) != (self.goal_size == 0):
+            remedy = "pass a goal with every step" if self.goal_size else "pass no goal"
+            raise InputError(f"the buffer's goal_size is {self.goal_size}; {remedy}")
+        return goal is not None
+
+    cdef cnp.ndarray one_frame(self, frame, str name):
+        if is_plain(frame, self.dtype, len(self.frame_shape), self.frame_dims):
+            return frame
+        return self.checked_frames(frame, name, self.frame_shape)
+
+    cdef cnp.ndarray checked_frames(self, frames, str name, tuple shape):
+        """Python numbers have no dtype and are converted; an array's dtype must be the buffer's."""
+        if type(frames) in (list, tuple, int, float, bool, complex):
+            return converted(frames, name, self.dtype, shape)
+        frames = as_array(frames, name)
+        if frames.shape != shape:
+            raise InputError(f"{name} must have shape {shape}, not {frames.shape}")
+        if frames.dtype != self.dtype and not np.can_cast(frames.dtype, self.dtype, "equiv"):
+            raise InputError(f"{name} must have dtype {self.dtype}, not {frames.dtype}; convert it with astype")
+        return np.ascontiguousarray(frames, self.dtype)
+
+
+cdef inline uint32_t step_flags(bint terminated, bint truncated, bint life_lost) noexcept:
+    return (STOPS_RETURN if terminated or life_lost else 0) | (ENDS_EPISODE if terminated or truncated else 0)

@@ -1,0 +1,255 @@
+# Draws items and gathers them into batches. An item's key is serial * streams + stream.
+
+cdef struct Columns:
+    int64_t* keys
+    char* observations
+    int64_t* actions
+    float* returns
+    float* discounts
+    char* next_observations
+    float* weights
+    float* goals
+
+cdef enum:
+    LOOKAHEAD = 16  # rows between asking for an item's memory and reading it
+
+
+cdef inline double uniform(uint64_t* state) noexcept nogil:
+    """A number in [0, 1) from SplitMix64 (Steele, Lea and Flood, 2014), for which every state is valid."""
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t bits = state[0]
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+    return <int64_t>((bits ^ (bits >> 31)) >> 11) / 9007199254740992.0
+
+
+cdef inline cnp.ndarray empty(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
+    return cnp.PyArray_EMPTY(ndim, shape, dtype.type_num, 0)
+
+
+@cython.final
+cdef class Sampler(Recorder):
+    """The whole buffer but for its lock: calls must not overlap."""
+
+    cdef public uint64_t random_state
+    cdef cnp.npy_intp pair_dims[35]  # 2, rows, then an observation's shape
+    cdef int pair_ndim
+    cdef int64_t* stream_ends  # running sums of the streams' sizes
+    cdef int64_t* slots  # with `masses`, scratch space for `scratch_rows` rows
+    cdef double* masses
+    cdef int64_t scratch_rows
+    cdef list scratch
+
+    def __cinit__(self, settings):
+        shape = (2, 0, *settings.observation_shape)
+        self.pair_ndim = len(shape)
+        for axis, length in enumerate(shape):
+            self.pair_dims[axis] = length
+        self.stream_ends = <int64_t*>aligned_zeros(self.memory, self.stream_count * sizeof(int64_t))
+
+    def sample(self, size, beta, out):
+        cdef int64_t rows = integer(size, "size", 1, MAX_LEAVES)
+        cdef double exponent = number(beta, "beta")
+        check_range(exponent, "beta", 0, FLT_MAX)
+        if self.size == 0:
+            raise InputError(f"the buffer has no items yet; append at least n_step = {self.n_step} steps first")
+        cdef Columns columns
+        arrays = self.batch_arrays(rows, out, &columns)
+        with nogil:
+            if self.alpha:
+                self.draw_by_mass(rows)
+                self.weigh(rows, exponent, columns.weights)
+            else:
+                self.draw_uniformly(rows)
+            self.gather(rows, &columns, not self.alpha)
+        return arrays
+
+    def shuffled_keys(self):
+        keys = np.empty(self.size, INT64)
+        cdef int64_t* key = <int64_t*>data(keys)
+        cdef int64_t count = 0, stream, serial, other
+        with nogil:
+            for stream in range(self.stream_count):
+                for serial in range(self.streams[stream].first, self.streams[stream].ready):
+                    other = <int64_t>(uniform(&self.random_state) * (count + 1))
+                    key[count] = key[other]
+                    key[other] = serial * self.stream_count + stream
+                    count += 1
+        return keys
+
+    def take(self, keys, out):
+        """The items among `keys` that are still live, or None. They fill the first rows of `out`."""
+        keys = column(keys, "keys", INT64)
+        cdef int64_t rows = 0, i
+        self.reserve_scratch(len(keys))
+        for i in range(len(keys)):
+            self.slots[rows] = self.locate((<int64_t*>data(keys))[i], i)
+            rows += self.slots[rows] >= 0
+        if rows == 0:
+            return None
+        if out is not None:
+            out = None if len(out[0]) < rows else tuple([a if a is None else a[:rows] for a in out])
+        cdef Columns columns
+        arrays = self.batch_arrays(rows, out, &columns)
+        with nogil:
+            self.gather(rows, &columns, True)
+        return arrays
+
+    def update_priorities(self, keys, priorities):
+        keys = column(keys, "keys", INT64)
+        cdef int64_t count = len(keys), live = 0, i
+        priorities = column(priorities, "priorities", FLOAT64, count)
+        cdef const int64_t* key = <int64_t*>data(keys)
+        cdef const double* priority = <double*>data(priorities)
+        cdef double max_mass = self.max_mass
+        self.reserve_scratch(count)
+        for i in range(count):
+            self.slots[live] = self.locate(key[i], i)
+            self.masses[live] = self.mass_of(priority[i], "priorities", i)
+            if self.slots[live] >= 0:
+                max_mass = max(max_mass, self.masses[live])
+                live += 1
+        if self.alpha:
+            self.tree.assign(self.slots, self.masses, live)
+            self.max_mass = max_mass
+
+    cdef int64_t locate(self, int64_t key, int64_t row) except -2:
+        """The slot of a key's item, or -1 if it was evicted."""
+        cdef int64_t serial = key if self.stream_count == 1 else key // self.stream_count
+        if key < 0 or serial >= self.streams[key - serial * self.stream_count].ready:
+            raise InputError(f"keys[{row}] is {key}, which this buffer never gave out; pass a batch's keys")
+        cdef Stream* stream = self.streams + (key - serial * self.stream_count)
+        return self.slot_of(stream, serial) if serial >= stream.first else -1
+
+    cdef void draw_by_mass(self, int64_t rows) noexcept nogil:
+        """One draw from each of `rows` equal parts of the total mass (Schaul et al., 2016)."""
+        cdef double part = self.tree.sum() / rows
+        cdef int64_t i
+        for i in range(rows):
+            self.masses[i] = (i + uniform(&self.random_state)) * part
+        self.tree.descend(self.masses, self.slots, rows)
+
+    cdef void weigh(self, int64_t rows, double beta, float* weights) noexcept nogil:
+        """(size * probability) ** -beta, divided by the largest such value in the batch."""
+        cdef double lightest = INFINITY
+        cdef int64_t i
+        for i in range(rows):
+            self.masses[i] = self.tree.level[0][self.slots[i]]
+            lightest = min(lightest, self.masses[i])
+        for i in range(rows):
+            weights[i] = <float>pow(lightest / self.masses[i], beta)
+
+    cdef void draw_uniformly(self, int64_t rows) noexcept nogil:
+        cdef int64_t i, rank, index, span, end = 0
+        for i in range(self.stream_count):
+            end += self.streams[i].ready - self.streams[i].first
+            self.stream_ends[i] = end
+        for i in range(rows):
+            rank = <int64_t>(uniform(&self.random_state) * self.size)
+            index, span = 0, self.stream_count
+            while span > 1:  # bisect for the first stream that ends after `rank`
+                index += span // 2 * (self.stream_ends[index + span // 2 - 1] <= rank)
+                span -= span // 2
+            self.slots[i] = self.slot_of(
+                self.streams + index, self.streams[index].ready - (self.stream_ends[index] - rank)
+            )
+
+    cdef void gather(self, int64_t rows, const Columns* out, bint unweighted) noexcept nogil:
+        cdef int64_t i, slot
+        for i in range(-LOOKAHEAD, rows):
+            if i + LOOKAHEAD < rows:
+                slot = self.slots[i + LOOKAHEAD]
+                prefetch(self.steps + slot)
+                prefetch(self.steps + min(slot + self.n_step - 1, self.stream_count * self.ring_size - 1))
+                prefetch(self.frame_at(slot))
+                prefetch(self.frame_at(slot + 1))
+            if i >= 0:
+                self.gather_item(self.slots[i], out, i)
+                if unweighted:
+                    out.weights[i] = 1
+
+    cdef inline void gather_item(self, int64_t slot, const Columns* out, int64_t row) noexcept nogil:
+        cdef int64_t index = 0 if self.stream_count == 1 else slot // self.ring_size
+        cdef const Stream* stream = self.streams + index
+        cdef int64_t age = slot - stream.first_slot + (self.ring_size if slot < stream.first_slot else 0)
+        out.keys[row] = (stream.first + age) * self.stream_count + index
+        out.actions[row] = self.steps[slot].action
+        if self.goal_size:
+            memcpy(out.goals + row * self.goal_size, self.goals + slot * self.goal_size,
+                   self.goal_size * sizeof(float))
+
+        cdef int64_t last = slot
+        cdef int horizon = 1
+        cdef double total = self.steps[slot].reward, discount = self.gamma
+        while horizon < self.n_step and not self.steps[last].flags:
+            last = self.shift(stream, last, 1)
+            total += discount * self.steps[last].reward
+            discount *= self.gamma
+            horizon += 1
+        out.returns[row] = <float>total
+        out.discounts[row] = 0 if self.steps[last].flags & STOPS_RETURN else <float>discount
+
+        cdef int64_t offset = row * self.stack * self.frame_bytes
+        self.copy_stack(out.observations + offset, stream, slot, self.stack)
+        self.copy_stack(out.next_observations + offset, stream, last, self.stack - 1)
+        memcpy(out.next_observations + offset + (self.stack - 1) * self.frame_bytes,
+               self.frame_after(stream, last), self.frame_bytes)
+
+    cdef inline void copy_stack(self, char* target, const Stream* stream, int64_t slot, int count) noexcept nogil:
+        """The `count` frames up to a slot's; the episode's first frame stands in for any before it."""
+        cdef int back
+        for back in reversed(range(count)):
+            memcpy(target, self.frame_at(self.shift(stream, slot, -min(back, <int>self.steps[slot].depth))),
+                   self.frame_bytes)
+            target += self.frame_bytes
+
+    cdef int reserve_scratch(self, int64_t rows) except -1:
+        if rows > self.scratch_rows:
+            self.scratch_rows, self.scratch = 0, []
+            self.slots = <int64_t*>aligned_zeros(self.scratch, rows * sizeof(int64_t))
+            self.masses = <double*>aligned_zeros(self.scratch, rows * sizeof(double))
+            self.scratch_rows = rows
+        return 0
+
+    cdef tuple batch_arrays(self, cnp.npy_intp rows, out, Columns* columns):
+        """New arrays for a batch, or the checked ones of `out`, with their addresses in `columns`."""
+        cdef cnp.npy_intp[2] goal_dims = [rows, self.goal_size]
+        cdef double size = rows * (2.0 * self.stack * self.frame_bytes + 4 * self.goal_size + 44)
+        cdef tuple arrays
+        self.pair_dims[1] = rows
+        if out is None:
+            if size > 1e8:
+                require_memory(int(size), f"a batch of {rows:,} items", "draw smaller batches")
+            # With one block for both observations, malloc keeps its pages from batch to batch.
+            pair = empty(self.pair_ndim, self.pair_dims, self.dtype)
+            arrays = (
+                empty(1, &rows, INT64), pair[0], empty(1, &rows, INT64), empty(1, &rows, FLOAT32),
+                empty(1, &rows, FLOAT32), pair[1], empty(1, &rows, FLOAT32),
+                empty(2, goal_dims, FLOAT32) if self.goal_size else None,
+            )
+        else:
+            arrays = tuple(out) if isinstance(out, tuple) else ()
+            if not (
+                len(arrays) == 8
+                and is_target(arrays[0], INT64, 1, &rows)
+                and is_target(arrays[1], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
+                and is_target(arrays[2], INT64, 1, &rows)
+                and is_target(arrays[3], FLOAT32, 1, &rows)
+                and is_target(arrays[4], FLOAT32, 1, &rows)
+                and is_target(arrays[5], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
+                and is_target(arrays[6], FLOAT32, 1, &rows)
+                and (is_target(arrays[7], FLOAT32, 2, goal_dims) if self.goal_size else arrays[7] is None)
+            ):
+                raise InputError(f"out must be a writable batch of {rows} items, such as sample({rows}) returns")
+        self.reserve_scratch(rows)
+        columns[0] = Columns(
+            <int64_t*>data(arrays[0]), data(arrays[1]), <int64_t*>data(arrays[2]), <float*>data(arrays[3]),
+            <float*>data(arrays[4]), data(arrays[5]), <float*>data(arrays[6]), NULL,
+        )
+        if self.goal_size:
+            columns.goals = <float*>data(arrays[7])
+        return arrays
+
+
+cdef inline bint is_target(value, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape):
+    return is_plain(value, dtype, ndim, shape) and cnp.PyArray_ISWRITEABLE(value)
