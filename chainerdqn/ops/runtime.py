@@ -1,14 +1,21 @@
-"""Process-wide switches: kernels on or off, and the number of threads."""
+"""Process-wide switches: kernels on or off, their instruction set, and the number of threads."""
 
 import os
+import warnings
 
 import threadpoolctl
 
+from chainerdqn._ext import kernels
+from chainerdqn.errors import InputError
+
+# A convolution's backward pass has no more tasks than this.
+_MOST_USEFUL_THREADS = 8
+
 _enabled = os.environ.get("CHAINERDQN_KERNELS") != "0"
-_threads = min(os.cpu_count() or 1, 8)
 
 
 def set_kernels(enabled: bool) -> None:
+    """Switched off, every block and the optimizer run on stock Chainer."""
     global _enabled
     _enabled = bool(enabled)
 
@@ -18,14 +25,33 @@ def kernels_enabled() -> bool:
 
 
 def instruction_set() -> str:
-    return "none"
+    return kernels.instruction_set()
 
 
 def set_threads(count: int) -> None:
-    global _threads
-    _threads = count
+    """Sets the kernels' threads and BLAS's alike. Results of the kernels do not depend on it."""
+    if not 1 <= count <= kernels.THREAD_LIMIT:
+        raise InputError(f"threads must be from 1 to {kernels.THREAD_LIMIT}, not {count}")
+    kernels.set_threads(count)
     threadpoolctl.threadpool_limits(count, "blas")
 
 
 def get_threads() -> int:
-    return _threads
+    return kernels.get_threads()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _wanted_instruction_set() -> str:
+    usable = kernels.instruction_sets()
+    wanted = os.environ.get("CHAINERDQN_ISA") or usable[-1]
+    if wanted in usable:
+        return wanted
+    warnings.warn(f"CHAINERDQN_ISA={wanted} is ignored: this processor has {', '.join(usable)}", stacklevel=1)
+    return usable[-1]
+
+
+kernels.use_instruction_set(_wanted_instruction_set())
+kernels.set_threads(min(_usable_cores(), _MOST_USEFUL_THREADS))

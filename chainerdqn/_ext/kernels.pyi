@@ -1,0 +1,83 @@
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from numpy import ndarray
+
+_Gradients: TypeAlias = tuple[ndarray | None, ...]
+
+THREAD_LIMIT: int
+
+class Unsupported(Exception): ...
+
+def instruction_sets() -> list[str]: ...
+def instruction_set() -> str: ...
+def use_instruction_set(name: str) -> None: ...
+def get_threads() -> int: ...
+def set_threads(count: int) -> None: ...
+
+class Convolution:
+    y: ndarray
+    def __init__(
+        self,
+        x: ndarray,
+        w: ndarray,
+        b: ndarray | None,
+        stride: int | tuple[int, int],
+        pad: int | tuple[int, int],
+        slope: float | None,
+        pool: tuple[Any, Any] | None,
+        scale: float,
+        differentiable: bool,
+    ) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class Dense:
+    y: ndarray
+    def __init__(self, x: ndarray, w: ndarray, b: ndarray | None, slope: float | None) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class NoisyDense:
+    y: ndarray
+    def __init__(
+        self,
+        x: ndarray,
+        mu_w: ndarray,
+        mu_b: ndarray,
+        sigma_w: ndarray,
+        sigma_b: ndarray,
+        noise_in: ndarray,
+        noise_out: ndarray,
+        slope: float | None,
+    ) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class Normalization:
+    y: ndarray
+    mean: ndarray
+    variance: ndarray
+    def __init__(
+        self,
+        x: ndarray,
+        gamma: ndarray,
+        beta: ndarray,
+        eps: float,
+        slope: float | None,
+        by_row: bool,
+        statistics: tuple[ndarray, ndarray] | None,
+    ) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class Dueling:
+    y: ndarray
+    def __init__(self, value: ndarray, advantage: ndarray) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+def adam_step(
+    tensors: Iterable[tuple[ndarray, ndarray, ndarray, ndarray, int]],
+    alpha: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    clip_value: float | None,
+    clip_norm: float | None,
+) -> None: ...

@@ -1,0 +1,95 @@
+# The declarations of kernels.h.
+
+from libc.stdint cimport int32_t
+
+
+cdef extern from "kernels/kernels.h" nogil:
+    ctypedef Py_ssize_t dim
+    enum: MAX_THREADS, CACHE_LINE
+
+    ctypedef struct workspace:
+        int blocks_taken, threads
+        bint out_of_memory
+
+    void release_blocks(workspace *)
+
+    ctypedef struct pair:
+        dim y, x
+
+    ctypedef struct conv_call:
+        dim batch, channels, filters
+        pair input, kernel, stride, pad, convolved, window, window_stride, output
+        bint bytes, channels_last
+        float scale, slope
+        void *x
+        float *w
+        float *b
+        float *y
+        int32_t *winners
+        float *gy
+        float *gx
+        float *gw
+        float *gb
+
+    ctypedef struct dense_call:
+        dim batch, inputs, outputs
+        float slope
+        float *x
+        float *w
+        float *b
+        float *y
+        float *gy
+        float *gx
+        float *gw
+        float *gb
+
+    ctypedef struct norm_call:
+        dim rows, columns
+        float eps, slope
+        bint fixed
+        float *x
+        float *gamma
+        float *beta
+        float *mean
+        float *variance
+        float *y
+        float *gy
+        float *gx
+        float *ggamma
+        float *gbeta
+
+    ctypedef struct adam_tensor:
+        dim size
+        float rate
+        float *value
+        float *m
+        float *v
+        float *gradient
+
+    ctypedef struct adam_call:
+        dim count
+        adam_tensor *tensors
+        float one_minus_beta1, one_minus_beta2, eps, clip_value, clip_norm
+
+    ctypedef struct noise_call:
+        dim rows, columns
+        float *base
+        float *matrix
+        float *row_noise
+        float *column_noise
+        float *out
+
+    ctypedef struct transpose_call:
+        dim batch, rows, columns
+        float *source
+        float *target
+
+    ctypedef void (*kernel)(workspace *, const void *call) noexcept nogil
+
+    ctypedef struct kernel_set:
+        const char *name
+        kernel conv_forward, conv_backward, dense_forward, dense_backward
+        kernel batch_norm_forward, batch_norm_backward, layer_norm_forward, layer_norm_backward
+        kernel adam_step, apply_noise, transpose_batch
+
+    const kernel_set *usable_kernels(int index)

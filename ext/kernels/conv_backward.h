@@ -1,0 +1,183 @@
+/* The gradients of a convolution block. The batch is cut into parts by its shape alone; each part sums its own
+ * gradient of the weights, and the parts are added in order, so that threads cannot change the rounding. */
+#pragma once
+#include "conv_image.h"
+
+/* Pooling leaves a gradient at the winners only. When they are few, each adds its patch to its filter's
+ * gradient. A patch is read as `spans`: vectors along its contiguous lines, SPAN_GROUP of them at a time. */
+enum { SPAN_GROUP = 10 };
+
+typedef struct {
+    dim lines, line_length, per_line, count;
+    dim *starts;
+} patch_spans;
+
+typedef struct {
+    const conv_call *call;
+    dim parts;
+    bool sparse;
+    image_layout image, input_gradient;
+    const dim *patches;
+    patch_spans spans;
+    product to_weights, to_input;
+    buffers part_gw, part_gb;
+    buffers images, gated, unpooled, padded_gx; /* one per thread */
+} conv_backward_job;
+
+static patch_spans cut_into_spans(workspace *space, const conv_call *c, image_layout image) {
+    dim planes = c->channels_last ? 1 : c->channels;
+    patch_spans s = {.lines = planes * c->kernel.y, .line_length = c->kernel.x * image.pixel};
+    s.per_line = ceil_div(s.line_length, LANES);
+    s.count = round_up(s.lines * s.per_line, SPAN_GROUP);
+    s.starts = take(space, s.count, sizeof(dim));
+    for (dim i = 0; s.starts && i < s.count; i++) {
+        dim line = i / s.per_line % s.lines; /* The last group is filled with repeats, which are ignored. */
+        s.starts[i] = line / c->kernel.y * image.channel + line % c->kernel.y * image.row + i % s.per_line * LANES;
+    }
+    return s;
+}
+
+/* One line of windows at a time, so that their patches stay in the nearest cache. */
+static void add_winning_patches(const conv_backward_job *job, float *gw, const float *image, const float *g,
+                                const int32_t *winners) {
+    const conv_call *c = job->call;
+    dim filters = c->filters, line = c->output.x * filters;
+    for (dim start = 0; start < output_size(c); start += line)
+        for (dim group = 0; group < job->spans.count; group += SPAN_GROUP)
+            for (dim f = 0; f < filters; f++) {
+                float *to = gw + (f * job->spans.count + group) * LANES;
+                const dim *starts = job->spans.starts + group;
+                vec sums[SPAN_GROUP];
+                UNROLLED for (int i = 0; i < SPAN_GROUP; i++) sums[i] = load(to + i * LANES);
+                for (dim at = start + f; at < start + line; at += filters) {
+                    const float *patch = image + job->patches[winners[at]];
+                    UNROLLED for (int i = 0; i < SPAN_GROUP; i++) sums[i] += g[at] * load(patch + starts[i]);
+                }
+                UNROLLED for (int i = 0; i < SPAN_GROUP; i++) store(to + i * LANES, sums[i]);
+            }
+}
+
+static void spans_to_weights(const conv_call *c, patch_spans spans, const float *sums) {
+    for (dim f = 0; f < c->filters; f++)
+        for (dim line = 0; line < spans.lines; line++) {
+            const float *from = sums + (f * spans.count + line * spans.per_line) * LANES;
+            float *to = c->gw + f * tap_count(c) + line * c->kernel.x;
+            for (dim x = 0; x < c->kernel.x; x++)
+                for (dim channel = 0; channel < (c->channels_last ? c->channels : 1); channel++)
+                    to[channel * area(c->kernel) + x] = *from++;
+        }
+}
+
+static void unpool(const conv_call *c, float *to, const float *g, const int32_t *winners) {
+    zero(to, area(c->convolved) * c->filters);
+    for (dim at = 0; at < output_size(c); at += c->filters)
+        for (dim f = 0; f < c->filters; f++) to[winners[at + f] * c->filters + f] += g[at + f];
+}
+
+/* g [pixels, filters] times one row of the kernel [filters, kernel.x * channels] adds to a line of each patch. */
+static void spread_to_input(const conv_backward_job *job, dim item, const float *g, float *spare) {
+    const conv_call *c = job->call;
+    image_layout layout = job->input_gradient;
+    float *gx = c->gx + item * input_size(c), *padded = is_padded(c) || c->scale != 1 ? spare : gx;
+    zero(padded, layout.size);
+    product p = job->to_input;
+    p.a = g;
+    for (dim y = 0; y < c->kernel.y; y++) {
+        p.b = job->to_input.b + y * p.columns;
+        p.c = padded + y * layout.row;
+        multiply(&p);
+    }
+    dim length = c->input.x * c->channels;
+    for (dim y = 0; padded != gx && y < c->input.y; y++)
+        scale_floats(gx + y * length, padded + (y + c->pad.y) * layout.row + c->pad.x * layout.pixel, length, c->scale);
+}
+
+static void conv_backward_task(const void *context, dim part, int thread) {
+    const conv_backward_job *job = context;
+    const conv_call *c = job->call;
+    float *gw = buffer(job->part_gw, part), *gb = buffer(job->part_gb, part);
+    float *gated = buffer(job->gated, thread), *spare = buffer(job->images, thread);
+    float *g = is_pooled(c) ? buffer(job->unpooled, thread) : gated;
+    zero(gw, job->part_gw.stride);
+    zero(gb, job->part_gb.stride);
+    for (dim item = c->batch * part / job->parts; item < c->batch * (part + 1) / job->parts; item++) {
+        dim start = item * output_size(c);
+        gate_rows(gated, gb, c->gy + start, c->y + start, area(c->output), c->filters, c->slope);
+        if (is_pooled(c) && (c->gx || !job->sparse)) unpool(c, g, gated, c->winners + start);
+        if (job->sparse) {
+            copy_image(c, item, job->image, spare); /* Spans reach beyond the image. */
+            add_winning_patches(job, gw, spare, gated, c->winners + start);
+        } else {
+            product p = job->to_weights;
+            p.a = read_image(c, item, job->image, spare);
+            p.b = g;
+            p.c = gw;
+            multiply(&p);
+        }
+        if (c->gx) spread_to_input(job, item, g, buffer(job->padded_gx, thread));
+    }
+}
+
+/* Patches [taps, pixels] times g [pixels, filters], with the taps in the order of the image's memory. */
+static product weight_product(workspace *space, const conv_call *c, image_layout image, const dim *patches,
+                              const dim *pixel_rows) {
+    dim taps = tap_count(c), filters = c->filters;
+    product p = {.rows = taps, .steps = area(c->convolved), .columns = filters,
+                 .a_steps = patches, .b_steps = pixel_rows, .ending = ADD};
+    if (c->channels_last) {
+        p.a_rows = offsets2(space, (axis){c->kernel.y, image.row}, (axis){c->kernel.x * c->channels, 1});
+        p.c_rows = offsets2(space, (axis){area(c->kernel), filters}, (axis){c->channels, area(c->kernel) * filters});
+    } else {
+        p.a_rows = tap_offsets(space, c, image);
+        p.c_rows = offsets(space, taps, filters);
+    }
+    return p;
+}
+
+static product input_product(workspace *space, const conv_call *c, image_layout layout, const dim *pixel_rows) {
+    dim taps = tap_count(c), kernel = area(c->kernel);
+    float *weights = take(space, c->filters * taps, sizeof(float));
+    for (dim f = 0; weights && f < c->filters; f++)
+        transpose(weights + f * taps, c->channels, c->w + f * taps, kernel, c->channels, kernel);
+    return (product){
+        .rows = area(c->convolved), .steps = c->filters, .columns = c->kernel.x * c->channels,
+        .a_rows = pixel_rows, .a_steps = offsets(space, c->filters, 1),
+        .b = weights, .b_steps = offsets(space, c->filters, taps),
+        .c_rows = patch_offsets(space, c, layout), .ending = ADD,
+    };
+}
+
+static void conv_backward(workspace *space, const void *call) {
+    const conv_call *c = call;
+    dim pixels = area(c->convolved), taps = tap_count(c), threads = space->threads;
+    const dim *pixel_rows = offsets(space, pixels, c->filters);
+    conv_backward_job job = {
+        .call = c,
+        .parts = min(c->batch, c->batch * pixels < 4096 ? 4 : 8),
+        .image = padded_layout(c, c->channels_last),
+        .input_gradient = padded_layout(c, true),
+    };
+    job.patches = patch_offsets(space, c, job.image);
+    if (is_pooled(c)) {
+        job.spans = cut_into_spans(space, c, job.image);
+        job.sparse = 2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES);
+    }
+    if (!job.sparse) job.to_weights = weight_product(space, c, job.image, job.patches, pixel_rows);
+    if (c->gx) job.to_input = input_product(space, c, job.input_gradient, pixel_rows);
+    job.part_gw = take_buffers(space, job.parts, c->filters * (job.sparse ? job.spans.count * LANES : taps));
+    job.part_gb = take_buffers(space, job.parts, c->filters);
+    job.images = take_buffers(space, threads, job.image.size + LANES);
+    job.gated = take_buffers(space, threads, output_size(c));
+    job.unpooled = take_buffers(space, threads, is_pooled(c) ? pixels * c->filters : 1);
+    job.padded_gx = take_buffers(space, threads, c->gx ? job.input_gradient.size : 1);
+    if (space->out_of_memory) return;
+
+    run_tasks(space, conv_backward_task, &job, job.parts, conv_cycles(c));
+    sum_buffers(job.part_gw, job.parts);
+    sum_buffers(job.part_gb, job.parts);
+    memcpy(c->gb, job.part_gb.memory, c->filters * sizeof(float));
+    if (job.sparse)
+        spans_to_weights(c, job.spans, job.part_gw.memory);
+    else
+        transpose(c->gw, taps, job.part_gw.memory, c->filters, taps, c->filters);
+}

@@ -1,0 +1,21 @@
+/* Every kernel, compiled once per instruction set by baseline.c, avx2.c and avx512.c. */
+#include "adam.h"
+#include "conv_backward.h"
+#include "conv_forward.h"
+#include "dense.h"
+#include "norm.h"
+
+const kernel_set KERNEL_SET = {
+    .name = SET_NAME,
+    .conv_forward = conv_forward,
+    .conv_backward = conv_backward,
+    .dense_forward = dense_forward,
+    .dense_backward = dense_backward,
+    .batch_norm_forward = batch_norm_forward,
+    .batch_norm_backward = batch_norm_backward,
+    .layer_norm_forward = layer_norm_forward,
+    .layer_norm_backward = layer_norm_backward,
+    .adam_step = adam_step,
+    .apply_noise = apply_noise,
+    .transpose_batch = transpose_batch,
+};

@@ -1,0 +1,92 @@
+/* The kernels' interface. Arrays are contiguous, no size is zero, and the caller has checked every shape.
+ * A `slope` is that of a leaky ReLU: 0 is the plain ReLU and 1 is no activation.
+ * An optional array is NULL when it is absent or not wanted. */
+#pragma once
+#include <stdint.h>
+
+#include "workspace.h"
+
+typedef struct { dim y, x; } pair;
+
+typedef struct {
+    dim batch, channels, filters;
+    pair input, kernel, stride, pad, convolved;
+    pair window, window_stride, output; /* max pooling; a 1 x 1 window for none */
+    bool bytes, channels_last;          /* x is uint8, not float; x is NHWC, not NCHW */
+    float scale, slope;
+    const void *x;
+    const float *w, *b;  /* Chainer's layouts; b is optional */
+    float *y;            /* NHWC, like gy and gx */
+    int32_t *winners;    /* for each element of y, the convolved pixel that won its window; optional */
+    const float *gy;
+    float *gx, *gw, *gb; /* gx is optional */
+} conv_call;
+
+typedef struct {
+    dim batch, inputs, outputs;
+    float slope;
+    const float *x, *w, *b; /* b is optional */
+    float *y;
+    const float *gy;
+    float *gx, *gw, *gb; /* gx is optional */
+} dense_call;
+
+/* BatchNorm normalises each column and LayerNorm each row. Both have a gamma and a beta per column. */
+typedef struct {
+    dim rows, columns;
+    float eps, slope;
+    bool fixed; /* mean and variance are given, not measured */
+    const float *x, *gamma, *beta;
+    float *mean, *variance, *y;
+    const float *gy;
+    float *gx, *ggamma, *gbeta;
+} norm_call;
+
+typedef struct {
+    dim size;
+    float rate; /* alpha with the bias corrections of this tensor's step */
+    float *value, *m, *v;
+    const float *gradient;
+} adam_tensor;
+
+typedef struct {
+    dim count;
+    const adam_tensor *tensors;
+    float one_minus_beta1, one_minus_beta2, eps;
+    float clip_value, clip_norm; /* infinite for no clipping */
+} adam_call;
+
+/* out = base + matrix * outer(row_noise, column_noise) */
+typedef struct {
+    dim rows, columns;
+    const float *base, *matrix, *row_noise, *column_noise; /* base is optional */
+    float *out;
+} noise_call;
+
+typedef struct {
+    dim batch, rows, columns;
+    const float *source;
+    float *target;
+} transpose_call;
+
+typedef void (*kernel)(workspace *, const void *call);
+
+typedef struct {
+    const char *name;
+    kernel conv_forward, conv_backward;             /* conv_call */
+    kernel dense_forward, dense_backward;           /* dense_call */
+    kernel batch_norm_forward, batch_norm_backward; /* norm_call */
+    kernel layer_norm_forward, layer_norm_backward; /* norm_call */
+    kernel adam_step, apply_noise, transpose_batch; /* adam_call, noise_call, transpose_call */
+} kernel_set;
+
+extern const kernel_set baseline_kernels, avx2_kernels, avx512_kernels;
+
+/* The sets that this processor can run, from the narrowest; NULL after the last. */
+static inline const kernel_set *usable_kernels(int index) {
+#ifdef __x86_64__
+    if (index == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &avx2_kernels;
+    if (index == 2 && __builtin_cpu_supports("avx512f")) return &avx512_kernels;
+#endif
+    return index == 0 ? &baseline_kernels : NULL;
+}

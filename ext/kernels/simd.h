@@ -1,0 +1,96 @@
+/* A vector of LANES floats. Only this file knows instruction sets. */
+#pragma once
+#include <math.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE dim min(dim a, dim b) { return a < b ? a : b; }
+INLINE dim max(dim a, dim b) { return a > b ? a : b; }
+INLINE dim ceil_div(dim a, dim b) { return (a + b - 1) / b; }
+INLINE dim round_up(dim a, dim b) { return ceil_div(a, b) * b; }
+INLINE dim area(pair size) { return size.y * size.x; }
+
+INLINE vec splat(float value) { return value - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec v) { *(unaligned_vec *)to = v; }
+
+/* load_first and store_first touch `count` < LANES floats; the other lanes load as zero.
+ * if_greater(a, b, yes, no) is a > b ? yes : no in each lane. */
+#if LANES == 16
+#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
+#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+INLINE vec load_first(const float *from, dim count) { return _mm512_maskz_loadu_ps((1u << count) - 1, from); }
+INLINE void store_first(float *to, vec v, dim count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, v); }
+INLINE vec load_bytes(const uint8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from)));
+}
+INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes);
+}
+INLINE vec square_root(vec v) { return _mm512_sqrt_ps(v); }
+INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
+
+#elif LANES == 8
+#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
+#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+INLINE __m256i first_lanes(dim count) { return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count); }
+INLINE vec load_first(const float *from, dim count) { return _mm256_maskload_ps(from, first_lanes(count)); }
+INLINE void store_first(float *to, vec v, dim count) { _mm256_maskstore_ps(to, first_lanes(count), v); }
+INLINE vec load_bytes(const uint8_t *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from)));
+}
+INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
+    return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ));
+}
+INLINE vec square_root(vec v) { return _mm256_sqrt_ps(v); }
+INLINE float sum_lanes(vec v) {
+    __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+#else
+#define ZIP_LOW 0, 4, 1, 5
+#define ZIP_HIGH 2, 6, 3, 7
+INLINE vec load_first(const float *from, dim count) {
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+INLINE void store_first(float *to, vec v, dim count) {
+    to[0] = v[0];
+    if (count > 1) to[1] = v[1];
+    if (count > 2) to[2] = v[2];
+}
+INLINE vec load_bytes(const uint8_t *from) {
+    return __builtin_convertvector((ivec){from[0], from[1], from[2], from[3]}, vec);
+}
+INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
+    ivec greater = a > b;
+    return (vec)((greater & (ivec)yes) | (~greater & (ivec)no));
+}
+INLINE vec square_root(vec v) { return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
+INLINE float sum_lanes(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
+#endif
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+
+/* For loops over a row, of which `left` > 0 floats remain. */
+INLINE vec load_up_to(const float *from, dim left) { return left >= LANES ? load(from) : load_first(from, left); }
+INLINE void store_up_to(float *to, vec v, dim left) { left >= LANES ? store(to, v) : store_first(to, v, left); }
+
+/* Multiplying by a slope of zero, unlike taking a maximum, keeps a NaN. */
+INLINE vec activate(vec v, float slope) { return if_greater(v, splat(0), v, v * slope); }
+INLINE vec gate(vec gradient, vec activated, float slope) {
+    return if_greater(activated, splat(0), gradient, gradient * slope);
+}

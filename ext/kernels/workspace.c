@@ -1,0 +1,33 @@
+#include "workspace.h"
+
+#include <stdlib.h>
+
+void *take(workspace *space, dim count, size_t item_size) {
+    size_t size;
+    if (space->blocks_taken == MAX_BLOCKS || __builtin_mul_overflow(count, item_size, &size)) {
+        space->out_of_memory = true;
+        return NULL;
+    }
+    __auto_type block = &space->blocks[space->blocks_taken++];
+#ifdef __SANITIZE_ADDRESS__
+    block->size = 0; /* An oversized block would hide overruns. */
+#endif
+    if (block->size < size) {
+        free(block->memory);
+        block->size = size;
+        if (posix_memalign(&block->memory, CACHE_LINE, size)) {
+            block->memory = NULL;
+            block->size = 0;
+            space->out_of_memory = true;
+        }
+    }
+    return block->memory;
+}
+
+void release_blocks(workspace *space) {
+    for (int i = 0; i < MAX_BLOCKS; i++) {
+        free(space->blocks[i].memory);
+        space->blocks[i].memory = NULL;
+        space->blocks[i].size = 0;
+    }
+}

@@ -1,0 +1,117 @@
+from functools import partial
+
+import chainer
+import chainer.links as L
+import numpy as np
+import pytest
+
+from chainerdqn import ops
+
+from .oracle import SLOPES, check_against_stock, eighths, filled, normal, pick
+
+
+def images(rng, dtype, *shape):
+    return rng.integers(256, size=shape, dtype=np.uint8) if dtype == np.uint8 else eighths(rng, *shape)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_conv_block_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    channels, filters = pick(rng, 1, 2, 3, 7, 16, 19), pick(rng, 1, 3, 5, 10, 16, 17, 32, 50, 83)
+    kernel, stride, pad = (
+        tuple(rng.integers(*bounds, size=2).tolist()) for bounds in ((1, 7), (1, 6), (0, 3))
+    )
+    window = tuple(rng.integers(1, 6, size=2).tolist())
+    pool = pick(rng, None, (window, tuple(int(rng.integers(side)) + 1 for side in window)))
+    size = [k + s * (w - 1) + int(rng.integers(24)) for k, s, w in zip(kernel, stride, window, strict=True)]
+    link = L.Convolution2D(
+        channels, filters, kernel, stride, pick(rng, 0, pad), nobias=pick(rng, False, True)
+    )
+    x = images(rng, pick(rng, np.uint8, np.float32), pick(rng, 1, 2, 5, 9), channels, *size)
+    block = partial(ops.conv_block, slope=pick(rng, *SLOPES), pool=pool, scale=pick(rng, 1.0, 1.0, 0.25))
+    check_against_stock(block, [x], [filled(link, rng)], rng)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "convolution", "pool"),
+    [
+        (np.uint8, (3, 3, 210, 160), (10, 10, (4, 3)), (6, 3)),
+        (np.float32, (9, 10, 16, 16), (10, 3, 1, 1), (7, 3)),
+        (np.uint8, (11, 4, 84, 84), (32, 8, 4), None),
+        (np.uint8, (11, 4, 84, 84), (16, 4, 4), None),
+        (np.float32, (5, 64, 9, 9), (64, 3), None),
+        (np.float32, (2, 3, 5, 5), (4, 3), (4, 2)),
+        (np.float32, (2, 3, 9, 9), (4, 3), (2, None)),
+    ],
+)
+def test_conv_block_on_chosen_shapes(dtype, shape, convolution, pool):
+    rng = np.random.default_rng(0)
+    link = filled(L.Convolution2D(shape[1], *convolution), rng)
+    check_against_stock(
+        partial(ops.conv_block, slope=0.2, pool=pool), [images(rng, dtype, *shape)], [link], rng
+    )
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_dense(seed):
+    rng = np.random.default_rng(seed)
+    features = pick(rng, (1,), (4,), (37,), (256,), (1100,), (3, 5), (19, 3, 7), (32, 4, 4))
+    link = L.Linear(np.prod(features), pick(rng, 1, 2, 9, 13, 64, 65, 200), nobias=pick(rng, False, True))
+    x = eighths(rng, pick(rng, 1, 2, 4, 7, 13, 32, 50, 100), *features)
+    check_against_stock(partial(ops.dense, slope=pick(rng, *SLOPES)), [x], [filled(link, rng)], rng)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_noisy_dense(seed):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = pick(rng, 3, 48, 301), pick(rng, 1, 51, 130)
+    links = [filled(L.Linear(inputs, outputs), rng) for _ in range(2)]
+    noise = {"noise_in": eighths(rng, inputs), "noise_out": eighths(rng, outputs)}
+    x = eighths(rng, pick(rng, 1, 5, 32), inputs)
+    check_against_stock(partial(ops.noisy_dense, slope=pick(rng, *SLOPES), **noise), [x], links, rng)
+
+
+def test_noisy_dense_follows_its_formula():
+    mu, sigma = L.Linear(2, 1, initialW=1, initial_bias=10), L.Linear(2, 1, initialW=2, initial_bias=5)
+    x, noise_in, noise_out = np.float32([[1, 2]]), np.float32([1, -3]), np.float32([0.5])
+    assert ops.noisy_dense(x, mu, sigma, noise_in, noise_out).item() == 1 * 2 + 2 * -2 + 12.5
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("seed", range(15))
+def test_batch_norm(seed, train):
+    rng = np.random.default_rng(seed)
+    channels = pick(rng, 1, 5, 16, 35)
+    link = filled(L.BatchNormalization(channels, decay=0.8), rng, normal)
+    link.avg_mean[:], link.avg_var[:] = normal(rng, channels), 0.5 + rng.random(channels)
+    x = 3 + 2 * normal(rng, pick(rng, 4, 9), channels, *pick(rng, (), (1, 1), (3, 5), (20, 19)))
+    with chainer.using_config("train", train):
+        check_against_stock(partial(ops.batch_norm, slope=pick(rng, *SLOPES)), [x], [link], rng, 2e-4)
+
+
+def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
+    x = 1000 + normal(np.random.default_rng(0), 20_000, 3)
+    link = L.BatchNormalization(3, decay=0)
+    ops.batch_norm(x, link)
+    np.testing.assert_allclose(link.avg_var, x.astype(np.float64).var(axis=0, ddof=1), rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_layer_norm(seed):
+    rng = np.random.default_rng(seed)
+    size = pick(rng, 3, 16, 37, 512)
+    link = filled(L.LayerNormalization(size), rng, normal)
+    x = 3 + 2 * normal(rng, pick(rng, 1, 5, 32), size)
+    check_against_stock(partial(ops.layer_norm, slope=pick(rng, *SLOPES)), [x], [link], rng, 1e-4)
+
+
+@pytest.mark.parametrize("atoms", [(), (1,), (51,)])
+@pytest.mark.parametrize("actions", [1, 9])
+def test_dueling(actions, atoms):
+    rng = np.random.default_rng(0)
+    check_against_stock(ops.dueling, [normal(rng, 5, 1, *atoms), normal(rng, 5, actions, *atoms)], [], rng)
+
+
+def test_reshape():
+    rng = np.random.default_rng(0)
+    check_against_stock(partial(ops.reshape, shape=(2, -1, 3)), [normal(rng, 2, 3, 4, 5)], [], rng)
