@@ -15,6 +15,14 @@ from chainerdqn.errors import InputError, first_line
 from chainerdqn.memory import require_memory
 
 cdef extern from *:
+    """
+    #ifdef __SANITIZE_ADDRESS__
+    #define ALIGNMENT 1  /* padding would hide small overruns */
+    #else
+    #define ALIGNMENT 64
+    #endif
+    """
+    const uintptr_t ALIGNMENT
     void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
 
 cnp.import_array()

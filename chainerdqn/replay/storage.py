@@ -19,8 +19,7 @@ from chainerdqn.replay.settings import Settings
 
 MAGIC = b"\x89CDQNRB\n"
 VERSION = 1
-PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length, the header's CRC-32
-TRAILER = struct.Struct("<I")  # the compressed body's CRC-32
+PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length, the CRC-32 of all that follows
 MAX_HEADER_BYTES = 2**22
 CHUNK_BYTES = 2**20
 MAX_WINDOW_LOG = 25
@@ -37,12 +36,13 @@ def save(path: StrPath, settings: Settings, core: Sampler) -> None:
         }
     ).encode()
     with atomic_write(path) as file:
-        file.write(PREFIX.pack(MAGIC, VERSION, len(header), zlib.crc32(header)) + header)
-        checksum = 0
+        file.write(bytes(PREFIX.size) + header)
+        checksum = zlib.crc32(header)
         for piece in _compress(_arrays(settings, core, extents), settings.frame_bytes):
             file.write(piece)
             checksum = zlib.crc32(piece, checksum)
-        file.write(TRAILER.pack(checksum))
+        file.seek(0)
+        file.write(PREFIX.pack(MAGIC, VERSION, len(header), checksum))
 
 
 def _arrays(settings: Settings, core: Sampler, extents: list[tuple[int, int]]) -> Iterator[NDArray[Any]]:
@@ -81,7 +81,6 @@ def load(path: StrPath) -> tuple[Settings, Sampler]:
         try:
             header = _read_header(file, path)
             settings, extents = _parse_header(header)
-            _check_body(file)
             settings.require_memory(frames=sum(events for _, events in extents))
             return settings, _rebuild(file, header, settings, extents)
         except _Damaged as error:
@@ -93,6 +92,7 @@ def load(path: StrPath) -> tuple[Settings, Sampler]:
 
 
 def _read_header(file: BinaryIO, path: StrPath) -> Any:
+    """Verify the whole file's checksum, before anything is allocated or inflated, and read its header."""
     prefix = file.read(PREFIX.size)
     if not prefix.startswith(MAGIC):
         raise InputError(f"{path} is not a replay buffer; give a file that ReplayBuffer.save wrote")
@@ -101,10 +101,14 @@ def _read_header(file: BinaryIO, path: StrPath) -> Any:
     _, version, length, checksum = PREFIX.unpack(prefix)
     if version != VERSION:
         raise InputError(f"{path} has replay format {version}, not {VERSION}; upgrade chainerdqn to read it")
-    if length > MAX_HEADER_BYTES or zlib.crc32(header := file.read(length)) != checksum:
-        raise _Damaged("its header fails the checksum")
+    found = 0
+    while piece := file.read(CHUNK_BYTES):
+        found = zlib.crc32(piece, found)
+    if found != checksum or length > MAX_HEADER_BYTES:
+        raise _Damaged("it is cut short or fails its checksum")
+    file.seek(PREFIX.size)
     try:
-        return json.loads(header)
+        return json.loads(file.read(length))
     except (ValueError, RecursionError):
         raise _Damaged("its header is not JSON") from None
 
@@ -120,21 +124,8 @@ def _parse_header(header: Any) -> tuple[Settings, list[tuple[int, int]]]:
         if not all(type(events) is int and 0 <= events <= 2 * settings.ring_size for _, events in extents):
             raise ValueError("a stream's length is impossible")
     except (KeyError, TypeError, ValueError) as error:
-        raise _Damaged(f"bad header: {first_line(error)}") from None
+        raise _Damaged(f"bad header: {first_line(error).partition(';')[0]}") from None
     return settings, extents
-
-
-def _check_body(file: BinaryIO) -> None:
-    """Verify the checksum before anything is allocated or inflated, and return to the body's start."""
-    start = file.tell()
-    end = file.seek(0, 2) - TRAILER.size
-    file.seek(start)
-    checksum = 0
-    for offset in range(start, end, CHUNK_BYTES):
-        checksum = zlib.crc32(file.read(min(CHUNK_BYTES, end - offset)), checksum)
-    if file.read(TRAILER.size) != TRAILER.pack(checksum):
-        raise _Damaged("it is cut short or fails its checksum")
-    file.seek(start)
 
 
 def _rebuild(file: BinaryIO, header: Any, settings: Settings, extents: list[tuple[int, int]]) -> Sampler:
@@ -157,6 +148,8 @@ def _rebuild(file: BinaryIO, header: Any, settings: Settings, extents: list[tupl
                     read(np.dtype(np.float32), rows, settings.goal_size),
                     read(settings.dtype, rows, *settings.frame_shape),
                 )
+        if body.read(1):
+            raise ValueError("it holds more than its header says")
         core.check_mass(header["max_mass"])
         core.max_mass, core.random_state = header["max_mass"], header["random_state"]
     except (KeyError, TypeError, ValueError, OverflowError, zstandard.ZstdError) as error:

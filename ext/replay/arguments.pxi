@@ -4,6 +4,10 @@ cdef inline char* data(cnp.ndarray array) noexcept:
     return cnp.PyArray_BYTES(array)
 
 
+cdef inline cnp.ndarray empty(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
+    return cnp.PyArray_EMPTY(ndim, shape, dtype.type_num, 0)
+
+
 cdef inline bint is_plain(value, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape):
     """Whether C code can read `value` as it is."""
     if not cnp.PyArray_CheckExact(value):
@@ -21,6 +25,11 @@ cdef cnp.dtype INT64 = np.dtype(np.int64)
 cdef cnp.dtype FLOAT32 = np.dtype(np.float32)
 cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 cdef cnp.dtype BOOL = np.dtype(np.bool_)
+cdef dict SOURCE_KINDS = {"b": "biuf", "i": "biu", "u": "biu", "f": "biuf", "c": "biufc"}
+
+
+cdef str shown(value):
+    return " ".join(repr(value).split())[:60]
 
 
 cdef cnp.ndarray as_array(values, str name):
@@ -36,11 +45,11 @@ cdef cnp.ndarray converted(values, str name, cnp.dtype dtype, tuple shape):
     found = (<object>array).shape
     if found != shape:
         raise InputError(f"{name} must have shape {shape}, not {found}")
-    kind = (<object>dtype).kind
-    if array.size and array.dtype.kind not in ("biufc" if kind == "c" else "biuf" if kind in "bf" else "biu"):
-        raise InputError(f"{name} must hold {dtype} values, not {array.dtype}")
     if array.size == 0:
         return np.empty(shape, dtype)
+    kind = (<object>dtype).kind
+    if array.dtype.kind not in SOURCE_KINDS[kind]:
+        raise InputError(f"{name} must hold {dtype} values, not {array.dtype}")
     if np.can_cast(array.dtype, dtype):
         return np.array(array, dtype, order="C")
     with np.errstate(over="ignore"):
@@ -73,14 +82,21 @@ cdef int64_t integer(value, str name, int64_t low, int64_t high) except? -1:
             return result
     except (TypeError, OverflowError):
         pass
-    raise InputError(f"{name} must be an integer from {low} to {high}, not {value!r:.60}")
+    raise InputError(f"{name} must be an integer from {low} to {high}, not {shown(value)}")
 
 
 cdef double number(value, str name) except? -1:
     try:
         return value
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{name} must be a number, not {value!r:.60}") from None
+        raise InputError(f"{name} must be a number, not {shown(value)}") from None
+
+
+cdef bint flag(value, str name) except -1:
+    try:
+        return value
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{name} must be True or False, not {shown(value)}") from None
 
 
 cdef int check_range(double value, str name, double low, double high, int64_t row=-1) except -1:
@@ -92,6 +108,6 @@ cdef int check_range(double value, str name, double low, double high, int64_t ro
 
 cdef void* aligned_zeros(list owner, size) except NULL:
     """Zeroed bytes that start a cache line and live as long as `owner`. Their pages stay untouched."""
-    block = np.zeros(size + 64, np.uint8)
+    block = np.zeros(size + (ALIGNMENT - 1), np.uint8)
     owner.append(block)
-    return <void*>((<uintptr_t>data(block) + 63) & ~<uintptr_t>63)
+    return <void*>((<uintptr_t>data(block) + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)

@@ -19,8 +19,7 @@ cdef class Recorder(Rings):
         self.reserve(1)
         self.record(target, &event, data(pixels), NULL)
 
-    def append(self, action, reward, next_frame, bint terminated, bint truncated, stream, bint life_lost,
-               goal, priority):
+    def append(self, action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority):
         cdef Stream* target = self.stream_at(stream)
         cdef cnp.ndarray pixels = self.one_frame(next_frame, "next_frame")
         cdef double gain = number(reward, "reward")
@@ -29,7 +28,9 @@ cdef class Recorder(Rings):
             integer(action, "action", INT64_MIN, INT64_MAX),
             0 if priority is None else self.mass_of(number(priority, "priority"), "priority", -1),
             <float>gain,
-            step_flags(terminated, truncated, life_lost),
+            step_flags(
+                flag(terminated, "terminated"), flag(truncated, "truncated"), flag(life_lost, "life_lost")
+            ),
         )
         cdef const float* goal_data = NULL
         if self.wants_goal(goal):
@@ -79,21 +80,24 @@ cdef class Recorder(Rings):
             goals = converted(goals, "goals", FLOAT32, (rows, self.goal_size))
             goal = <float*>data(goals)
 
-        cdef dict is_open = {}
         for i in range(rows):
             if not 0 <= index[i] < self.stream_count:
                 raise InputError(f"streams[{i}] is {index[i]}; it must be from 0 to {self.stream_count - 1}")
-            if not (event[i].flags & BEGINS_EPISODE or is_open.get(index[i], self.streams[index[i]].is_open)):
+            self.streams[index[i]].will_be_open = self.streams[index[i]].is_open
+        for i in range(rows):
+            if not (event[i].flags & BEGINS_EPISODE or self.streams[index[i]].will_be_open):
                 raise InputError(
                     f"row {i} is a step of stream {index[i]}, which has no open episode; "
                     "call begin first, or mark a first frame in begins"
                 )
-            is_open[index[i]] = not event[i].flags & ENDS_EPISODE
+            self.streams[index[i]].will_be_open = not event[i].flags & ENDS_EPISODE
             ends += event[i].flags & (BEGINS_EPISODE | ENDS_EPISODE) != 0
         self.reserve(ends)
         cdef const char* frame = data(frames)
         for i in range(rows):
-            self.record(self.streams + index[i], event + i, frame + i * self.frame_bytes, goal + i * self.goal_size)
+            self.record(self.streams + index[i], event + i, frame, goal)
+            frame += self.frame_bytes
+            goal += self.goal_size
         return 0
 
     def extent(self, stream):
@@ -110,6 +114,7 @@ cdef class Recorder(Rings):
         events, goals = np.zeros(rows, EVENT), np.zeros((rows, self.goal_size), FLOAT32)
         frames = np.empty((rows, *self.frame_shape), self.dtype)
         cdef Event* event = <Event*>data(events)
+        cdef char* frame = data(frames)
         cdef int64_t row = 0, serial, slot, goal_bytes = self.goal_size * sizeof(float)
         cdef Step* step
         while row < rows:
@@ -121,11 +126,11 @@ cdef class Recorder(Rings):
                 step = self.steps + slot
                 event[row] = Event(step.action, self.mass_at(source, serial), step.reward, step.flags)
                 memcpy(data(goals) + row * goal_bytes, self.goals + slot * self.goal_size, goal_bytes)
-                memcpy(data(frames) + row * self.frame_bytes, self.frame_after(source, slot), self.frame_bytes)
+                memcpy(frame + row * self.frame_bytes, self.frame_after(source, slot), self.frame_bytes)
                 row += 1
             elif self.begins_at(source, serial):
                 event[row].flags = BEGINS_EPISODE
-                memcpy(data(frames) + row * self.frame_bytes, self.frame_at(slot), self.frame_bytes)
+                memcpy(frame + row * self.frame_bytes, self.frame_at(slot), self.frame_bytes)
                 row += 1
             cursor += 1
         return events, goals, frames, cursor
@@ -148,7 +153,8 @@ cdef class Recorder(Rings):
             check_range(event[i].reward, "a reward", -FLT_MAX, FLT_MAX)
             if event[i].mass != 0:
                 self.check_mass(event[i].mass)
-        self.record_all(np.full(len(events), stream, INT64), events, frames, goals if self.goal_size else None)
+        streams = np.full(len(events), stream, INT64)
+        self.record_all(streams, events, frames, goals if self.goal_size else None)
 
     cpdef int check_mass(self, double mass) except -1:
         # The margin allows for another machine's pow.
@@ -160,7 +166,9 @@ cdef class Recorder(Rings):
     cdef bint begins_at(self, const Stream* stream, int64_t serial) noexcept:
         if serial == stream.written and not stream.is_open:
             return False
-        return serial == self.oldest(stream) or self.steps[self.slot_of(stream, serial - 1)].last_frame != NULL
+        if serial == self.oldest(stream):
+            return True
+        return self.steps[self.slot_of(stream, serial - 1)].last_frame != NULL
 
     cdef double mass_at(self, const Stream* stream, int64_t serial) noexcept:
         cdef int64_t slot = self.slot_of(stream, serial)
@@ -171,7 +179,7 @@ cdef class Recorder(Rings):
     @cython.final
     cdef inline double mass_of(self, double priority, str name, int64_t row) except -1:
         check_range(priority, name, -ROUNDING_ERROR, FLT_MAX, row)
-        return pow(max(priority, MIN_PRIORITY), self.alpha)
+        return pow(max(priority, MIN_PRIORITY), self.alpha) if self.alpha else 1
 
     cdef Stream* stream_at(self, index) except NULL:
         return self.streams + integer(index, "stream", 0, self.stream_count - 1)
@@ -195,7 +203,7 @@ cdef class Recorder(Rings):
         if frames.shape != shape:
             raise InputError(f"{name} must have shape {shape}, not {frames.shape}")
         if frames.dtype != self.dtype and not np.can_cast(frames.dtype, self.dtype, "equiv"):
-            raise InputError(f"{name} must have dtype {self.dtype}, not {frames.dtype}; convert it with astype")
+            raise InputError(f"{name} must have dtype {self.dtype}, not {frames.dtype}; use astype")
         return np.ascontiguousarray(frames, self.dtype)
 
 

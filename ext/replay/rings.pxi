@@ -7,7 +7,7 @@
 #     ... history for stacks | live items | steps that wait for their n-step return | the current frame
 #                            first        ready                                     written
 
-cpdef enum:
+cdef enum:
     STOPS_RETURN = 1  # nothing is bootstrapped after this step
     ENDS_EPISODE = 2
     BEGINS_EPISODE = 4  # marks an event that is a first frame, not a step
@@ -30,6 +30,7 @@ cdef struct Stream:
     int64_t first_slot
     int depth  # of the current frame
     bint is_open
+    bint will_be_open  # scratch, for checking rows before any is recorded
 
 cdef struct Event:
     int64_t action

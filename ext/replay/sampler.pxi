@@ -23,10 +23,6 @@ cdef inline double uniform(uint64_t* state) noexcept nogil:
     return <int64_t>((bits ^ (bits >> 31)) >> 11) / 9007199254740992.0
 
 
-cdef inline cnp.ndarray empty(int ndim, cnp.npy_intp* shape, cnp.dtype dtype):
-    return cnp.PyArray_EMPTY(ndim, shape, dtype.type_num, 0)
-
-
 @cython.final
 cdef class Sampler(Recorder):
     """The whole buffer but for its lock: calls must not overlap."""
@@ -52,7 +48,7 @@ cdef class Sampler(Recorder):
         cdef double exponent = number(beta, "beta")
         check_range(exponent, "beta", 0, FLT_MAX)
         if self.size == 0:
-            raise InputError(f"the buffer has no items yet; append at least n_step = {self.n_step} steps first")
+            raise InputError(f"the buffer has no items yet; append n_step = {self.n_step} steps first")
         cdef Columns columns
         arrays = self.batch_arrays(rows, out, &columns)
         with nogil:
@@ -195,7 +191,7 @@ cdef class Sampler(Recorder):
         memcpy(out.next_observations + offset + (self.stack - 1) * self.frame_bytes,
                self.frame_after(stream, last), self.frame_bytes)
 
-    cdef inline void copy_stack(self, char* target, const Stream* stream, int64_t slot, int count) noexcept nogil:
+    cdef void copy_stack(self, char* target, const Stream* stream, int64_t slot, int count) noexcept nogil:
         """The `count` frames up to a slot's; the episode's first frame stands in for any before it."""
         cdef int back
         for back in reversed(range(count)):
@@ -240,7 +236,7 @@ cdef class Sampler(Recorder):
                 and is_target(arrays[6], FLOAT32, 1, &rows)
                 and (is_target(arrays[7], FLOAT32, 2, goal_dims) if self.goal_size else arrays[7] is None)
             ):
-                raise InputError(f"out must be a writable batch of {rows} items, such as sample({rows}) returns")
+                raise InputError(f"out must be a writable batch such as sample({rows}) returns")
         self.reserve_scratch(rows)
         columns[0] = Columns(
             <int64_t*>data(arrays[0]), data(arrays[1]), <int64_t*>data(arrays[2]), <float*>data(arrays[3]),

@@ -41,12 +41,13 @@ cdef class SumTree:
         self.capacity = integer(capacity, "capacity", 1, MAX_LEAVES)
         require_memory(self.capacity * 10, f"a sum-tree of {self.capacity:,} leaves", "lower the capacity")
         self.memory = []
-        cdef int64_t width = self.capacity
+        cdef int64_t width = self.capacity, nodes
         while True:
-            self.level[self.height] = <double*>aligned_zeros(self.memory, (width + FAN) * sizeof(double))
+            nodes = (width + FAN - 1) // FAN
+            self.level[self.height] = <double*>aligned_zeros(self.memory, nodes * FAN * sizeof(double))
             if width == 1:
                 break
-            width = (width + FAN - 1) // FAN
+            width = nodes
             self.height += 1
 
     @property

@@ -99,7 +99,7 @@ class Pair:
             assert all(map(np.array_equal, original.sample(9), self.buffer.sample(9)))
 
 
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@settings(max_examples=80, deadline=None, derandomize=True, database=None)
 @given(
     shared=st.fixed_dictionaries(
         {

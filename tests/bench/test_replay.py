@@ -1,0 +1,50 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from chainerdqn.bench import replay
+from chainerdqn.bench.replay_contenders import PythonTree, Workload
+from chainerdqn.errors import InputError
+
+TINY = {"scale": 0.001, "seconds": 0.001}
+
+
+def test_main_prints_json_and_writes_files(tmp_path, capsys):
+    replay.main(json=True, out=tmp_path / "result.json", chart=tmp_path / "chart.png", **TINY)
+    result = json.loads(capsys.readouterr().out)
+    assert result == json.loads((tmp_path / "result.json").read_text())
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    assert [row["items"] for row in result["scaling"]] == [1000, 10_000]
+    for case in result["cases"]:
+        assert ("cpprb" in case["microseconds"]) == ("cpprb" in result["versions"])
+        assert min(case["microseconds"].values()) > 0
+        assert case["name"] in replay.table(result)
+
+
+def test_what_cannot_be_measured_is_named_and_skipped(monkeypatch, capsys):
+    def too_large(_):
+        raise InputError("it does not fit")
+
+    monkeypatch.setitem(sys.modules, "cpprb", None)
+    monkeypatch.setattr(replay, "_memory", too_large)
+    replay.main(**TINY)
+    printed = capsys.readouterr().out
+    assert "Skipped cpprb: not installed" in printed
+    assert "Skipped memory per step: it does not fit" in printed
+
+
+def test_bad_options_are_refused_before_any_work(tmp_path, capsys):
+    files = [{"chart": tmp_path / "chart.doc"}, {"out": tmp_path / "no" / "result.json"}]
+    for options in [{"scale": 0}, {"seconds": np.nan}, *files]:
+        with pytest.raises(InputError):
+            replay.main(**options)
+    assert capsys.readouterr().err == ""
+
+
+def test_the_python_tree_really_samples_by_priority():
+    tree = PythonTree(Workload(5, (4,), "float32"))
+    for index, mass in enumerate([3, 0, 1, 4, 2]):
+        tree.assign(index, mass)
+    assert np.bincount([tree.find(mass + 0.5) for mass in range(10)]).tolist() == [3, 0, 1, 4, 2]

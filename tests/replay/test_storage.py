@@ -1,0 +1,137 @@
+import errno
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from chainerdqn.errors import InputError
+from chainerdqn.replay import ReplayBuffer, storage
+
+from .fuzz import SAMPLE, assemble, take_apart
+from .helpers import contents, filled
+
+
+def sample_buffer():
+    """What tests/data/replay_v1.replay holds: a wrapped stream with a waiting step, and an ended one."""
+    buffer = ReplayBuffer(8, (2,), np.int16, 2, 2, gamma=0.5, alpha=1, streams=2, seed=3, goal_size=1)
+    for stream, steps in enumerate([9, 2]):
+        buffer.begin([0, stream], stream)
+        for step in range(1, steps + 1):
+            ends = (stream, step) in [(0, 6), (1, 2)]
+            buffer.append(step, step, [step, stream], ends, False, stream, goal=[-step], priority=step)
+            if ends and stream == 0:
+                buffer.begin([60, 0])
+    return buffer
+
+
+def test_version_1_stays_readable():
+    buffer = ReplayBuffer.load(SAMPLE)
+    assert buffer.sample(6).keys.tolist() == [14, 14, 8, 10, 12, 3]
+    items = contents(buffer)
+    assert items.returns.tolist() == [2, 2, 8, 6, 11, 12.5]
+    assert all(map(np.array_equal, items, contents(sample_buffer())))
+
+
+def test_the_writer_still_writes_version_1(tmp_path):
+    sample_buffer().save(tmp_path / "file")
+    header, body = take_apart((tmp_path / "file").read_bytes())
+    assert (header, body) == take_apart(SAMPLE.read_bytes())
+
+
+@pytest.mark.parametrize("steps", [0, 24, 250])
+def test_a_loaded_buffer_goes_on_like_the_original(tmp_path, steps):
+    original = filled(steps, capacity=100, stack=3, n_step=3, alpha=0.6)
+    if steps:
+        original.update_priorities(original.sample(16).keys, np.arange(16))
+    original.save(tmp_path / "ein Puffer é")
+    loaded = ReplayBuffer.load(str(tmp_path / "ein Puffer é"))
+    for step in range(120):
+        batches = []
+        for buffer in (original, loaded):
+            buffer.append(step, step, step, False, False)
+            if len(buffer):
+                batches.append(buffer.sample(8, 0.5))
+                buffer.update_priorities(batches[-1].keys, batches[-1].returns % 7)
+        assert not batches or all(map(np.array_equal, *batches))
+    assert len(loaded) == 100
+
+
+def test_frames_are_streamed_and_compressed_against_earlier_ones(tmp_path):
+    buffer = ReplayBuffer(400, (3, 210, 160), np.uint8)
+    frame = np.random.default_rng(0).integers(16, size=(3, 210, 160), dtype=np.uint8)
+    buffer.begin(frame)
+    for step in range(300):
+        frame[0, step % 210] = step % 256
+        buffer.append(step, 0, frame, False, False)
+    tracemalloc.start()
+    try:
+        buffer.save(tmp_path / "file")
+        assert tracemalloc.get_traced_memory()[1] < 8e6
+        loaded = ReplayBuffer.load(tmp_path / "file")
+        held, peak = tracemalloc.get_traced_memory()
+        assert peak - held < 8e6
+    finally:
+        tracemalloc.stop()
+    assert (tmp_path / "file").stat().st_size < 30 * frame.nbytes  # frame by frame it would be 150
+    assert all(map(np.array_equal, buffer.sample(20), loaded.sample(20)))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        yield b"a start"
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    filled(3).save(tmp_path / "file")
+    monkeypatch.setattr(storage, "_compress", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        filled(9).save(tmp_path / "file")
+    assert len(ReplayBuffer.load(tmp_path / "file")) == 3
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def refusal(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError) as caught:
+        ReplayBuffer.load(tmp_path / "file")
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_every_cut_and_every_changed_byte_is_noticed(tmp_path):
+    content = SAMPLE.read_bytes()
+    refusal(tmp_path, content + b"\0")
+    for place in range(len(content)):
+        refusal(tmp_path, content[:place])
+        refusal(tmp_path, content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+
+
+def test_foreign_files_are_called_so(tmp_path):
+    np.savez(tmp_path / "model.npz", weights=np.array([print], object))
+    assert "not a replay buffer" in refusal(tmp_path, (tmp_path / "model.npz").read_bytes())
+    assert "upgrade" in refusal(tmp_path, assemble(*take_apart(SAMPLE.read_bytes()), version=2))
+    for path, message in [(tmp_path, "not a regular file"), (tmp_path / "none", "does not exist")]:
+        with pytest.raises(InputError, match=message):
+            ReplayBuffer.load(path)
+
+
+def test_a_header_is_checked_before_anything_is_allocated(tmp_path):
+    header, body = take_apart(SAMPLE.read_bytes())
+    header["settings"] |= {"capacity": 2**36, "frame_shape": [1000]}
+    assert "of memory" in refusal(tmp_path, assemble(header, body))
+
+
+def test_a_body_must_have_the_length_that_the_header_gives(tmp_path):
+    header, body = take_apart(SAMPLE.read_bytes())
+    assert "less than" in refusal(tmp_path, assemble(header, body[:-1]))
+    assert "more than" in refusal(tmp_path, assemble(header, body + b"\0"))
+
+
+def test_mutated_files_give_an_error_or_a_sound_buffer(tmp_path):
+    command = [sys.executable, "-W", "error", "-m", "tests.replay.fuzz", tmp_path / "file", "1000"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    loaded, refused = map(int, done.stdout.split())
+    assert min(loaded, refused) > 100
