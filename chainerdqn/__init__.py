@@ -1,3 +1,41 @@
 """Deep Q-learning on Chainer and CuPy, with a Cython hot path."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from chainerdqn import bootstrap
+from chainerdqn.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from chainerdqn.models import load_model, save_model
+    from chainerdqn.run.evaluation import evaluate
+    from chainerdqn.run.playback import play
+    from chainerdqn.training import resume, train
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "RunError", "evaluate", "load_model", "play", "resume", "save_model", "train"]
+
+# Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
+_HOMES = {
+    "evaluate": "run.evaluation",
+    "load_model": "models",
+    "play": "run.playback",
+    "resume": "training",
+    "save_model": "models",
+    "train": "training",
+}
+
+bootstrap.expose_bundled_chainer()
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("envs", "legacy", "replay"):
+        return importlib.import_module(f"chainerdqn.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'chainerdqn' has no attribute {name!r}")
+    bootstrap.require_chainer()
+    return getattr(importlib.import_module(f"chainerdqn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,5 @@
+import sys
+
+from chainerdqn.cli import main
+
+sys.exit(main())

@@ -1,0 +1,3 @@
+import numpy as np
+
+def shrink(first: np.ndarray, second: np.ndarray, greys: np.ndarray, out: np.ndarray) -> bool: ...

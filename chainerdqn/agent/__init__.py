@@ -1,0 +1,1 @@
+"""Acting and learning, kept apart: neither knows the replay buffer or when its turn comes."""

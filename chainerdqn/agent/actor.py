@@ -1,0 +1,39 @@
+"""Choosing actions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from chainerdqn.agent.calling import predict
+from chainerdqn.agent.exploration import Explorer, epsilon_greedy
+from chainerdqn.envs.stream import Stream
+
+
+class Actor:
+    def __init__(
+        self, model: Any, rng: np.random.Generator, explorer: Explorer = epsilon_greedy, noisy: bool = False
+    ) -> None:
+        self.model, self._rng, self._explorer, self._noisy = model, rng, explorer, noisy
+
+    def values(self, streams: Sequence[Stream]) -> np.ndarray:
+        observations = np.array([stream.observation for stream in streams])
+        goals = np.array([stream.goal for stream in streams]) if streams[0].goal_size else None
+        return predict(self.model, observations, goals, self._rng if self._noisy else None)
+
+    def act(self, streams: Sequence[Stream], level: float, values: np.ndarray | None = None) -> list[int]:
+        """An action for each stream. Pass `values` if they are known already."""
+        shape = len(streams), streams[0].actions
+        chosen = self._explorer(
+            lambda: self.values(streams) if values is None else values, shape, level, self._rng
+        )
+        return chosen.tolist()
+
+    def act_at_random(self, streams: Sequence[Stream]) -> list[int]:
+        return self._rng.integers(streams[0].actions, size=len(streams)).tolist()
+
+    def get_state(self) -> dict[str, Any]:
+        return {"generator": self._rng.bit_generator.state}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._rng.bit_generator.state = state["generator"]

@@ -1,0 +1,79 @@
+"""Losses as pure functions of arrays, on NumPy or CuPy.
+
+Each returns the loss, its gradient with respect to the network's output, and an error for each transition.
+With the gradient in closed form, an update needs no graph for the loss: a dozen Chainer calls less.
+A discount is 0 after termination and gamma ** steps otherwise.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from chainer.backend import get_array_module
+
+Array = Any
+
+
+class Loss(NamedTuple):
+    value: Array
+    gradient: Array
+    errors: Array
+
+
+def _one_hot(actions: Array, count: int) -> Array:
+    return actions[:, None] == get_array_module(actions).arange(count)
+
+
+def q_targets(returns: Array, discounts: Array, next_values: Array, chooser: Array | None = None) -> Array:
+    """Q-learning (Mnih et al. 2015). With `chooser`, which picks the action, double Q (van Hasselt et al. 2016)."""
+    if chooser is None:
+        return returns + discounts * next_values.max(axis=1)
+    rows = get_array_module(chooser).arange(len(chooser))
+    return returns + discounts * next_values[rows, chooser.argmax(axis=1)]
+
+
+def td_loss(
+    values: Array, actions: Array, targets: Array, weights: Array, huber: float | None = None
+) -> Loss:
+    """The weighted mean of the squared error, or of Huber's loss with threshold `huber`."""
+    xp = get_array_module(values)
+    differences = values[xp.arange(len(values)), actions] - targets
+    if huber is None:
+        losses, slopes = differences * differences, 2 * differences
+    else:
+        slopes = xp.minimum(xp.maximum(differences, -huber), huber)
+        losses = slopes * (differences - 0.5 * slopes)
+    shares = weights / len(values)
+    gradient = _one_hot(actions, values.shape[1]) * (shares * slopes)[:, None]
+    return Loss((shares * losses).sum(), gradient, abs(differences))
+
+
+def softmax(logits: Array) -> Array:
+    odds = get_array_module(logits).exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def categorical_targets(
+    returns: Array, discounts: Array, probabilities: Array, support: tuple[float, float]
+) -> Array:
+    """Project the distribution of return + discount * Z back onto the atoms (Bellemare et al. 2017, eq. 7)."""
+    xp = get_array_module(probabilities)
+    atoms = xp.arange(probabilities.shape[1], dtype=np.float32)
+    low, spacing = support[0], (support[1] - support[0]) / (len(atoms) - 1)
+    moved = (returns[:, None] + discounts[:, None] * (low + spacing * atoms) - low) / spacing
+    moved = xp.minimum(xp.maximum(moved, 0), len(atoms) - 1)
+    shares = xp.maximum(1 - abs(moved[:, :, None] - atoms), 0)
+    return xp.matmul(probabilities[:, None, :], shares)[:, 0]
+
+
+def categorical_loss(logits: Array, actions: Array, targets: Array, weights: Array) -> Loss:
+    """The weighted mean cross-entropy between the target and the distribution of the action taken."""
+    xp = get_array_module(logits)
+    taken = logits[xp.arange(len(logits)), actions]
+    taken = taken - taken.max(axis=1, keepdims=True)
+    log_probabilities = taken - xp.log(xp.exp(taken).sum(axis=1, keepdims=True))
+    losses = -(targets * log_probabilities).sum(axis=1)
+    shares = weights / len(logits)
+    slopes = shares[:, None] * (xp.exp(log_probabilities) - targets)
+    return Loss(
+        (shares * losses).sum(), _one_hot(actions, logits.shape[1])[:, :, None] * slopes[:, None], losses
+    )

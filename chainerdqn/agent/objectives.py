@@ -1,0 +1,55 @@
+"""Which forward passes a loss needs. An objective returns the online network's output and its loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import chainer
+import numpy as np
+
+from chainerdqn.agent import losses
+from chainerdqn.agent.calling import inference, q_values
+from chainerdqn.agent.losses import Loss
+from chainerdqn.replay import Batch
+
+Objective = Callable[[Any, Any, Batch, np.random.Generator], tuple[chainer.Variable, Loss]]
+
+
+@dataclass(frozen=True)
+class QLearning:
+    double: bool = False
+    huber: float | None = None
+    # The first program averages its squared error over all actions, though only one has any.
+    mean_over_actions: bool = False
+
+    def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
+        with inference():
+            next_values = q_values(target, batch.next_observations, batch.goals, rng).array
+            chooser = (
+                q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
+            )
+        targets = losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
+        values = q_values(online, batch.observations, batch.goals, rng)
+        weights = batch.weights / values.shape[1] if self.mean_over_actions else batch.weights
+        return values, losses.td_loss(values.array, batch.actions, targets, weights, self.huber)
+
+
+@dataclass(frozen=True)
+class CategoricalQLearning:
+    double: bool = True
+
+    def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
+        xp, layout = online.xp, online.layout
+
+        def distributions(model: Any) -> Any:
+            with inference():
+                return losses.softmax(model.outputs(batch.next_observations, batch.goals, noise=rng).array)
+
+        following = distributions(target)
+        chooser = distributions(online) if self.double else following
+        # The atoms are evenly spaced, so their numbers rank actions as their values would.
+        best = (chooser * xp.arange(layout.atoms, dtype=np.float32)).sum(axis=2).argmax(axis=1)
+        chosen = following[xp.arange(len(best)), best]
+        targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, layout.support)
+        logits = online.outputs(batch.observations, batch.goals, noise=rng)
+        return logits, losses.categorical_loss(logits.array, batch.actions, targets, batch.weights)

@@ -1,0 +1,82 @@
+"""An argparse parser whose errors are one line, and whose flags can come from a Checked dataclass."""
+
+import argparse
+import dataclasses
+import typing
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NoReturn
+
+from chainerdqn.errors import InputError, nearest
+from chainerdqn.schema import Checked
+
+_METAVARS = {int: "N", float: "X", str: "TEXT"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Values stay text: the library converts and checks them, as it does those from Python and from files."""
+
+    def __init__(self, prog: str, description: str | None, **options: Any) -> None:
+        super().__init__(
+            prog,
+            description=description,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            **options,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+    def parse(self, argv: Sequence[str]) -> dict[str, Any]:
+        """The arguments that were given, by name."""
+        found, others = self.parse_known_args([_with_dashes(word) for word in argv])
+        for word in others:
+            flag = word.partition("=")[0]
+            if flag.startswith("--"):
+                raise InputError(
+                    f"unknown flag {flag!r:.80}; did you mean {nearest(flag, self._option_string_actions)}?"
+                )
+            self.error(f"unexpected argument {word!r:.80}")
+        return vars(found)
+
+    def list_choices(self, title: str, choices: Mapping[str, str]) -> None:
+        self.epilog = "\n".join([f"{title}:", *(f"  {name:10}{text}" for name, text in choices.items())])
+
+    def add_settings(self, settings: type[Checked], aliases: bool) -> None:
+        group = self.add_argument_group("settings", "Counts may be written 100k, 1e6 or 1_000_000.")
+        defaults = {field.name: field.default for field in dataclasses.fields(settings)}
+        defaults.update([getattr(settings, "default_length", ("", None))])
+        for name, (kind, rule) in settings.schema().items():
+            flags = [_with_dashes(f"--{each}") for each in (name, rule.alias if aliases else None) if each]
+            text = f"{rule.help} (default: {_as_typed(defaults[name])})".replace("%", "%%")
+            if kind is bool:
+                group.add_argument(*flags, nargs="?", const=True, metavar="BOOL", help=text)
+                negations = [flags[0].replace("--", prefix, 1) for prefix in ("--no-", "--no")]
+                group.add_argument(*negations, dest=name, action="store_false", help=argparse.SUPPRESS)
+            elif typing.get_origin(kind) is tuple:
+                group.add_argument(*flags, nargs="+", action=_Joined, metavar="N", help=text)
+            else:
+                group.add_argument(*flags, metavar=_metavar(kind), help=text)
+
+
+class _Joined(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, " ".join(values))
+
+
+def _with_dashes(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def _metavar(kind: Any) -> str:
+    if typing.get_origin(kind) is Literal:
+        return "|".join(typing.get_args(kind))
+    return _METAVARS.get(kind) or _metavar(typing.get_args(kind)[0])
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, tuple):
+        return " ".join(map(_as_typed, value))
+    return value if isinstance(value, str) else f"{value:_}" if type(value) is int else str(value).lower()

@@ -1,0 +1,73 @@
+"""Goals with intrinsic reward (Kulkarni et al. 2016; Le et al. 2018)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from chainerdqn.errors import InputError
+
+
+class Goal(NamedTuple):
+    name: str
+    reached: Callable[[Any], bool]
+    """Asked after every step, with the unwrapped environment."""
+
+
+class GoalWrapper(gymnasium.Wrapper):
+    """Replaces the reward by +1 for reaching the current goal and -1 for dying first.
+
+    Observations become `{"observation": ..., "goal": one-hot}`. With `in_order`, each goal reached is followed
+    by the next; otherwise an episode has one goal, drawn at random. The episode ends with its last goal, with a
+    lost life, or after `patience` steps on one goal. `count` keeps to the first so many goals.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env,
+        goals: Sequence[Goal],
+        *,
+        in_order: bool = True,
+        patience: int = 500,
+        count: int | None = None,
+    ) -> None:
+        super().__init__(env)
+        self.goals = list(goals)
+        self._count = len(self.goals) if count is None else count
+        if not 0 < self._count <= len(self.goals):
+            raise InputError(
+                f"cannot pursue {self._count} of {len(self.goals)} goals; ask for at least one and no more"
+            )
+        self._in_order, self._patience = in_order, patience
+        self._current = self._steps = self._lives = 0
+        self.observation_space = gymnasium.spaces.Dict(
+            observation=env.observation_space, goal=gymnasium.spaces.Box(0, 1, (len(self.goals),), np.float32)
+        )
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._current = 0 if self._in_order else int(self.np_random.integers(self._count))
+        self._steps, self._lives = 0, info.get("lives", 0)
+        return self._with_goal(observation), info
+
+    def step(self, action: Any) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        observation, outer_reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        lives_before, self._lives = self._lives, info.get("lives", 0)
+        lost_life = self._lives < lives_before
+        reached = not lost_life and bool(self.goals[self._current].reached(self.unwrapped))
+        terminated = terminated or lost_life
+        reward = 1.0 if reached else -1.0 if terminated else 0.0
+        if reached and self._in_order and self._current + 1 < self._count:
+            self._current, self._steps = self._current + 1, 0
+        elif reached:
+            terminated = True
+        truncated = not terminated and (truncated or self._steps >= self._patience)
+        info = {**info, "goal_reached": reached, "extrinsic_reward": outer_reward}
+        return self._with_goal(observation), reward, terminated, truncated, info
+
+    def _with_goal(self, observation: Any) -> dict[str, Any]:
+        goal = np.zeros(len(self.goals), np.float32)
+        goal[self._current] = 1
+        return {"observation": observation, "goal": goal}

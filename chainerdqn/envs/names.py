@@ -1,0 +1,55 @@
+"""From what a user typed to an Atari game or a Gymnasium id."""
+
+import functools
+import re
+
+import gymnasium
+from ale_py import roms
+
+from chainerdqn.errors import InputError, nearest
+
+_DECORATION = re.compile(r"^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+@functools.cache
+def _games() -> dict[str, str]:
+    return {_letters(rom): rom for rom in roms.get_all_rom_ids()}
+
+
+def _gymnasium_ids() -> list[str]:
+    return [name for name, spec in gymnasium.registry.items() if "ale_py" not in str(spec.entry_point)]
+
+
+def atari_game(name: str) -> str | None:
+    """The ROM that `name` means, however it is spelt: `ms_pacman`, `Ms. Pac-Man`, `ALE/MsPacman-v5`."""
+    if name in _gymnasium_ids() or ":" in name:
+        return None
+    return _games().get(_letters(_DECORATION.sub("", name.strip().lower())))
+
+
+def title(rom: str) -> str:
+    return rom.title().replace("_", "")
+
+
+def canonical_id(name: str) -> str:
+    """A game's title or a Gymnasium id. `module:Name-v0` is left to Gymnasium."""
+    if game := atari_game(name):
+        if "-ram" in name.lower():
+            raise InputError(
+                f"{name}: Atari RAM observations are not offered; use {title(game)} for its screen"
+            )
+        return title(game)
+    ids = _gymnasium_ids()
+    if name in ids or ":" in name:
+        return name
+    versions = [
+        known for known in ids if _letters(name) in (_letters(known), _letters(known.rpartition("-v")[0]))
+    ]
+    if versions:
+        return max(versions, key=lambda known: gymnasium.registry[known].version or 0)
+    meant = nearest(name[:100], [*ids, *map(title, _games().values())])
+    raise InputError(f"unknown environment {name!r}; did you mean {meant!r}?")

@@ -1,0 +1,134 @@
+"""A description of an environment that fits in a model file, and making the environment from it."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from chainerdqn.envs.atari import Atari, AtariProtocol
+from chainerdqn.envs.grid import corner_goals
+from chainerdqn.envs.montezuma import first_room_goals
+from chainerdqn.envs.names import atari_game, canonical_id
+from chainerdqn.errors import InputError, first_line
+from chainerdqn.schema import Checked, option
+
+OwnEnv = gymnasium.Env | Callable[[], gymnasium.Env]
+GoalSet = Literal["montezuma", "corners"]
+
+# The environment that each set of goals belongs to, and its wrapper.
+GOAL_SETS = {
+    "montezuma": ("MontezumaRevenge", first_room_goals),
+    "corners": ("chainerdqn/Room-v0", corner_goals),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSpec(Checked):
+    # None: the file does not say, or the environment was the caller's own object.
+    id: str | None = None
+    stack: int = option(1, low=1, high=64)
+    # Applies if `id` is an Atari game.
+    atari: AtariProtocol = AtariProtocol()  # noqa: RUF009
+    # Applies to other environments, in place of their registered limit.
+    max_steps: int | None = option(None, low=1)
+    goals: GoalSet | None = None
+    goal_count: int | None = option(None, low=1)
+    # The share of random actions in evaluation.
+    epsilon: float = option(0.0, high=1)
+
+    @property
+    def game(self) -> str | None:
+        return atari_game(self.id) if self.id else None
+
+    def for_env(self, env: str | OwnEnv) -> "EnvSpec":
+        return dataclasses.replace(self, id=canonical_id(env) if isinstance(env, str) else None)
+
+
+def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
+    assert spec.id is not None
+    name = canonical_id(spec.id)
+    env = Atari(spec.game, spec.atari) if spec.game else _make_registered(name, spec.max_steps, render)
+    if spec.goals is None:
+        return env
+    home, wrap = GOAL_SETS[spec.goals]
+    if name != home:
+        raise InputError(f"the goals {spec.goals!r} belong to {home}, not {name}; use --env {home}")
+    return wrap(env, spec.goal_count)
+
+
+def _make_registered(name: str, max_steps: int | None, render: bool) -> gymnasium.Env:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")
+            extra = {"render_mode": "rgb_array"} if render else {}
+            return gymnasium.make(name, max_steps, disable_env_checker=True, **extra)
+    except Exception as error:
+        raise InputError(
+            f"cannot make {name}: {first_line(error)}; mend that, or choose another --env"
+        ) from error
+
+
+class EnvMaker:
+    """Makes as many separate environments as are asked for, from a spec or from the caller's own."""
+
+    def __init__(self, spec: EnvSpec, own: OwnEnv | None = None) -> None:
+        self.spec, self._own = spec, own
+        self._lent = False
+
+    def __call__(self, render: bool = False) -> gymnasium.Env:
+        env = make_env(self.spec, render) if self._own is None else self._make_own()
+        check_spaces(env, self.spec.id or "the environment")
+        return env
+
+    def _make_own(self) -> gymnasium.Env:
+        if not isinstance(self._own, gymnasium.Env):
+            env = self._own() if callable(self._own) else self._own
+            if not isinstance(env, gymnasium.Env):
+                raise InputError(
+                    f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}"
+                )
+            return env
+        if not self._lent:
+            self._lent = True
+            return _Borrowed(self._own)
+        try:
+            return copy.deepcopy(self._own)
+        except Exception as error:
+            raise InputError(
+                f"a second environment is needed and yours cannot be copied ({first_line(error)}); "
+                "pass a function that makes one"
+            ) from error
+
+
+class _Borrowed(gymnasium.Wrapper):
+    def close(self) -> None:
+        """The caller's environment stays open."""
+
+
+def split_goal(space: gymnasium.Space) -> tuple[gymnasium.Space, int]:
+    """The space of the observation proper, and the length of the goal vector beside it (0 if none)."""
+    if (
+        isinstance(space, spaces.Dict)
+        and set(space.keys()) == {"observation", "goal"}
+        and space["goal"].shape
+    ):
+        return space["observation"], int(np.prod(space["goal"].shape))
+    return space, 0
+
+
+def check_spaces(env: gymnasium.Env, name: str) -> None:
+    if not isinstance(env.action_space, spaces.Discrete):
+        kind = "continuous" if isinstance(env.action_space, spaces.Box) else type(env.action_space).__name__
+        raise InputError(f"{name} has {kind} actions; Q-learning needs Discrete ones, as CartPole-v1 has")
+    space, _ = split_goal(env.observation_space)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary) or not space.shape:
+        raise InputError(
+            f"{name} has {type(space).__name__} observations, not vectors or pixels; "
+            "wrap it in gymnasium.wrappers.FlattenObservation and pass it to chainerdqn.train"
+        )

@@ -1,0 +1,107 @@
+"""The original program's agent and exploration, with its names, arguments and attributes."""
+
+import abc
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import numpy as np
+
+from chainerdqn import ops
+from chainerdqn.agent.calling import inference, predict, q_values, snapshot
+from chainerdqn.agent.losses import q_targets
+from chainerdqn.devices import select_device, working_on
+from chainerdqn.legacy.memory import Memory
+from chainerdqn.networks import ConvNet
+from chainerdqn.seeds import generator
+
+
+class Strategy(abc.ABC):
+    @abc.abstractmethod
+    def get_action(self, v_act: Any, is_train: bool = True) -> Any:
+        """Choose from one state's Q-values."""
+
+    @abc.abstractmethod
+    def forward_step(self, step: int) -> None:
+        """Called after each pass over the memory."""
+
+
+class Agent(abc.ABC):
+    @abc.abstractmethod
+    def get_action(self, st: Any, is_train: bool = True) -> Any: ...
+
+
+class EpsilonGreedy(Strategy):
+    """After step `n_search`, `epsilon` falls by `decay` with each pass, down to `min`."""
+
+    def __init__(self) -> None:
+        self.epsilon, self.decay, self.min, self.n_search = 1.0, 0.001, 0.0, 1000
+        # A DQN replaces this by a generator from its own seed.
+        self.rng = np.random.default_rng()
+
+    def get_action(self, v_act: Any, is_train: bool = True) -> int:
+        explores = is_train and self.rng.random() < self.epsilon
+        return int(self.rng.integers(len(v_act)) if explores else np.argmax(v_act))
+
+    def forward_step(self, step: int) -> None:
+        if step > self.n_search and self.epsilon > self.min:
+            self.epsilon = max(self.epsilon - self.decay, self.min)
+
+
+class DQN(Agent):
+    """Screens are [3, 210, 160], as uint8 or float32. It runs on a GPU if one is usable, unless `device` says."""
+
+    def __init__(
+        self, strategy: Strategy, n_act: int, n_mem: int = 1000, seed: int = 0, *, device: str = "auto"
+    ) -> None:
+        self.n_act, self.n_mem, self.n_batch = n_act, n_mem, 100
+        self.f_train, self.f_target_update = 50, 100
+        self.gamma, self.step = 0.99, 0
+        self.q_func = select_device(device).place(ConvNet(n_act, rng=generator(seed, "weights")))
+        self.target_q_func = snapshot(self.q_func)
+        self.optimizer = ops.Adam().setup(self.q_func)
+        self.memory = Memory(n_mem, generator(seed, "replay"))
+        self.strategy = strategy
+        if isinstance(strategy, EpsilonGreedy):
+            strategy.rng = generator(seed, "actor")
+
+    def get_action(self, st: Any, is_train: bool = True) -> int:
+        with working_on(self.q_func.device):
+            values = predict(self.q_func, _screens(st)[None], None)
+        return int(self.strategy.get_action(values[0], is_train))
+
+    def stock_experience(self, st: Any, act: Any, r: float, st_next: Any, is_term: bool) -> None:
+        self.memory.append((st, act, r, st_next, is_term))
+
+    def train(self) -> None:
+        """Call once a step. Once the memory is full, it learns and copies the target when their turns come."""
+        is_full = len(self.memory) >= self.n_mem
+        if is_full and self.step % self.f_train == 0:
+            self.experience_replay()
+            self.strategy.forward_step(self.step)
+        if is_full and self.step % self.f_target_update == 0:
+            self.target_q_func = snapshot(self.q_func)
+        self.step += 1
+
+    def experience_replay(self) -> None:
+        with working_on(self.q_func.device):
+            for columns in self.memory.shuffled(self.n_batch):
+                self.q_func.cleargrads()
+                self.forward(*map(self.q_func.xp.asarray, columns)).backward()
+                self.optimizer.update()
+
+    def forward(self, st: Any, act: Any, r: Any, st_next: Any, is_term: Any) -> chainer.Variable:
+        """The loss of a batch: the squared TD error, averaged over transitions and over all actions."""
+        xp = self.q_func.xp
+        with inference():
+            next_values = q_values(self.target_q_func, xp.asarray(_screens(st_next)), None).array
+        discounts = self.gamma * xp.logical_not(xp.asarray(is_term))
+        targets = q_targets(xp.asarray(r), discounts, next_values).astype(np.float32)
+        values = q_values(self.q_func, xp.asarray(_screens(st)), None)
+        taken = F.select_item(values, xp.asarray(act).astype(np.int32))
+        return F.mean_squared_error(taken, targets) / values.shape[1]
+
+
+def _screens(screens: Any) -> Any:
+    screens = screens if hasattr(screens, "dtype") else np.asarray(screens)
+    return screens if screens.dtype == np.uint8 else screens.astype(np.float32, copy=False)

@@ -1,0 +1,1 @@
+"""When to act, to learn and to copy the target. Loops own all timing, and nothing else."""

@@ -1,0 +1,173 @@
+"""Asynchronous one-step Q-learning (Mnih et al. 2016, algorithm 1): many actor-learners, one network, no replay."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.schedules import Schedule
+from chainerdqn.devices import working_on
+from chainerdqn.envs.stream import Episode, Stream
+from chainerdqn.loops.base import EPISODES_RESTARTED, Limit, Loop, Record, State
+from chainerdqn.loops.recording import REWARDS
+from chainerdqn.replay import Batch
+
+
+class Worker:
+    """One environment with its own epsilon, and the transitions that it has not yet learnt from."""
+
+    def __init__(self, stream: Stream, actor: Actor, epsilon: Schedule, gamma: float) -> None:
+        self.stream, self._actor, self._epsilon, self._gamma = stream, actor, epsilon, gamma
+        self.steps, self._max_q_sum = 0, 0.0
+        self._transitions: list[list[Any]] = []
+
+    @property
+    def epsilon(self) -> float:
+        return self._epsilon(self.steps)
+
+    def step(self) -> tuple[Episode | None, float]:
+        """The episode that this step ended, if any, and its mean of max Q."""
+        stream = self.stream
+        observation, values = stream.observation, self._actor.values([stream])
+        (action,) = self._actor.act([stream], self.epsilon, values)
+        step = stream.step(action)
+        discount = 0.0 if step.terminated else self._gamma
+        following = stream.following(observation, step)
+        self._transitions.append([observation, action, REWARDS["clip"](step.reward), discount, following])
+        self.steps += 1
+        total = self._max_q_sum + float(values.max())
+        self._max_q_sum = 0.0 if step.episode else total
+        return step.episode, total / step.episode.length if step.episode else 0.0
+
+    def take_batch(self) -> Batch:
+        observations, actions, rewards, discounts, following = zip(*self._transitions, strict=True)
+        self._transitions = []
+        return Batch(
+            np.arange(len(actions)),
+            np.array(observations),
+            np.array(actions, np.int64),
+            np.array(rewards, np.float32),
+            np.array(discounts, np.float32),
+            np.array(following),
+            np.ones(len(actions), np.float32),
+        )
+
+    def get_state(self) -> State:
+        return {
+            "steps": self.steps,
+            "max_q_sum": self._max_q_sum,
+            "transitions": [np.array(column) for column in zip(*self._transitions, strict=True)],
+            "actor": self._actor.get_state(),
+            "stream": self.stream.get_state(),
+        }
+
+    def set_state(self, state: State) -> bool:
+        self.steps = int(state["steps"])
+        self._transitions = [list(row) for row in zip(*state["transitions"], strict=True)]
+        self._actor.set_state(state["actor"])
+        restored = self.stream.set_state(state["stream"])
+        self._max_q_sum = float(state["max_q_sum"]) if restored else 0.0
+        return restored
+
+
+@dataclass(frozen=True)
+class AsyncTiming:
+    update_every: int
+    target_every: int
+    round_robin: bool
+    # The threads meet after this many steps in all, so that the run can report, evaluate and save.
+    steps_between_pauses: int
+
+
+class AsyncLoop(Loop):
+    """Workers read the shared weights without a lock, as in the paper. Updates take turns."""
+
+    def __init__(self, workers: Sequence[Worker], learner: Learner, timing: AsyncTiming) -> None:
+        self._workers, self._learner, self._timing = workers, learner, timing
+        self._free_running = len(workers) > 1 and not timing.round_robin
+        self._counting, self._learning = threading.Lock(), threading.Lock()
+        self._records: list[Record] = []
+        self._threads = ThreadPoolExecutor(len(workers), "actor-learner")
+        self._halted = False
+
+    @property
+    def model(self) -> Any:
+        return self._learner.model
+
+    def advance(self, limit: Limit) -> list[Record]:
+        self._records = []
+        if not self._free_running:
+            self.steps += 1
+            self._step((self.steps - 1) % len(self._workers), self.steps)
+            return self._records
+        limit = limit._replace(steps=min(limit.steps, self.steps + self._timing.steps_between_pauses))
+        jobs = [self._threads.submit(self._run_worker, index, limit) for index in range(len(self._workers))]
+        errors = [error for job in jobs if (error := job.exception())]
+        if errors:
+            raise errors[0]
+        return self._records
+
+    def _run_worker(self, index: int, limit: Limit) -> None:
+        try:
+            with working_on(self.model.device):
+                while step := self._claim_step(limit):
+                    self._step(index, step)
+        except BaseException:
+            self._halted = True
+            raise
+
+    def _claim_step(self, limit: Limit) -> int | None:
+        with self._counting:
+            if self._halted or self.steps >= limit.steps or self.episodes >= limit.episodes:
+                return None
+            self.steps += 1
+            return self.steps
+
+    def _step(self, index: int, step: int) -> None:
+        worker = self._workers[index]
+        episode, mean_max_q = worker.step()
+        if step % self._timing.target_every == 0:
+            with self._learning:
+                self._learner.copy_target()
+        if episode or worker.steps % self._timing.update_every == 0:
+            batch = worker.take_batch()
+            with self._learning:
+                self._learner.update(batch)
+        if episode:
+            with self._counting:
+                self._records.append(
+                    self._episode_record(episode, epsilon=worker.epsilon, mean_max_q=mean_max_q)
+                )
+
+    def statistics(self) -> Record:
+        epsilon = sum(worker.epsilon for worker in self._workers) / len(self._workers)
+        return {"epsilon": epsilon, "loss": self._learner.mean_loss()}
+
+    def screens(self) -> list[Any]:
+        return [worker.stream.env.render() for worker in self._workers]
+
+    def close(self) -> None:
+        self._halted = True
+        self._threads.shutdown()
+
+    def get_state(self) -> State:
+        workers = [worker.get_state() for worker in self._workers]
+        return {**self._get_counters(), "learner": self._learner.get_state(), "workers": workers}
+
+    def set_state(self, state: State) -> list[str]:
+        self._set_counters(state)
+        self._learner.set_state(state["learner"])
+        restored = [
+            worker.set_state(saved) for worker, saved in zip(self._workers, state["workers"], strict=True)
+        ]
+        notices = [] if all(restored) else [EPISODES_RESTARTED]
+        if self._free_running:
+            notices.append(
+                "free-running threads never take their turns the same way twice (--round-robin does)"
+            )
+        return notices

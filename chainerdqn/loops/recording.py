@@ -1,0 +1,65 @@
+"""Putting streams' steps into a replay buffer, and saving and restoring both together."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from chainerdqn.envs.stream import Step, Stream
+from chainerdqn.errors import InputError
+from chainerdqn.loops.base import EPISODES_RESTARTED, State
+from chainerdqn.replay import ReplayBuffer
+
+REWARDS: dict[str, Callable[[float], float]] = {
+    "raw": float,
+    "clip": lambda reward: min(max(reward, -1.0), 1.0),
+    # Keeps the order of rewards, which clipping loses, in a range that one learning rate suits.
+    "root": lambda reward: math.copysign(math.sqrt(abs(reward) + 1) - 1, reward) / 2,
+}
+_SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size")
+
+
+class Recorder:
+    def __init__(
+        self,
+        streams: Sequence[Stream],
+        buffer: ReplayBuffer,
+        rewards: str = "raw",
+        life_loss: bool = False,
+        limit_is_terminal: bool = False,
+    ) -> None:
+        self.streams, self.buffer = streams, buffer
+        self._reward, self._life_loss, self._limit_is_terminal = (
+            REWARDS[rewards],
+            life_loss,
+            limit_is_terminal,
+        )
+        for index, stream in enumerate(streams):
+            buffer.begin(stream.frame, index)
+
+    def step(self, index: int, action: int) -> Step:
+        stream = self.streams[index]
+        goal = stream.goal if stream.goal_size else None
+        step = stream.step(action)
+        terminated = step.is_last if self._limit_is_terminal else step.terminated
+        life_lost = self._life_loss and step.life_lost
+        reward = self._reward(step.reward)
+        self.buffer.append(
+            action, reward, step.frame, terminated, step.truncated, index, life_lost=life_lost, goal=goal
+        )
+        if step.is_last:
+            self.buffer.begin(stream.frame, index)
+        return step
+
+    def get_state(self) -> State:
+        return {"buffer": self.buffer, "streams": [stream.get_state() for stream in self.streams]}
+
+    def set_state(self, state: State) -> list[str]:
+        for name in _SHAPE:
+            if getattr(state["buffer"], name) != getattr(self.buffer, name):
+                raise InputError(f"its replay has another {name} than config.json asks for")
+        self.buffer = state["buffer"]
+        notices = []
+        for index, (stream, saved) in enumerate(zip(self.streams, state["streams"], strict=True)):
+            if not stream.set_state(saved):
+                self.buffer.begin(stream.frame, index)
+                notices = [EPISODES_RESTARTED]
+        return notices

@@ -1,0 +1,88 @@
+"""The shape of a QNetwork as plain data, which is what a model file stores."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from chainerdqn.errors import InputError
+from chainerdqn.schema import Checked, option
+
+MAX_WEIGHTS = 100_000_000
+MAX_ACTIVATIONS = 10_000_000
+
+NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(Checked):
+    """Convolutions, then the goal, then shared hidden layers, then one stream or the two of a dueling network."""
+
+    observation: tuple[int, ...] = option(low=1)
+    actions: int = option(low=1)
+    scale: float = 1.0
+    # Each is channels, kernel, stride and padding, and is followed by a ReLU.
+    convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
+    batch_norm: bool = False
+    goal_size: int = 0
+    hidden: tuple[int, ...] = option((), low=1)
+    layer_norm: bool = False
+    # Hidden units in each stream; 0 for none.
+    stream: int = 0
+    # Of the ReLUs after dense layers.
+    slope: float = option(0.0, high=1)
+    dueling: bool = False
+    # The streams' initial noise (Fortunato et al. 2018); None for plain layers.
+    noise: float | None = None
+    # Over 1: each action has a distribution on this many values across `support` (Bellemare et al. 2017).
+    atoms: int = option(1, low=1, high=1024)
+    support: tuple[float, float] = option((-10.0, 10.0), low=-1e9, high=1e9)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.support[0] >= self.support[1]:
+            raise InputError(f"support must go from a lower value to a higher, not {self.support}")
+        if (weights := self.weights()) > MAX_WEIGHTS:
+            raise InputError(
+                f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}; use fewer units"
+            )
+
+    def feature_maps(self) -> list[tuple[int, int, int]]:
+        """Channels, height and width of the input and after each convolution."""
+        if len(self.observation) < 2:
+            raise InputError(f"convolutions need pixels, not observations of shape {self.observation}")
+        maps = [(math.prod(self.observation[:-2]), self.observation[-2], self.observation[-1])]
+        for channels, kernel, stride, pad in self.convolutions:
+            if min(channels, kernel, stride) < 1 or pad >= kernel:
+                raise InputError(
+                    "a convolution needs channels, a kernel and a stride, and less padding than kernel"
+                )
+            height, width = ((side + 2 * pad - kernel) // stride + 1 for side in maps[-1][1:])
+            if min(height, width) < 1:
+                size = " x ".join(map(str, self.observation[-2:]))
+                raise InputError(
+                    f"{size} pixels are too few for this network's convolutions; use larger frames"
+                )
+            maps.append((channels, height, width))
+        if max(map(math.prod, maps)) > MAX_ACTIVATIONS:
+            raise InputError(f"a layer has over {MAX_ACTIVATIONS:,} values; use smaller frames")
+        return maps
+
+    def shared_widths(self) -> list[int]:
+        """The input of the first dense layer, and the output of each shared one."""
+        features = math.prod(self.feature_maps()[-1] if self.convolutions else self.observation)
+        return [features + self.goal_size, *self.hidden]
+
+    def stream_widths(self, outputs: int) -> list[int]:
+        return [self.shared_widths()[-1], *([self.stream] if self.stream else []), outputs * self.atoms]
+
+    def weights(self) -> int:
+        stacks = [
+            self.shared_widths(),
+            self.stream_widths(self.actions),
+            self.stream_widths(1) if self.dueling else [],
+        ]
+        total = sum(a * b for widths in stacks for a, b in itertools.pairwise(widths))
+        if self.convolutions:
+            layers = zip(self.feature_maps(), self.convolutions, strict=False)
+            total += sum(before[0] * channels * kernel**2 for before, (channels, kernel, _, _) in layers)
+        return total

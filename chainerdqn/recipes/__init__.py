@@ -1,0 +1,29 @@
+"""Each recipe is a frozen dataclass of settings, with methods that wire parts into a loop."""
+
+from chainerdqn.errors import InputError, nearest
+from chainerdqn.recipes.asynchronous import Async
+from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.dueling import Dueling
+from chainerdqn.recipes.mlp import Mlp
+from chainerdqn.recipes.mspacman import MsPacman
+from chainerdqn.recipes.nature import Nature
+from chainerdqn.recipes.quick import Quick
+from chainerdqn.recipes.rainbow import Rainbow
+
+RECIPES: dict[str, type[Recipe]] = {
+    "mspacman": MsPacman,
+    "dueling": Dueling,
+    "async": Async,
+    "mlp": Mlp,
+    "nature": Nature,
+    "rainbow": Rainbow,
+    "quick": Quick,
+}
+
+
+def find_recipe(name: object) -> type[Recipe]:
+    if not isinstance(name, str):
+        raise InputError("the recipe is not named; choose one of " + ", ".join(RECIPES))
+    if name not in RECIPES:
+        raise InputError(f"unknown recipe {name!r:.80}; did you mean {nearest(name, RECIPES)!r}?")
+    return RECIPES[name]

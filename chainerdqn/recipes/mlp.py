@@ -1,0 +1,44 @@
+"""DQN for vector observations."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.stream import Stream
+from chainerdqn.errors import InputError
+from chainerdqn.recipes.replay_family import ReplayRecipe
+from chainerdqn.schema import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mlp(ReplayRecipe):
+    """A small DQN for vector observations, such as CartPole's."""
+
+    default_length = ("steps", 60_000)
+
+    env: str | None = "CartPole-v1"
+    threads: int | None = 1
+    eval_every: int = 10_000
+    eval_epsilon: float = 0.0
+    learning_rate: float = 1e-3
+    final_learning_rate: float | None = 1e-5
+    decay_steps: int = 60_000
+    batch_size: int = 128
+    random_warmup: bool = False
+    target_every: int = 200
+    n_step: int = 5
+    huber: float | None = None
+    epsilon_steps: int = 10_000
+    rewards: Literal["raw", "clip", "root"] = "raw"
+    hidden: tuple[int, ...] = option((64, 64), "the units of each hidden layer", low=1)
+    max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
+
+    def environment(self) -> EnvSpec:
+        return EnvSpec(id=self.env, max_steps=self.max_steps, epsilon=self.eval_epsilon)
+
+    def layout(self, stream: Stream) -> dict[str, Any]:
+        if stream.dtype == "uint8":
+            raise InputError(
+                f"mlp takes vectors, but {self.env or 'the environment'} gives pixels; use the recipe quick"
+            )
+        return {"hidden": self.hidden}

@@ -1,0 +1,30 @@
+"""Ctrl-C and SIGTERM ask a run to stop at its next safe point."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.is_set = False
+
+    def __call__(self, number: int, frame: Any) -> None:
+        if self.is_set and number == signal.SIGINT:
+            os._exit(130)
+        self.is_set = True
+
+
+@contextlib.contextmanager
+def stop_on_signals() -> Iterator[StopRequest]:
+    request = StopRequest()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield request
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

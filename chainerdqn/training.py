@@ -1,0 +1,210 @@
+"""Starting and resuming runs."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chainerdqn import ops
+from chainerdqn.devices import select_device, working_on
+from chainerdqn.envs.spec import EnvMaker, OwnEnv
+from chainerdqn.errors import InputError, RunError
+from chainerdqn.files import StrPath
+from chainerdqn.loops.base import Limit, Loop
+from chainerdqn.messages import tell
+from chainerdqn.recipes import Recipe, find_recipe
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.run import folder as folders
+from chainerdqn.run.driver import Driver, Plan
+from chainerdqn.run.evaluation import mean_score
+from chainerdqn.run.live import live_display
+from chainerdqn.run.plots import plot
+from chainerdqn.run.signals import stop_on_signals
+from chainerdqn.seeds import draw_seed
+
+_LENGTH = ("steps", "episodes")
+
+
+class Run(NamedTuple):
+    folder: Path
+    model: Any
+    steps: int
+    episodes: int
+
+    def __str__(self) -> str:
+        return f"trained for {self.steps:,} steps and {self.episodes:,} episodes; the model is {self.folder / 'model.npz'}"
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, which was saved first."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    name: str
+    recipe: Recipe
+    folder: Path
+    own_env: OwnEnv | None
+    own_model: Any
+    quiet: bool
+
+    def write_config(self) -> None:
+        values = {"recipe": self.name, **dataclasses.asdict(self.recipe)}
+        folders.write_config(self.folder, values | ({} if self.own_model is None else {"own_model": True}))
+
+    @property
+    def how_to_resume(self) -> str:
+        own = [f", {name}=..." for name in ("env", "model") if getattr(self, f"own_{name}") is not None]
+        return (
+            f"chainerdqn.resume({str(self.folder)!r}{''.join(own)})"
+            if own
+            else folders.resume_command(self.folder)
+        )
+
+
+def train(
+    recipe: str | None = None,
+    *,
+    out: StrPath | None = None,
+    env: str | OwnEnv | None = None,
+    model: Any = None,
+    config: StrPath | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train by a recipe into the new folder `out`. `settings` are the recipe's flags, with underscores.
+
+    `env` is an id, a `gymnasium.Env` or a function that makes one. `model` is your own `chainer.Chain`, which
+    is trained in place. `config` is an earlier run's config.json, which the other arguments override.
+    """
+    stored = {} if config is None else folders.read_config(config)
+    if recipe and stored.get("recipe", recipe) != recipe:
+        raise InputError(
+            f"{config} is for the recipe {stored['recipe']!r:.40}, not {recipe}; leave the recipe out"
+        )
+    request = _request({"recipe": recipe} | stored, settings, out, env, model, quiet)
+    folders.require_unused(request.folder)
+    with _assembled(request, request.recipe.init) as (driver, loop), folders.claim(request.folder):
+        folders.require_unused(request.folder)
+        return _finish(request, driver, loop)
+
+
+def resume(
+    run: StrPath,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    env: OwnEnv | None = None,
+    model: Any = None,
+    quiet: bool = False,
+) -> Run:
+    """Continue a run from its newest sound checkpoint. `steps` or `episodes` is the new total.
+
+    A run on your own environment or chain needs them again, since no code is ever stored.
+    """
+    stored = folders.read_config(run)
+    if not Path(run).is_dir():
+        raise InputError(f"{run} is a file; give the run's folder")
+    changes = {"steps": steps, "episodes": episodes, "device": device, "threads": threads}
+    changes = {name: value for name, value in changes.items() if value is not None}
+    request = _request(stored, changes, run, env, model, quiet)
+    with folders.claim(request.folder):
+        # Once there is a checkpoint, the file of initial weights may well be gone.
+        init = None if any(request.folder.glob("checkpoints/[0-9]*")) else request.recipe.init
+        with _assembled(request, init) as (driver, loop):
+            driver.restore()
+            for name in _LENGTH:
+                if name in changes and getattr(request.recipe, name) < getattr(loop, name):
+                    raise InputError(
+                        f"the run has made {getattr(loop, name):,} {name} already; give a larger total"
+                    )
+            if driver.is_done and not loop.finished and not quiet:
+                tell("The run has reached its length; --steps N extends it to N steps in all.")
+            return _finish(request, driver, loop)
+
+
+def _request(
+    stored: dict[str, Any], changes: dict[str, Any], out: StrPath | None, env: Any, model: Any, quiet: bool
+) -> _Request:
+    name = stored.pop("recipe", None)
+    recipe_type = find_recipe(name)
+    if stored.pop("own_model", False) and model is None:
+        raise InputError(
+            "this run trains your own chain; call chainerdqn.resume or train in Python, with model="
+        )
+    if any(length in changes for length in _LENGTH):
+        stored |= dict.fromkeys(_LENGTH)
+    if env is not None:
+        changes = changes | {"env": env if isinstance(env, str) else None}
+    recipe = recipe_type.from_mapping(stored | changes)
+    own_env = None if isinstance(env, str) else env
+    if recipe.env is None and own_env is None:
+        raise InputError(
+            "this run is on your own environment; call chainerdqn.resume or train in Python, with env="
+        )
+    return _Request(
+        name, recipe, folders.default_folder(name) if out is None else Path(out), own_env, model, quiet
+    )
+
+
+@contextlib.contextmanager
+def _assembled(request: _Request, init: str | None) -> Iterator[tuple[Driver, Loop]]:
+    """Build everything that can be refused, without touching the run's folder."""
+    recipe, device = request.recipe, select_device(request.recipe.device)
+    spec = recipe.environment()
+    parts = Parts(
+        recipe.seed, EnvMaker(spec, request.own_env), device, request.folder, request.own_model, init
+    )
+    with parts.resources, working_on(device.chainer):
+        parts.resources.callback(ops.set_threads, ops.get_threads())
+        parts.resources.callback(ops.set_kernels, ops.kernels_enabled())
+        ops.set_threads(recipe.threads or ops.get_threads())
+        ops.set_kernels(recipe.kernels and ops.kernels_enabled())
+        loop = recipe.build(parts)
+        test_env = parts.env() if recipe.eval_every else None
+        test_seed = draw_seed(parts.generator("evaluation"))
+
+        def evaluator(model: Any, give_up: Callable[[], bool]) -> float | None:
+            assert test_env is not None
+            return mean_score(model, test_env, spec, recipe.eval_episodes, test_seed, give_up)
+
+        kernels = f"{ops.instruction_set()} kernels" if ops.kernels_enabled() else "stock Chainer"
+        work = f"; {kernels}, threads: {ops.get_threads()}" if device.gpu is None else ""
+        plan = Plan(
+            headline=f"{request.name} on {parts.env_name} in {request.folder}\ndevice: {device.description}{work}",
+            limit=Limit(recipe.steps or math.inf, recipe.episodes or math.inf),
+            eval_every=recipe.eval_every,
+            checkpoint_seconds=recipe.checkpoint_seconds,
+            keep_checkpoints=recipe.keep_checkpoints,
+            events_folder=Path(recipe.tensorboard_dir) if recipe.tensorboard_dir else None,
+            flush_seconds=recipe.flush_seconds,
+            quiet=request.quiet,
+        )
+        yield Driver(loop, request.folder, spec, plan, evaluator), loop
+
+
+def _finish(request: _Request, driver: Driver, loop: Loop) -> Run:
+    try:
+        with stop_on_signals() as stop, live_display(request.recipe.shows_training) as watch:
+            request.write_config()
+            driver.run(stop, watch)
+        if stop.is_set and not driver.is_done:
+            raise Interrupted(f"Saved at step {loop.steps:,}. To continue: {request.how_to_resume}")
+        with contextlib.suppress(InputError):  # no episode has ended yet
+            plot([request.folder], request.folder / "curve.png")
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise RunError(
+            f"cannot write {error.filename or request.folder}: {error.strerror}; "
+            f"mend that, then go on from the last good checkpoint with: {request.how_to_resume}"
+        ) from error
+    except RunError as error:
+        raise RunError(
+            f"stopped at step {loop.steps:,}, leaving the last good checkpoint as it was: {error}"
+        ) from error
+    return Run(request.folder, driver.model, loop.steps, loop.episodes)
