@@ -1,6 +1,6 @@
 # cython: cdivision=True, auto_pickle=False
 # distutils: sources = ext/kernels/baseline.c ext/kernels/avx2.c ext/kernels/avx512.c ext/kernels/threads.c ext/kernels/workspace.c
-# distutils: extra_compile_args = -ffp-contract=fast -fno-math-errno -fvisibility=hidden -pthread
+# distutils: extra_compile_args = -fno-wrapv -ffp-contract=fast -fno-math-errno -fvisibility=hidden -pthread
 # distutils: extra_link_args = -pthread
 """The border of the compiled kernels: checks arrays, makes the results and releases the GIL.
 

@@ -2,11 +2,13 @@
 #pragma once
 #include "simd.h"
 
+enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
+
 /* One array for each thread or task, on separate cache lines. */
 typedef struct { float *memory; dim stride; } buffers;
 
 static buffers take_buffers(workspace *space, dim count, dim size) {
-    dim stride = round_up(size, CACHE_LINE / sizeof(float));
+    dim stride = round_up(size, LINE_FLOATS);
     return (buffers){take(space, stride, count * sizeof(float)), stride};
 }
 

@@ -119,38 +119,42 @@ static void conv_backward_task(const void *context, dim part, int thread) {
 }
 
 /* Patches [taps, pixels] times g [pixels, filters], with the taps in the order of the image's memory. */
-static product weight_product(workspace *space, const conv_call *c, image_layout image, const dim *patches,
-                              const dim *pixel_rows) {
+static product weight_product(workspace *space, const conv_call *c, image_layout image, const dim *patches) {
     dim taps = tap_count(c), filters = c->filters;
     product p = {.rows = taps, .steps = area(c->convolved), .columns = filters,
-                 .a_steps = patches, .b_steps = pixel_rows, .ending = ADD};
+                 .a_steps = patches, .b_steps = offsets(space, area(c->convolved), filters), .ending = ADD};
     if (c->channels_last) {
         p.a_rows = offsets2(space, (axis){c->kernel.y, image.row}, (axis){c->kernel.x * c->channels, 1});
         p.c_rows = offsets2(space, (axis){area(c->kernel), filters}, (axis){c->channels, area(c->kernel) * filters});
+        p.row_run = c->kernel.x * c->channels;
     } else {
         p.a_rows = tap_offsets(space, c, image);
         p.c_rows = offsets(space, taps, filters);
+        p.row_run = c->kernel.x;
     }
     return p;
 }
 
-static product input_product(workspace *space, const conv_call *c, image_layout layout, const dim *pixel_rows) {
+/* Goes down the image's columns: along a line, each sum would wait for the overlapping store before it. */
+static product input_product(workspace *space, const conv_call *c, image_layout layout) {
+    pair size = c->convolved;
     dim taps = tap_count(c), kernel = area(c->kernel);
     float *weights = take(space, c->filters * taps, sizeof(float));
     for (dim f = 0; weights && f < c->filters; f++)
         transpose(weights + f * taps, c->channels, c->w + f * taps, kernel, c->channels, kernel);
     return (product){
-        .rows = area(c->convolved), .steps = c->filters, .columns = c->kernel.x * c->channels,
-        .a_rows = pixel_rows, .a_steps = offsets(space, c->filters, 1),
+        .rows = area(size), .steps = c->filters, .columns = c->kernel.x * c->channels,
+        .a_rows = offsets2(space, (axis){size.x, c->filters}, (axis){size.y, size.x * c->filters}),
+        .a_steps = offsets(space, c->filters, 1),
         .b = weights, .b_steps = offsets(space, c->filters, taps),
-        .c_rows = patch_offsets(space, c, layout), .ending = ADD,
+        .c_rows = offsets2(space, (axis){size.x, c->stride.x * layout.pixel}, (axis){size.y, c->stride.y * layout.row}),
+        .ending = ADD,
     };
 }
 
 static void conv_backward(workspace *space, const void *call) {
     const conv_call *c = call;
     dim pixels = area(c->convolved), taps = tap_count(c), threads = space->threads;
-    const dim *pixel_rows = offsets(space, pixels, c->filters);
     conv_backward_job job = {
         .call = c,
         .parts = min(c->batch, c->batch * pixels < 4096 ? 4 : 8),
@@ -162,8 +166,8 @@ static void conv_backward(workspace *space, const void *call) {
         job.spans = cut_into_spans(space, c, job.image);
         job.sparse = 2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES);
     }
-    if (!job.sparse) job.to_weights = weight_product(space, c, job.image, job.patches, pixel_rows);
-    if (c->gx) job.to_input = input_product(space, c, job.input_gradient, pixel_rows);
+    if (!job.sparse) job.to_weights = weight_product(space, c, job.image, job.patches);
+    if (c->gx) job.to_input = input_product(space, c, job.input_gradient);
     job.part_gw = take_buffers(space, job.parts, c->filters * (job.sparse ? job.spans.count * LANES : taps));
     job.part_gb = take_buffers(space, job.parts, c->filters);
     job.images = take_buffers(space, threads, job.image.size + LANES);

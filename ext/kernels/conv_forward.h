@@ -89,14 +89,13 @@ typedef struct {
 
 INLINE dim plane_width(const conv_call *c) { return ceil_div(c->input.x + 2 * c->pad.x, c->stride.x); }
 
-/* The compiler turns a constant stride into shuffles. */
-INLINE void deal_line(float *restrict planes, dim plane_size, const float *restrict line, dim width, dim stride) {
-    for (dim x = 0; x < width; x += LANES, line += LANES * stride)
-        for (dim phase = 0; phase < stride; phase++) {
-            vec v;
-            UNROLLED for (int lane = 0; lane < LANES; lane++) v[lane] = line[lane * stride + phase];
-            store(planes + phase * plane_size + x, v);
-        }
+INLINE void deal_line(float *planes, dim plane_size, const float *line, dim width, const int stride) {
+    for (dim x = 0; x < width; x += LANES, line += LANES * stride) {
+        vec v[4], dealt[4];
+        UNROLLED for (int i = 0; i < stride; i++) v[i] = load(line + i * LANES);
+        deal(dealt, v, stride);
+        UNROLLED for (int i = 0; i < stride; i++) store(planes + i * plane_size + x, dealt[i]);
+    }
 }
 
 static void deal_image(const by_pixel_job *job, dim item, float *line, float *planes) {

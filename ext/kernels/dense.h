@@ -102,7 +102,7 @@ static void dense_forward(workspace *space, const void *call) {
 
 /* Backward, a task takes a strip of the inputs through gw = g' x and gx = g w. */
 
-enum { BAND = 32 }; /* rows of w or gw in use at a time: as many streams as a prefetcher follows */
+enum { BAND = 32 }; /* rows of w and gw in use at a time; each product fetches the other's from memory */
 
 typedef struct {
     const dense_call *call;
@@ -117,17 +117,20 @@ static void dense_backward_task(const void *context, dim task, int thread) {
     dim first = task * job->strip, columns = min(job->strip, d->inputs - first);
     for (dim output = 0; output < d->outputs; output += BAND) {
         dim band = min(BAND, d->outputs - output), corner = output * d->inputs + first;
+        const float *next_gw = output + BAND < d->outputs ? d->gw + corner + BAND * d->inputs : NULL;
         multiply(&(product){
             .rows = band, .steps = d->batch, .columns = columns,
             .a = job->g + output, .a_rows = job->ones, .a_steps = job->by_outputs,
             .b = d->x + first, .b_steps = job->by_inputs,
             .c = d->gw + corner, .c_rows = job->by_inputs,
+            .upcoming = d->gx ? d->w + corner : next_gw,
         });
         if (d->gx) multiply(&(product){
             .rows = d->batch, .steps = band, .columns = columns,
             .a = job->g + output, .a_rows = job->by_outputs, .a_steps = job->ones,
             .b = d->w + corner, .b_steps = job->by_inputs,
             .c = d->gx + first, .c_rows = job->by_inputs, .ending = output ? ADD : STORE,
+            .upcoming = next_gw,
         });
     }
 }

@@ -16,45 +16,61 @@ typedef struct {
     ending ending;     /* with ADD, the rows of c may overlap */
     const float *bias; /* one per column; optional */
     float slope;       /* for ACTIVATE */
+    dim row_run;       /* a_rows consists of runs of this many consecutive offsets; optional */
+    const float *upcoming; /* the next product's slow operand, shaped like b, to fetch meanwhile; optional */
 } product;
 
 /* A tile's sums and one step of b fill the vector registers, and its rows' pointers the general ones. */
-enum { TALLEST = 10, WIDEST = REGISTERS / 8 };
-INLINE int tallest(int vectors) { return min(TALLEST, REGISTERS * 3 / 4 / vectors); }
+enum { TALLEST = 9, WIDEST = REGISTERS / 8, MOST_SUMS = REGISTERS * 3 / 4 };
+INLINE int tallest(int width) { return min(TALLEST, MOST_SUMS / max(width, 1)); }
 
-/* A width of 0 stands for the last columns, which do not fill a vector. */
-INLINE void tile(const product *p, dim row, dim column, const int height, const int width) {
-    const int vectors = width ? width : 1;
-    const dim left = width ? LANES : p->columns - column;
-    if (!width && left >= LANES) __builtin_unreachable();
+/* Hides how a pointer was computed, or the compiler computes it again at every use. */
+INLINE const float *pinned(const float *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
 
-    const float *a[TALLEST], *b = p->b + column;
-    vec sums[TALLEST][WIDEST];
-    UNROLLED for (int i = 0; i < height; i++) a[i] = p->a + p->a_rows[row + i];
+/* `width` counts vectors; 0 stands for the last columns, which do not fill one. */
+typedef struct { int height, width, row_run; bool fetches; } tile_shape;
+
+INLINE void tile(const product *p, dim row, dim column, const float *upcoming, const tile_shape t) {
+    const int vectors = t.width ? t.width : 1;
+    const dim left = t.width ? LANES : p->columns - column;
+    if (!t.width && left >= LANES) __builtin_unreachable();
+
+    /* Held in memory, so that the loop has every general register. */
+    volatile struct { const product *p; float *c; const dim *c_rows; } later = {p, p->c + column, p->c_rows + row};
+
+    const float *a[TALLEST], *b = pinned(p->b + column);
+    vec sums[MOST_SUMS];
+    UNROLLED for (int i = 0; i < t.height / t.row_run; i++) a[i] = pinned(p->a + p->a_rows[row + i * t.row_run]);
     UNROLLED for (int j = 0; j < vectors; j++) {
         vec bias = p->bias ? load_up_to(p->bias + column + j * LANES, left) : splat(0);
-        UNROLLED for (int i = 0; i < height; i++) sums[i][j] = bias;
+        UNROLLED for (int i = 0; i < t.height; i++) sums[i * vectors + j] = bias;
     }
 
     const dim *a_steps = p->a_steps + p->steps, *b_steps = p->b_steps + p->steps;
     dim k = -p->steps; /* Counting up to zero saves a register and a comparison. */
     do {
+        if (t.fetches) __builtin_prefetch(upcoming + b_steps[k], 0, 2);
         vec b_step[WIDEST];
         UNROLLED for (int j = 0; j < vectors; j++) b_step[j] = load_up_to(b + b_steps[k] + j * LANES, left);
-        UNROLLED for (int i = 0; i < height; i++) {
-            vec a_step = splat(a[i][a_steps[k]]);
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += a_step * b_step[j];
+        UNROLLED for (int i = 0; i < t.height; i += t.row_run) {
+            const float *run = a[i / t.row_run] + a_steps[k];
+            if (t.row_run > 1) run = pinned(run);
+            UNROLLED for (int r = 0; r < t.row_run; r++)
+                UNROLLED for (int j = 0; j < vectors; j++) sums[(i + r) * vectors + j] += run[r] * b_step[j];
         }
     } while (++k);
 
-    float *c = p->c + column;
-    const dim *c_rows = p->c_rows + row;
-    const ending ending = p->ending;
-    const float slope = p->slope;
-    UNROLLED for (int i = 0; i < height; i++) {
-        float *to = c + c_rows[i];
+    float *c = later.c;
+    const dim *c_rows = later.c_rows;
+    const ending ending = later.p->ending;
+    const float slope = later.p->slope;
+    UNROLLED for (int i = 0; i < t.height; i++) {
+        float *to = (float *)pinned(c + c_rows[i]);
         UNROLLED for (int j = 0; j < vectors; j++) {
-            vec sum = sums[i][j];
+            vec sum = sums[i * vectors + j];
             if (ending == ADD) sum += load_up_to(to + j * LANES, left);
             if (ending == ACTIVATE) sum = activate(sum, slope);
             store_up_to(to + j * LANES, sum, left);
@@ -62,23 +78,52 @@ INLINE void tile(const product *p, dim row, dim column, const int height, const 
     }
 }
 
-#define EACH_HEIGHT(DO, w) DO(1, w) DO(2, w) DO(3, w) DO(4, w) DO(5, w) DO(6, w) DO(7, w) DO(8, w) DO(9, w) DO(10, w)
-#define EACH_TILE(DO) EACH_HEIGHT(DO, 0) EACH_HEIGHT(DO, 1) EACH_HEIGHT(DO, 2) EACH_HEIGHT(DO, 3) EACH_HEIGHT(DO, 4)
-#define DEFINE_TILE(h, w)                                                    \
-    static void tile_##h##_##w(const product *p, dim row, dim column) {      \
-        if (w <= WIDEST && h <= tallest(w ? w : 1)) tile(p, row, column, h, w); \
+typedef void tile_function(const product *, dim row, dim column, const float *upcoming);
+
+#define DEFINE_TILE(name, ...)                                                                               \
+    static __attribute__((noinline)) void name(const product *p, dim row, dim column, const float *upcoming) { \
+        const tile_shape t = {__VA_ARGS__};                                                                  \
+        if (t.width <= WIDEST && t.height * t.width <= MOST_SUMS) tile(p, row, column, upcoming, t);         \
     }
-#define LIST_TILE(h, w) [w][h] = tile_##h##_##w,
+#define DEFINE_HEIGHT(h)                                                                                     \
+    DEFINE_TILE(tile_##h##_0, h, 0, 1) DEFINE_TILE(tile_##h##_1, h, 1, 1) DEFINE_TILE(tile_##h##_2, h, 2, 1) \
+    DEFINE_TILE(tile_##h##_3, h, 3, 1) DEFINE_TILE(tile_##h##_4, h, 4, 1)                                    \
+    DEFINE_TILE(fetching_tile_##h, h, WIDEST, 1, true)
+#define LIST_HEIGHT(h) [h] = {{tile_##h##_0, tile_##h##_1, tile_##h##_2, tile_##h##_3, tile_##h##_4}, fetching_tile_##h},
+#define EACH_HEIGHT(DO) DO(1) DO(2) DO(3) DO(4) DO(5) DO(6) DO(7) DO(8) DO(9)
 
-EACH_TILE(DEFINE_TILE)
-static void (*const tiles[5][TALLEST + 1])(const product *, dim row, dim column) = {EACH_TILE(LIST_TILE)};
+EACH_HEIGHT(DEFINE_HEIGHT)
+static const struct { tile_function *of_width[5], *fetching; } tiles[TALLEST + 1] = {EACH_HEIGHT(LIST_HEIGHT)};
 
-/* Tiles of nearly equal height, since a thin last one would run at a fraction of the speed. */
+/* A panel of one vector uses each element of a only once. AVX-512 can load it within the multiplication, but
+ * gains only if the address is a pointer plus a constant, as it is for the rows of a run. */
+DEFINE_TILE(tile_of_fours, 16, 1, 4)
+DEFINE_TILE(tile_of_fives, 20, 1, 5)
+
+/* Returns the number of rows done. */
+static dim multiply_runs(const product *p, dim column) {
+    dim row = 0;
+    if (p->row_run % 4 == 0)
+        for (; row + 16 <= p->rows; row += 16) tile_of_fours(p, row, column, NULL);
+    else if (p->row_run % 5 == 0)
+        for (; row + 20 <= p->rows; row += 20) tile_of_fives(p, row, column, NULL);
+    return row;
+}
+
+/* Tiles of nearly equal height, since a thin last one would run at a fraction of the speed.
+ * Each of the first few fetches one cache line of the panel's width in `upcoming`. */
 static void multiply_panel(const product *p, dim column, int width) {
-    unsigned count = ceil_div(p->rows, tallest(width ? width : 1));
-    unsigned height = (unsigned)p->rows / count, taller = (unsigned)p->rows % count;
-    for (dim i = 0, row = 0; i < count; row += height + (i < taller), i++)
-        tiles[width][height + (i < taller)](p, row, column);
+    dim row = LANES == 16 && width == 1 && p->row_run ? multiply_runs(p, column) : 0;
+    if (row == p->rows) return;
+    unsigned rows = p->rows - row, count = (rows - 1) / tallest(width) + 1;
+    for (unsigned i = 0, least = rows / count, taller = rows % count; i < count; i++) {
+        int height = least + (i < taller);
+        if (p->upcoming && width == WIDEST && i * LINE_FLOATS < WIDEST * LANES)
+            tiles[height].fetching(p, row, column, p->upcoming + column + i * LINE_FLOATS);
+        else
+            tiles[height].of_width[width](p, row, column, NULL);
+        row += height;
+    }
 }
 
 static void multiply(const product *p) {

@@ -6,7 +6,7 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -25,8 +25,8 @@ INLINE void store(float *to, vec v) { *(unaligned_vec *)to = v; }
 /* load_first and store_first touch `count` < LANES floats; the other lanes load as zero.
  * if_greater(a, b, yes, no) is a > b ? yes : no in each lane. */
 #if LANES == 16
-#define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
-#define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), \
+    F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
 INLINE vec load_first(const float *from, dim count) { return _mm512_maskz_loadu_ps((1u << count) - 1, from); }
 INLINE void store_first(float *to, vec v, dim count) { _mm512_mask_storeu_ps(to, (1u << count) - 1, v); }
 INLINE vec load_bytes(const uint8_t *from) {
@@ -39,8 +39,7 @@ INLINE vec square_root(vec v) { return _mm512_sqrt_ps(v); }
 INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
 
 #elif LANES == 8
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7)
 INLINE __m256i first_lanes(dim count) { return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count); }
 INLINE vec load_first(const float *from, dim count) { return _mm256_maskload_ps(from, first_lanes(count)); }
 INLINE void store_first(float *to, vec v, dim count) { _mm256_maskstore_ps(to, first_lanes(count), v); }
@@ -58,8 +57,7 @@ INLINE float sum_lanes(vec v) {
 }
 
 #else
-#define ZIP_LOW 0, 4, 1, 5
-#define ZIP_HIGH 2, 6, 3, 7
+#define EACH_LANE(F) F(0), F(1), F(2), F(3)
 INLINE vec load_first(const float *from, dim count) {
     return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 }
@@ -79,11 +77,34 @@ INLINE vec square_root(vec v) { return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2
 INLINE float sum_lanes(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 #endif
 
+/* Lane i of the result is lane INDEX(i) of a and b laid end to end. */
 #ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#define SHUFFLE(a, b, INDEX) __builtin_shufflevector(a, b, EACH_LANE(INDEX))
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#define SHUFFLE(a, b, INDEX) __builtin_shuffle(a, b, (ivec){EACH_LANE(INDEX)})
 #endif
+
+#define ZIP_LOW(i) i / 2 + i % 2 * LANES
+#define ZIP_HIGH(i) ZIP_LOW(i) + LANES / 2
+#define EVEN(i) 2 * i
+#define ODD(i) 2 * i + 1
+#define THIRD_OF_TWO(i) (3 * i + PHASE) % (2 * LANES)
+#define THIRD_OF_THREE(i) 3 * i + PHASE < 2 * LANES ? i : 3 * i + PHASE - LANES
+#define EVERY_THIRD(phase, v) \
+    ({ enum { PHASE = phase }; SHUFFLE(SHUFFLE(v[0], v[1], THIRD_OF_TWO), v[2], THIRD_OF_THREE); })
+
+/* Deals the floats of v[0] to v[hands - 1] into as many vectors, like cards. At most four hands. */
+INLINE void deal(vec *dealt, const vec *v, const int hands) {
+    if (hands == 1) dealt[0] = v[0];
+    if (hands == 2) dealt[0] = SHUFFLE(v[0], v[1], EVEN), dealt[1] = SHUFFLE(v[0], v[1], ODD);
+    if (hands == 3) dealt[0] = EVERY_THIRD(0, v), dealt[1] = EVERY_THIRD(1, v), dealt[2] = EVERY_THIRD(2, v);
+    if (hands == 4) {
+        vec even[] = {SHUFFLE(v[0], v[1], EVEN), SHUFFLE(v[2], v[3], EVEN)};
+        vec odd[] = {SHUFFLE(v[0], v[1], ODD), SHUFFLE(v[2], v[3], ODD)};
+        dealt[0] = SHUFFLE(even[0], even[1], EVEN), dealt[2] = SHUFFLE(even[0], even[1], ODD);
+        dealt[1] = SHUFFLE(odd[0], odd[1], EVEN), dealt[3] = SHUFFLE(odd[0], odd[1], ODD);
+    }
+}
 
 /* For loops over a row, of which `left` > 0 floats remain. */
 INLINE vec load_up_to(const float *from, dim left) { return left >= LANES ? load(from) : load_first(from, left); }
