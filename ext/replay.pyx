@@ -21,9 +21,11 @@ cdef extern from *:
     #else
     #define ALIGNMENT 64
     #endif
+    #define prefetch_far(address) __builtin_prefetch(address, 0, 2)  /* not into the first-level cache */
     """
     const uintptr_t ALIGNMENT
     void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+    void prefetch_far(const void* address) noexcept nogil
 
 cnp.import_array()
 

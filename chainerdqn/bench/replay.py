@@ -63,7 +63,7 @@ def main(
 
 
 def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
-    """Measure everything. Times are microseconds per call: the median of rounds taken in turns."""
+    """Measure everything. Times are CPU microseconds per call: the median of rounds taken in turns."""
     if not (0 < scale <= 100 and 0 < seconds <= 60):
         raise InputError(f"scale {scale} or seconds {seconds} is out of range; use up to 100 and up to 60")
 
@@ -150,10 +150,10 @@ def _warm_up(call: Callable[[], None], seconds: float) -> int:
 
 
 def _time(call: Callable[[], None], repeats: int) -> float:
-    start = time.perf_counter()
+    start = time.thread_time()
     for _ in range(repeats):
         call()
-    return (time.perf_counter() - start) / repeats
+    return (time.thread_time() - start) / repeats
 
 
 def _hardware() -> dict[str, Any]:

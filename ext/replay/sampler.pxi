@@ -12,6 +12,7 @@ cdef struct Columns:
 
 cdef enum:
     LOOKAHEAD = 16  # rows between asking for an item's memory and reading it
+    LINE = 64
 
 
 cdef inline double uniform(uint64_t* state) noexcept nogil:
@@ -30,6 +31,7 @@ cdef class Sampler(Recorder):
     cdef public uint64_t random_state
     cdef cnp.npy_intp pair_dims[35]  # 2, rows, then an observation's shape
     cdef int pair_ndim
+    cdef bint frames_are_small
     cdef int64_t* stream_ends  # running sums of the streams' sizes
     cdef int64_t* slots  # with `masses`, scratch space for `scratch_rows` rows
     cdef double* masses
@@ -41,6 +43,7 @@ cdef class Sampler(Recorder):
         self.pair_ndim = len(shape)
         for axis, length in enumerate(shape):
             self.pair_dims[axis] = length
+        self.frames_are_small = self.frame_bytes < 16 * LINE
         self.stream_ends = <int64_t*>aligned_zeros(self.memory, self.stream_count * sizeof(int64_t))
 
     def sample(self, size, beta, out):
@@ -185,19 +188,39 @@ cdef class Sampler(Recorder):
         out.returns[row] = <float>total
         out.discounts[row] = 0 if self.steps[last].flags & STOPS_RETURN else <float>discount
 
-        cdef int64_t offset = row * self.stack * self.frame_bytes
-        self.copy_stack(out.observations + offset, stream, slot, self.stack)
-        self.copy_stack(out.next_observations + offset, stream, last, self.stack - 1)
-        memcpy(out.next_observations + offset + (self.stack - 1) * self.frame_bytes,
-               self.frame_after(stream, last), self.frame_bytes)
+        # The two stacks overlap, shifted by the horizon: a frame that is in both is read once.
+        cdef int64_t size = self.frame_bytes
+        cdef char* now = out.observations + row * self.stack * size
+        cdef char* later = out.next_observations + row * self.stack * size
+        cdef char* twin
+        cdef int place, top = self.stack - 1
+        for place in range(self.stack):
+            twin = later + (place - horizon) * size if place >= horizon else NULL
+            self.copy_frame(now + place * size, twin, self.frame_before(stream, slot, top - place))
+        for place in range(max(0, self.stack - horizon), top):
+            self.copy_frame(later + place * size, NULL, self.frame_before(stream, last, top - 1 - place))
+        self.copy_frame(later + top * size, NULL, self.frame_after(stream, last))
 
-    cdef void copy_stack(self, char* target, const Stream* stream, int64_t slot, int count) noexcept nogil:
-        """The `count` frames up to a slot's; the episode's first frame stands in for any before it."""
-        cdef int back
-        for back in reversed(range(count)):
-            memcpy(target, self.frame_at(self.shift(stream, slot, -min(back, <int>self.steps[slot].depth))),
-                   self.frame_bytes)
-            target += self.frame_bytes
+    cdef inline char* frame_before(self, const Stream* stream, int64_t slot, int back) noexcept nogil:
+        """The frame `back` steps before a slot's. An episode's first frame stands in for any before it."""
+        return self.frame_at(self.shift(stream, slot, -min(back, <int>self.steps[slot].depth)))
+
+    cdef inline void copy_frame(self, char* target, char* twin, const char* source) noexcept nogil:
+        """Copy to one or two places. Unlike the hardware's prefetching, ours goes on past a page's end."""
+        cdef int64_t size = self.frame_bytes, line, start
+        if self.frames_are_small:  # if GCC saw the bound on the size, it would emit a slow `rep movs`
+            memcpy(target, source, size)
+            if twin:
+                memcpy(twin, source, size)
+            return
+        for line in range((size + LINE - 1) // LINE):
+            start = min(line * LINE, size - LINE)  # the last line may overlap the one before
+            prefetch_far(source + start + 32 * LINE)
+            prefetch(target + start + 16 * LINE)
+            memcpy(target + start, source + start, LINE)
+            if twin:
+                prefetch(twin + start + 16 * LINE)
+                memcpy(twin + start, source + start, LINE)
 
     cdef int reserve_scratch(self, int64_t rows) except -1:
         if rows > self.scratch_rows:

@@ -111,7 +111,7 @@ class Pair:
             "streams": st.integers(1, 3),
         }
     ),
-    frame_shape=st.sampled_from([(), (3,), (2, 5)]),
+    frame_shape=st.sampled_from([(), (3,), (2, 5), (1031,)]),
     dtype=st.sampled_from(["uint8", "int16", "float32", "complex128"]),
     goal_size=st.sampled_from([0, 3]),
     end_rate=st.sampled_from([0.05, 0.0, 0.4]),
