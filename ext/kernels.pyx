@@ -12,7 +12,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
-from libc.math cimport INFINITY, pow, sqrt
+from libc.math cimport INFINITY
 from libc.stdlib cimport free
 from libc.string cimport memmove
 from numpy cimport NPY_FLOAT32, NPY_UINT8, ndarray, npy_intp
@@ -29,8 +29,6 @@ cnp.import_array()
 cdef enum:
     MAX_SIZE = 0x7FFFFFFF  # elements in one array, so that no product of two sizes overflows
     MAX_STEP = 0x7FFF  # the same for strides, paddings and windows
-
-THREAD_LIMIT = MAX_THREADS
 
 
 class Unsupported(Exception):
@@ -64,11 +62,9 @@ def get_threads():
     return thread_count
 
 
-def set_threads(int count):
+def set_threads(count):
     global thread_count
-    if not 1 <= count <= MAX_THREADS:
-        raise ValueError(f"threads must be from 1 to {THREAD_LIMIT}, not {count}")
-    thread_count = count
+    thread_count = min(max(count, 1), MAX_THREADS)
 
 
 @cython.final
@@ -302,28 +298,35 @@ cdef float *updatable(array, ndarray model) except NULL:
     return floats(array)
 
 
-def adam_step(tensors, double alpha, double beta1, double beta2, double eps, clip_value, clip_norm):
-    """Each of `tensors` is (value, gradient, m, v, step), where the first step is 1."""
-    cdef tuple held = tuple([tuple(tensor) for tensor in tensors])  # No other thread can take an array out of this.
-    cdef list gradients = [in_c_order(checked(tensor[1])) for tensor in held]
-    require(len(held) > 0 and 0 <= beta1 < 1 and 0 <= beta2 < 1)
-    cdef adam_call call = adam_call(
-        len(held), NULL, 1 - beta1, 1 - beta2, eps,
-        INFINITY if clip_value is None else clip_value, INFINITY if clip_norm is None else clip_norm,
-    )
-    cdef adam_tensor *table = <adam_tensor *>PyMem_Malloc(len(held) * sizeof(adam_tensor))
-    cdef ndarray gradient
-    cdef double step
+cdef void optimizer_step(optimizer_call call, tensors, clip_value, clip_norm):
+    # Holds every array, whatever other threads do to the caller's lists.
+    cdef list held = [(rate, in_c_order(checked(gradient)), value, tuple(state)) for rate, gradient, value, state in tensors]
+    require(len(held) > 0)
+    cdef tensor *table = <tensor *>PyMem_Malloc(len(held) * sizeof(tensor))
     if table == NULL:
         raise MemoryError
     try:
-        for index, (value, _, m, v, step) in enumerate(held):
-            gradient = gradients[index]
-            table[index] = adam_tensor(
-                cnp.PyArray_SIZE(gradient), alpha * sqrt(1 - pow(beta2, step)) / (1 - pow(beta1, step)),
-                updatable(value, gradient), updatable(m, gradient), updatable(v, gradient), floats(gradient),
+        for index, (rate, gradient, value, state) in enumerate(held):
+            table[index] = tensor(
+                cnp.PyArray_SIZE(gradient), rate, floats(gradient), updatable(value, gradient),
+                updatable(state[0], gradient), updatable(state[1], gradient), NULL,
             )
-        call.tensors = table
-        run(active.adam_step, &call)
+            if call.method == RMSPROP_GRAVES:
+                table[index].last_step = updatable(state[2], gradient)
+        call.count, call.tensors = len(held), table
+        call.clip_value = INFINITY if clip_value is None else clip_value
+        call.clip_norm = INFINITY if clip_norm is None else clip_norm
+        run(active.optimizer_step, &call)
     finally:
         PyMem_Free(table)
+
+
+def adam_step(tensors, double beta1, double beta2, double eps, clip_value, clip_norm):
+    """Each of `tensors` is (rate, gradient, value, (m, v))."""
+    optimizer_step(optimizer_call(ADAM, 0, NULL, 1 - beta1, 1 - beta2, 0, eps, 0, 0), tensors, clip_value, clip_norm)
+
+
+def rmsprop_graves_step(tensors, double alpha, double momentum, double eps, clip_value, clip_norm):
+    """Each of `tensors` is (rate, gradient, value, (g, n, delta))."""
+    cdef optimizer_call call = optimizer_call(RMSPROP_GRAVES, 0, NULL, 1 - alpha, 1 - alpha, momentum, eps, 0, 0)
+    optimizer_step(call, tensors, clip_value, clip_norm)

@@ -4,8 +4,7 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 _Gradients: TypeAlias = tuple[ndarray | None, ...]
-
-THREAD_LIMIT: int
+_Tensors: TypeAlias = Iterable[tuple[float, ndarray, ndarray, Iterable[ndarray]]]
 
 class Unsupported(Exception): ...
 
@@ -73,10 +72,17 @@ class Dueling:
     def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
 
 def adam_step(
-    tensors: Iterable[tuple[ndarray, ndarray, ndarray, ndarray, int]],
-    alpha: float,
+    tensors: _Tensors,
     beta1: float,
     beta2: float,
+    eps: float,
+    clip_value: float | None,
+    clip_norm: float | None,
+) -> None: ...
+def rmsprop_graves_step(
+    tensors: _Tensors,
+    alpha: float,
+    momentum: float,
     eps: float,
     clip_value: float | None,
     clip_norm: float | None,

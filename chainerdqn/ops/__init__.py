@@ -1,13 +1,12 @@
 """Network blocks over ordinary Chainer links: compiled kernels on the CPU, stock Chainer anywhere else."""
 
-from chainerdqn.ops.adam import Adam
-from chainerdqn.ops.blocks import batch_norm, conv_block, dense, dueling, layer_norm, noisy_dense, reshape
-from chainerdqn.ops.graph import backward
+from chainerdqn.ops.blocks import batch_norm, conv_block, dense, dueling, layer_norm, noisy_dense
+from chainerdqn.ops.optimizers import Adam, RMSpropGraves
 from chainerdqn.ops.runtime import get_threads, instruction_set, kernels_enabled, set_kernels, set_threads
 
 __all__ = [
     "Adam",
-    "backward",
+    "RMSpropGraves",
     "batch_norm",
     "conv_block",
     "dense",
@@ -17,7 +16,6 @@ __all__ = [
     "kernels_enabled",
     "layer_norm",
     "noisy_dense",
-    "reshape",
     "set_kernels",
     "set_threads",
 ]

@@ -6,7 +6,6 @@
 from typing import Any
 
 import chainer
-import chainer.functions as F
 import chainer.links as L
 import numpy as np
 from chainer import Variable
@@ -128,18 +127,3 @@ def dueling(value: Tensor, advantage: Tensor) -> Variable:
         except Unsupported:
             pass
     return stock.dueling(value, advantage)
-
-
-class Reshape:
-    def __init__(self, x: np.ndarray, shape: tuple[int, ...]) -> None:
-        self.y, self._shape = x.reshape(shape), x.shape
-
-    def backward(self, gy: np.ndarray, want_gx: bool) -> tuple[np.ndarray]:
-        return (gy.reshape(self._shape),)
-
-
-def reshape(x: Tensor, shape: tuple[int, ...]) -> Variable:
-    """`F.reshape` at the cost of a compiled layer."""
-    if kernels_enabled() and type(array_of(x)) is np.ndarray:
-        return record(Reshape(array_of(x), shape), x)
-    return F.reshape(x, shape)

@@ -1,7 +1,7 @@
 """Compiled layers in Chainer's graph.
 
-`FunctionNode.apply` and `Variable.backward` take longer than a small layer's arithmetic, so this module builds and
-walks the same graph directly. It alone knows the private fields of Chainer 7.8.1, the last release.
+`FunctionNode.apply` and `Variable.backward` take longer than a small layer's arithmetic, so this module
+builds and walks the same graph directly, through private fields of Chainer 7.8.1, the last release.
 """
 
 import weakref
@@ -28,6 +28,14 @@ class Layer(Protocol):
     def backward(self, gy: np.ndarray, want_gx: bool) -> Sequence[np.ndarray | None]: ...
 
 
+class Reshape:
+    def __init__(self, x: np.ndarray, *shape: Any) -> None:
+        self.y, self._shape = x.reshape(*shape), x.shape
+
+    def backward(self, gy: np.ndarray, want_gx: bool) -> tuple[np.ndarray]:
+        return (gy.reshape(self._shape),)
+
+
 class LayerNode(FunctionNode):
     _output_count = 1
     _output_layouts = (None,)
@@ -44,25 +52,36 @@ class LayerNode(FunctionNode):
         gradients = self.layer.backward(gy, self.positions[0] == 0)
         return [gradients[position] for position in self.positions]
 
-    def backward(
-        self, indexes: tuple[int, ...], grad_outputs: tuple[Variable | None]
-    ) -> list[Variable | None]:
+    def backward(self, indexes: tuple[int, ...], grad_outputs: tuple[Any]) -> Sequence[Variable | None]:
         if _config.enable_backprop:
-            raise NotImplementedError(
-                "the kernels have no second derivatives; call ops.set_kernels(False) first"
-            )
+            raise NotImplementedError("the kernels have no second derivatives; call ops.set_kernels(False)")
         (gy,) = grad_outputs
-        return (
-            [None] * len(indexes) if gy is None else [_variable(g, False) for g in self.gradients(gy.array)]
-        )
+        return [None] * len(indexes) if gy is None else [_wrap(g, False) for g in self.gradients(gy.array)]
+
+
+class Output(Variable):
+    """A layer's output: a Variable with two short cuts."""
+
+    def reshape(self, *shape: Any) -> Variable:
+        if type(self._data[0]) is np.ndarray:
+            return record(Reshape(self._data[0], *shape), self)
+        return super().reshape(*shape)
+
+    def backward(self, *options: Any, **named_options: Any) -> None:
+        steps = None if options or named_options or self.grad is None else _compiled_steps(self._node)
+        if steps is None:
+            super().backward(*options, **named_options)
+        else:
+            gradient, self.grad = self.grad, None
+            _backpropagate(steps, gradient)
 
 
 def array_of(x: Tensor) -> Any:
     return x._data[0] if isinstance(x, Variable) else x
 
 
-def _variable(array: np.ndarray, requires_grad: bool) -> Variable:
-    variable, node = object.__new__(Variable), object.__new__(VariableNode)
+def _wrap(array: np.ndarray, requires_grad: bool) -> Output:
+    variable, node = object.__new__(Output), object.__new__(VariableNode)
     variable._data, variable._node, variable._device = [array], node, _CPU
     variable._grad = variable._grad_var = variable._loss_scale = variable._layout = node.name = None
     variable._grad_valid = True
@@ -71,17 +90,17 @@ def _variable(array: np.ndarray, requires_grad: bool) -> Variable:
     return variable
 
 
-def record(layer: Layer, *operands: Tensor) -> Variable:
+def record(layer: Layer, *operands: Tensor) -> Output:
     """The layer's output, joined to the graph if Chainer is recording one."""
     if not _config.enable_backprop:
-        return _variable(layer.y, False)
+        return _wrap(layer.y, True)
     positions, inputs, rank = [], [], 0
     for position, operand in enumerate(operands):
         if isinstance(operand, Variable) and operand._requires_grad:
             positions.append(position)
             inputs.append(operand._node)
             rank = max(rank, operand._node._rank)
-    y = _variable(layer.y, bool(inputs))
+    y = _wrap(layer.y, bool(inputs))
     if inputs:
         node = LayerNode()
         node.layer, node.positions, node.inputs, node.rank = layer, positions, tuple(inputs), rank
@@ -90,24 +109,21 @@ def record(layer: Layer, *operands: Tensor) -> Variable:
     return y
 
 
-def _compiled_steps(output: Variable) -> list[VariableNode] | None:
-    """The results that lead to `output`, last first; None if one comes from a stock function other than concat."""
-    steps = [output._node]
+def _compiled_steps(output: VariableNode) -> list[VariableNode] | None:
+    """The results that lead to `output`, last first; None if any needs Chainer's own backward pass."""
+    steps, seen = [output], {output}
     for step in steps:
         if type(step._creator_node) not in (LayerNode, Concat):
             return None
-        steps += [x for x in step._creator_node.inputs if x._creator_node is not None and x not in steps]
+        for x in step._creator_node.inputs:
+            if x._creator_node is not None and x not in seen:
+                steps.append(x)
+                seen.add(x)
     return sorted(steps, key=lambda step: -step._rank)
 
 
-def backward(output: Variable, gradient: Any) -> None:
-    """`output.grad = gradient; output.backward()`, but quicker on a graph of compiled layers."""
-    steps = _compiled_steps(output) if type(gradient) is np.ndarray else None
-    if steps is None:
-        output.grad = gradient
-        output.backward()
-        return
-    pending = {output._node: gradient}
+def _backpropagate(steps: list[VariableNode], gradient: np.ndarray) -> None:
+    pending = {steps[0]: gradient}
     for step in steps:
         node, gy = step._creator_node, pending.pop(step)
         if type(node) is LayerNode:
@@ -119,6 +135,6 @@ def backward(output: Variable, gradient: Any) -> None:
     for leaf, gx in pending.items():
         variable = leaf._variable()
         if variable is not None and leaf._requires_grad:
-            variable._grad = gx if variable._grad is None else variable._grad + gx
-            variable._grad_var = variable._loss_scale = None
-            variable._grad_valid = True
+            earlier = variable._grad if variable._grad_var is None else variable._grad_var.array
+            variable._set_grad_without_check(gx if earlier is None else earlier + gx)
+            variable._loss_scale = None

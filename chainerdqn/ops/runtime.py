@@ -29,11 +29,11 @@ def instruction_set() -> str:
 
 
 def set_threads(count: int) -> None:
-    """Sets the kernels' threads and BLAS's alike. Results of the kernels do not depend on it."""
-    if not 1 <= count <= kernels.THREAD_LIMIT:
-        raise InputError(f"threads must be from 1 to {kernels.THREAD_LIMIT}, not {count}")
+    """Sets the kernels' threads and BLAS's alike, to at most 64. The kernels' results do not change."""
+    if count < 1:
+        raise InputError(f"threads must be at least 1, not {count}")
     kernels.set_threads(count)
-    threadpoolctl.threadpool_limits(count, "blas")
+    threadpoolctl.threadpool_limits(get_threads(), "blas")
 
 
 def get_threads() -> int:

@@ -58,18 +58,22 @@ cdef extern from "kernels/kernels.h" nogil:
         float *ggamma
         float *gbeta
 
-    ctypedef struct adam_tensor:
+    ctypedef struct tensor:
         dim size
         float rate
-        float *value
-        float *m
-        float *v
         float *gradient
+        float *value
+        float *mean
+        float *square
+        float *last_step
 
-    ctypedef struct adam_call:
+    enum: ADAM, RMSPROP_GRAVES
+
+    ctypedef struct optimizer_call:
+        int method
         dim count
-        adam_tensor *tensors
-        float one_minus_beta1, one_minus_beta2, eps, clip_value, clip_norm
+        tensor *tensors
+        float mean_speed, square_speed, momentum, eps, clip_value, clip_norm
 
     ctypedef struct noise_call:
         dim rows, columns
@@ -90,6 +94,6 @@ cdef extern from "kernels/kernels.h" nogil:
         const char *name
         kernel conv_forward, conv_backward, dense_forward, dense_backward
         kernel batch_norm_forward, batch_norm_backward, layer_norm_forward, layer_norm_backward
-        kernel adam_step, apply_noise, transpose_batch
+        kernel optimizer_step, apply_noise, transpose_batch
 
     const kernel_set *usable_kernels(int index)

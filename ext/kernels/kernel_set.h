@@ -1,9 +1,9 @@
 /* Every kernel, compiled once per instruction set by baseline.c, avx2.c and avx512.c. */
-#include "adam.h"
 #include "conv_backward.h"
 #include "conv_forward.h"
 #include "dense.h"
 #include "norm.h"
+#include "optimizers.h"
 
 const kernel_set KERNEL_SET = {
     .name = SET_NAME,
@@ -15,7 +15,7 @@ const kernel_set KERNEL_SET = {
     .batch_norm_backward = batch_norm_backward,
     .layer_norm_forward = layer_norm_forward,
     .layer_norm_backward = layer_norm_backward,
-    .adam_step = adam_step,
+    .optimizer_step = optimizer_step,
     .apply_noise = apply_noise,
     .transpose_batch = transpose_batch,
 };

@@ -44,17 +44,21 @@ typedef struct {
 
 typedef struct {
     dim size;
-    float rate; /* alpha with the bias corrections of this tensor's step */
-    float *value, *m, *v;
+    float rate; /* for Adam, with the bias corrections of this tensor's step */
     const float *gradient;
-} adam_tensor;
+    float *value;
+    float *mean, *square; /* running means of the gradient and of its square */
+    float *last_step;     /* RMSPROP_GRAVES only */
+} tensor;
 
 typedef struct {
+    enum { ADAM, RMSPROP_GRAVES } method;
     dim count;
-    const adam_tensor *tensors;
-    float one_minus_beta1, one_minus_beta2, eps;
+    const tensor *tensors;
+    float mean_speed, square_speed; /* 1 - their decay */
+    float momentum, eps;
     float clip_value, clip_norm; /* infinite for no clipping */
-} adam_call;
+} optimizer_call;
 
 /* out = base + matrix * outer(row_noise, column_noise) */
 typedef struct {
@@ -77,7 +81,8 @@ typedef struct {
     kernel dense_forward, dense_backward;           /* dense_call */
     kernel batch_norm_forward, batch_norm_backward; /* norm_call */
     kernel layer_norm_forward, layer_norm_backward; /* norm_call */
-    kernel adam_step, apply_noise, transpose_batch; /* adam_call, noise_call, transpose_call */
+    kernel optimizer_step;                          /* optimizer_call */
+    kernel apply_noise, transpose_batch;            /* noise_call, transpose_call */
 } kernel_set;
 
 extern const kernel_set baseline_kernels, avx2_kernels, avx512_kernels;

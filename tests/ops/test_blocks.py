@@ -114,4 +114,9 @@ def test_dueling(actions, atoms):
 
 def test_reshape():
     rng = np.random.default_rng(0)
-    check_against_stock(partial(ops.reshape, shape=(2, -1, 3)), [normal(rng, 2, 3, 4, 5)], [], rng)
+    check_against_stock(
+        lambda x, link: ops.conv_block(x, link).reshape(2, -1, 3),
+        [eighths(rng, 2, 3, 4, 5)],
+        [filled(L.Convolution2D(3, 6, 2), rng)],
+        rng,
+    )

@@ -24,7 +24,7 @@ def train(optimizer, steps=range(4)):
         rng = np.random.default_rng(step)
         for parameter in optimizer.target.params():
             parameter.grad = normal(rng, *parameter.shape)
-        optimizer.alpha = 0.01 / (step + 1)
+        optimizer.alpha = 0.5 / (step + 1)
         optimizer.update()
     return optimizer
 
@@ -82,6 +82,18 @@ def test_chainers_other_features_keep_working(customise):
         customise(optimizer)
         train(optimizer)
     assert_same_state(actual, expected)
+
+
+@pytest.mark.parametrize("name", kernels.instruction_sets())
+@pytest.mark.parametrize("momentum", [0, 0.7])
+def test_rmsprop_graves_matches_chainer(name, momentum, monkeypatch):
+    settings = {"lr": 0.02, "momentum": momentum, "eps": 0.1}
+    expected = chainer.optimizers.RMSpropGraves(**settings).setup(network())
+    expected.add_hook(optimizer_hooks.GradientClipping(30))
+    train(expected)
+    kernels.use_instruction_set(name)
+    monkeypatch.delattr(chainer.optimizers.rmsprop_graves.RMSpropGravesRule, "update_core_cpu")
+    assert_same_state(train(ops.RMSpropGraves(**settings, clip_norm=30).setup(network())), expected)
 
 
 def test_a_loss_function_that_leaves_a_parameter_out():

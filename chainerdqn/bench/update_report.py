@@ -1,0 +1,57 @@
+"""The update benchmark's results as Markdown tables."""
+
+from typing import Any
+
+from chainerdqn.bench.replay_report import _figure, _markdown
+
+OURS, STOCK, TORCH = "chainerdqn", "stock Chainer", "PyTorch"
+_COMPARISON = [OURS, STOCK, TORCH, "stock / ours", f"{TORCH} / ours"]
+
+
+def table(result: dict[str, Any]) -> str:
+    hardware = result["hardware"]
+    updates = [["one update, ms", "threads", "batch", *_COMPARISON, "of peak"]]
+    actions = [["one action, ms", "threads", *_COMPARISON]]
+    for case in result["cases"]:
+        label, share = [case["network"], str(case["threads"])], case["gflops"] / case["peak_gflops"]
+        updates.append([*label, str(case["batch"]), *_compared(case["update_ms"]), f"{share:.0%}"])
+        actions.append([*label, *_compared(case["action_ms"])])
+    peaks = {case["threads"]: case["peak_gflops"] for case in result["cases"]}
+    parts = [
+        f"{hardware['cpu']}, {hardware['instruction_set']}; "
+        + ", ".join(map(" ".join, result["versions"].items())),
+        _markdown(updates),
+        "The peak is that of a large matrix product in BLAS: "
+        + ", ".join(f"{peak:.0f} GFLOP/s at threads={threads}" for threads, peak in peaks.items())
+        + ". The share counts products in full, even where pooling lets the kernels skip some.",
+        _markdown(actions),
+    ]
+    if result["loops"]:
+        heading = [
+            "training loop",
+            "threads",
+            "steps/s",
+            "stock steps/s",
+            "ours / stock",
+            "peak MB",
+            "stock peak MB",
+        ]
+        parts.append(_markdown([heading, *map(_loop_row, result["loops"])]))
+    return "\n\n".join(parts + [f"Skipped {reason}." for reason in result["skipped"]])
+
+
+def _compared(times: dict[str, float]) -> list[str]:
+    """PyTorch counts with the quicker of its memory formats."""
+    torch = min((time for name, time in times.items() if name.startswith(TORCH)), default=None)
+    peers = times[STOCK], torch
+    return [
+        _figure(times[OURS]),
+        *("-" if time is None else _figure(time) for time in peers),
+        *("-" if time is None else f"{time / times[OURS]:.1f}x" for time in peers),
+    ]
+
+
+def _loop_row(loop: dict[str, Any]) -> list[str]:
+    ours, stock = (loop[name]["steps_per_second"] for name in (OURS, STOCK))
+    memory = (_figure(loop[name]["peak_mb"]) for name in (OURS, STOCK))
+    return ["mspacman", str(loop["threads"]), _figure(ours), _figure(stock), f"{ours / stock:.1f}x", *memory]

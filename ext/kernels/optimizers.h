@@ -1,0 +1,80 @@
+/* One optimizer step for all of a network's tensors, with gradient clipping. The formulas are Chainer's. */
+#pragma once
+#include "arrays.h"
+
+enum { PIECE_SIZE = 8192 };
+
+typedef struct {
+    optimizer_call call;
+    tensor *pieces;
+    float *squares; /* of each piece's gradient */
+    float gradient_scale;
+} optimizer_job;
+
+INLINE vec clipped_gradient(const optimizer_job *job, const tensor *t, dim i) {
+    vec g = load_up_to(t->gradient + i, t->size - i), limit = splat(job->call.clip_value);
+    return if_greater(g, limit, limit, if_greater(-limit, g, -limit, g)) * job->gradient_scale;
+}
+
+/* Moves a running mean in memory towards `sample`. */
+INLINE vec follow(float *mean, vec sample, float speed, dim left) {
+    vec v = load_up_to(mean, left);
+    v += speed * (sample - v);
+    store_up_to(mean, v, left);
+    return v;
+}
+
+static void square_task(const void *context, dim piece, int thread) {
+    const optimizer_job *job = context;
+    const tensor t = job->pieces[piece];
+    vec sum = {0};
+    for (dim i = 0; i < t.size; i += LANES) {
+        vec g = clipped_gradient(job, &t, i);
+        sum += g * g;
+    }
+    job->squares[piece] = sum_lanes(sum);
+}
+
+static void step_task(const void *context, dim piece, int thread) {
+    const optimizer_job job = *(const optimizer_job *)context;
+    const optimizer_call o = job.call;
+    const tensor t = job.pieces[piece];
+    for (dim i = 0; i < t.size; i += LANES) {
+        dim left = t.size - i;
+        vec g = clipped_gradient(&job, &t, i), step;
+        vec mean = follow(t.mean + i, g, o.mean_speed, left);
+        vec square = follow(t.square + i, g * g, o.square_speed, left);
+        if (o.method == ADAM) {
+            step = -t.rate * mean / (square_root(square) + o.eps);
+        } else {
+            step = -t.rate * g / square_root(square - mean * mean + o.eps);
+            step += o.momentum * load_up_to(t.last_step + i, left);
+            store_up_to(t.last_step + i, step, left);
+        }
+        store_up_to(t.value + i, load_up_to(t.value + i, left) + step, left);
+    }
+}
+
+static void optimizer_step(workspace *space, const void *call) {
+    const optimizer_call *o = call;
+    dim pieces = 0, size = 0;
+    for (dim i = 0; i < o->count; i++) {
+        pieces += ceil_div(o->tensors[i].size, PIECE_SIZE);
+        size += o->tensors[i].size;
+    }
+    optimizer_job job = {*o, take(space, pieces, sizeof(tensor)), take(space, pieces, sizeof(float)), 1};
+    if (space->out_of_memory) return;
+    tensor *next = job.pieces;
+    for (const tensor *t = o->tensors; t < o->tensors + o->count; t++)
+        for (dim at = 0; at < t->size; at += PIECE_SIZE)
+            *next++ = (tensor){min(PIECE_SIZE, t->size - at), t->rate, t->gradient + at, t->value + at,
+                               t->mean + at, t->square + at, t->last_step ? t->last_step + at : NULL};
+
+    if (o->clip_norm < INFINITY) {
+        run_tasks(space, square_task, &job, pieces, 0.5 * size);
+        double squares = 0;
+        for (dim i = 0; i < pieces; i++) squares += job.squares[i];
+        if (!(sqrt(squares) <= o->clip_norm)) job.gradient_scale = o->clip_norm / sqrt(squares);
+    }
+    run_tasks(space, step_task, &job, pieces, 2.0 * size);
+}

@@ -1,0 +1,80 @@
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+
+from chainerdqn import ops
+from chainerdqn.bench import update
+from chainerdqn.bench.update_cases import learner_and_batch, operations_per_update
+from chainerdqn.bench.update_loop import measure_loop
+from chainerdqn.errors import InputError
+from chainerdqn.replay import Batch
+
+
+def test_measures_and_names_a_missing_peer(monkeypatch, capsys):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda n, *a: None if n == "torch" else find_spec(n, *a))
+    switches = ops.get_threads(), ops.kernels_enabled()
+    result = json.loads(json.dumps(update.run(["mlp"], threads=[1], seconds=0.01)))
+    (case,) = result["cases"]
+    assert list(case["update_ms"]) == list(case["action_ms"]) == ["chainerdqn", "stock Chainer"]
+    assert "Skipped PyTorch" in update.table(result)
+    assert (ops.get_threads(), ops.kernels_enabled()) == switches
+    assert not capsys.readouterr().out
+
+
+def test_measures_pytorch():
+    pytest.importorskip("torch")
+    result = update.run(["mlp"], threads=[1], seconds=0.01)
+    assert result["cases"][0]["update_ms"]["PyTorch"] > 0
+    assert not result["skipped"]
+
+
+def test_the_table_compares_with_the_quicker_pytorch():
+    times = {"chainerdqn": 2, "stock Chainer": 50, "PyTorch": 9, "PyTorch channels-last": 7}
+    case = {"network": "quick", "threads": 1, "batch": 32, "update_ms": times, "action_ms": times}
+    loop = {
+        "threads": 1,
+        "chainerdqn": {"steps_per_second": 120, "peak_mb": 200},
+        "stock Chainer": {"steps_per_second": 3, "peak_mb": 900},
+    }
+    result = {"hardware": {"cpu": "", "instruction_set": ""}, "versions": {}, "skipped": [], "loops": [loop]}
+    text = update.table(result | {"cases": [case | {"gflops": 30, "peak_gflops": 50}]}).replace(" ", "")
+    assert "|quick|1|32|2|50|7|25.0x|3.5x|60%|" in text
+    assert "|mspacman|1|120|3|40.0x|200|900|" in text
+
+
+@pytest.mark.parametrize("name", update.NETWORKS)
+def test_pytorch_does_the_same_work(name):
+    pytest.importorskip("torch")
+    from chainerdqn.bench.torch_twin import Agent
+
+    learner, batch = learner_and_batch(name)
+    batch = Batch(*(column if column is None else column[:4] for column in batch))
+    for path, parameter in [*learner.model.namedparams(), *learner.target.namedparams()]:
+        if "/sigma/" in path:
+            parameter.array[...] = 0  # The two libraries draw different noise.
+    agent = Agent(learner.model, learner.optimizer, learner._objective, channels_last=name != "mlp")
+    loss = agent.update(batch)
+    learner.update(batch)
+    assert loss == pytest.approx(learner.mean_loss(), rel=1e-4)
+
+
+def test_counts_the_operations_of_the_legacy_update():
+    first, rest = 51 * 51 * 10 * 300, 16 * 16 * 10 * 90 + 160 * 160 + 160 * 9
+    assert operations_per_update(*learner_and_batch("mspacman")) == 100 * 2 * (3 * first + 4 * rest)
+
+
+def test_the_training_loop_runs_in_a_child():
+    result = measure_loop(kernels=True, threads=1, seconds=0.01)
+    assert result["steps_per_second"] > 0
+    assert result["peak_mb"] > 500 * 210 * 160 * 3 / 1e6
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"networks": ["quik"]}, {"threads": []}, {"threads": [0]}, {"seconds": np.nan}]
+)
+def test_refuses_bad_arguments(wrong):
+    with pytest.raises(InputError):
+        update.run(**wrong)
