@@ -38,6 +38,7 @@ def extension(source: Path) -> Extension:
 
 
 setup(
+    options={"build_ext": {"parallel": 4}},
     cmdclass={"build_py": BuildWithChainer},
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("ext").glob("*.pyx"))],

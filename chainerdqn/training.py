@@ -34,7 +34,8 @@ class Run(NamedTuple):
     episodes: int
 
     def __str__(self) -> str:
-        return f"trained for {self.steps:,} steps and {self.episodes:,} episodes; the model is {self.folder / 'model.npz'}"
+        length = f"{self.steps:,} steps and {self.episodes:,} episodes"
+        return f"trained for {length}; the model is {self.folder / 'model.npz'}"
 
 
 class Interrupted(KeyboardInterrupt):

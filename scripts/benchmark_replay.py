@@ -2,14 +2,7 @@
 
 import sys
 
-import tyro
-
-from chainerdqn.bench.replay import main
-from chainerdqn.errors import InputError
+from chainerdqn.cli import main
 
 if __name__ == "__main__":
-    try:
-        tyro.cli(main, config=(tyro.conf.FlagCreatePairsOff,))
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    sys.exit(main(["bench", "replay", *sys.argv[1:]]))

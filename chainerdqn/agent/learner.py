@@ -35,14 +35,12 @@ class Learner:
         xp = self.model.xp
         if xp is not np:
             # CuPy stages each array in pinned memory and returns before the copy is done.
-            batch = Batch(
-                batch.keys, *(None if column is None else xp.asarray(column) for column in batch[1:])
-            )  # type: ignore[arg-type]
+            batch = Batch._make(column if column is None else xp.asarray(column) for column in batch)
         with np.errstate(all="ignore"):
             output, loss = self._objective(self.model, self.target, batch, self._rng)
             if xp is np and not np.isfinite(loss.value):
                 raise Diverged
-            self.model.cleargrads()
+            getattr(self.optimizer, "cleargrads", self.model.cleargrads)()
             output.grad = loss.gradient
             output.backward()
             self.optimizer.update()

@@ -134,7 +134,7 @@ class Atari(gymnasium.Env):
         known = np.flatnonzero(self._palette[:, 0] >= 0)
         brighter = np.maximum(self._palette[known, None], self._palette[None, known])
         # OpenCV's fixed-point weights for RGB to grey.
-        self._greys[np.ix_(known, known)] = (brighter @ (9798, 19235, 3735) + (1 << 14)) >> 15
+        self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
         self._known = known.astype(np.uint8).tobytes()
 
 

@@ -34,7 +34,7 @@ class EnvSpec(Checked):
     id: str | None = None
     stack: int = option(1, low=1, high=64)
     # Applies if `id` is an Atari game.
-    atari: AtariProtocol = AtariProtocol()  # noqa: RUF009
+    atari: AtariProtocol = AtariProtocol()
     # Applies to other environments, in place of their registered limit.
     max_steps: int | None = option(None, low=1)
     goals: GoalSet | None = None

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import chainer
-
+from chainerdqn import ops
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
 from chainerdqn.recipes.replay_family import PixelRecipe
 from chainerdqn.schema import option
@@ -34,11 +32,6 @@ class Nature(PixelRecipe):
         "rmsprop", "the optimizer: the paper's centred RMSprop, or Adam"
     )
 
-    def check(self) -> None:
-        super().check()
-        if self.method == "rmsprop" and (self.clip_value or self.clip_norm):
-            raise InputError("gradients are clipped only with Adam; add --method adam")
-
     def layout(self, stream: Stream) -> dict[str, Any]:
         return {
             "scale": 1 / 255,
@@ -50,6 +43,7 @@ class Nature(PixelRecipe):
         if self.method == "adam":
             return super().optimizer()
         # The paper's 0.01 goes with a loss summed over the batch. Ours is the mean.
-        return chainer.optimizers.RMSpropGraves(
-            self.learning_rate, 0.95, momentum=0.0, eps=0.01 / self.batch_size**2
+        eps = 0.01 / self.batch_size**2
+        return ops.RMSpropGraves(
+            self.learning_rate, 0.95, 0.0, eps, clip_value=self.clip_value, clip_norm=self.clip_norm
         )

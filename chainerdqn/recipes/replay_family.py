@@ -96,7 +96,7 @@ class ReplayRecipe(Recipe):
     def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
         """`index` tells apart the generators of several such loops in one run."""
         first = streams[0]
-        sizes = {
+        sizes: dict[str, Any] = {
             "observation": first.observation_shape,
             "actions": first.actions,
             "goal_size": first.goal_size,

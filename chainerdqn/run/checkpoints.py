@@ -151,5 +151,5 @@ def _sums(folder: Path) -> bytes:
     for name in (_ARRAYS, _REPLAY, _TREE):
         if (folder / name).exists():
             with open_regular(folder / name) as file:
-                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")  # type: ignore[arg-type]
+                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")  # type: ignore[call-overload]
     return "".join(lines).encode()

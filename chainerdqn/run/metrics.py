@@ -6,13 +6,11 @@ import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import RecordWriter
+from typing import Any, BinaryIO
 
 from chainerdqn.files import open_regular
 from chainerdqn.messages import tell
+from chainerdqn.run import events
 
 METRICS = "metrics.jsonl"
 _AXES = ("kind", "step", "episode", "seconds")
@@ -76,20 +74,21 @@ class Metrics:
         self._flushed_at = time.monotonic()
 
     def _mirror(self, record: dict[str, Any]) -> None:
-        event = Event(wall_time=time.time(), step=record["step"])
-        for name, value in record.items():
-            if name not in _AXES and isinstance(value, int | float):
-                event.summary.value.add(tag=f"{record['kind']}/{name}", simple_value=value)
-        self._events.write(event.SerializeToString())
+        values = {
+            f"{record['kind']}/{name}": value
+            for name, value in record.items()
+            if name not in _AXES and isinstance(value, int | float)
+        }
+        self._events.write(events.scalars(time.time(), record["step"], values))
 
 
-def _start_events(folder: Path, events_folder: Path | None) -> RecordWriter:
+def _start_events(folder: Path, events_folder: Path | None) -> BinaryIO:
     # In a folder that other runs share, the name tells which files are this run's to replace.
     owner = f"chainerdqn-{zlib.crc32(bytes(folder.resolve())):08x}" if events_folder else "chainerdqn"
     home = (events_folder or folder).resolve()
     home.mkdir(parents=True, exist_ok=True)
     for stale in home.glob(f"events.out.tfevents.*.{owner}"):
         stale.unlink()
-    writer = RecordWriter(str(home / f"events.out.tfevents.{int(time.time())}.{owner}"))
-    writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-    return writer
+    file = (home / f"events.out.tfevents.{int(time.time())}.{owner}").open("wb")
+    file.write(events.opening(time.time()))
+    return file

@@ -60,7 +60,7 @@ def draw(runs: Sequence[StrPath], axis: Axis = "steps") -> Any:
     axes.grid(alpha=0.3)
     # Given by hand, since Matplotlib hides labels that start with "_" and reads "$" as mathematics.
     lines = [line for line in axes.lines if line.get_linestyle() != "None"]
-    for text in axes.legend(lines, [line.get_label() for line in lines]).get_texts():
+    for text in axes.legend(lines, [str(line.get_label()) for line in lines]).get_texts():
         text.set_parse_math(False)
     return figure
 
@@ -72,7 +72,7 @@ def _groups(folders: list[Path]) -> dict[str, list[Path]]:
     for folder, config in zip(folders, configs, strict=True):
         title = (config.get("recipe"), config.get("env"))
         peers = [other for other in configs if (other.get("recipe"), other.get("env")) == title]
-        own = [f"{k}={json.dumps(v)}" for k, v in config.items() if any(peer.get(k) != v for peer in peers)]
+        own = [f"{k}={json.dumps(v)}" for k, v in config.items() if any(p.get(k) != v for p in peers)]
         groups.setdefault(" ".join([f"{title[0]} on {title[1] or 'own environment'}", *own]), []).append(
             folder
         )

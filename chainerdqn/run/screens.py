@@ -115,7 +115,7 @@ class Window:
         pygame = self._pygame
         if self._surface is None:
             pygame.display.set_caption(self._title)
-            self._surface = pygame.display.set_mode((rgb.shape[1], rgb.shape[0]))  # type: ignore[assignment]
+            self._surface = pygame.display.set_mode((rgb.shape[1], rgb.shape[0]))
         assert self._surface is not None
         self._surface.blit(pygame.surfarray.make_surface(rgb.swapaxes(0, 1)), (0, 0))
         pygame.display.flip()

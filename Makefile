@@ -1,0 +1,54 @@
+# Each target sets up what it needs in $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# `make run EXTRA=cuda12` adds CuPy; ARGS goes to the script or to pytest.
+EXTRA ?=
+ARGS ?=
+
+.PHONY: run test lint bench sanitize test-kills check-cupy clean
+.PRECIOUS: $(VENV)/.with-%
+
+run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
+	$(BIN)/python scripts/reproduce_mspacman.py $(ARGS)
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/.with-bench
+	$(BIN)/chainerdqn bench replay
+	$(BIN)/chainerdqn bench update
+
+sanitize: $(VENV)/.with-test
+	PYTHON=$(BIN)/python scripts/sanitize.sh $(ARGS)
+
+test-kills: $(VENV)/.with-test
+	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP tests/run/test_faults.py -k kills
+
+# The real CuPy goes into a folder of its own, so that it stays out of the other targets.
+check-cupy: $(VENV)/.with-test
+	$(BIN)/pip install --quiet --upgrade --target $(VENV)/cupy "cupy-cuda12x>=14" "cuda-toolkit[nvrtc,cudart,cublas]==12.*"
+	$(BIN)/python tests/gpu/check_real_cupy.py $(VENV)/cupy
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info chainerdqn/_bundled chainerdqn/_ext/*.so
+
+$(VENV)/.installed: pyproject.toml setup.py $(shell find ext -type f ! -name '*.pyc')
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --editable .
+	touch $@
+
+LIST_EXTRA := import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*project["optional-dependencies"][sys.argv[1]], sep="\n")
+
+# Only the extra's requirements, so that the extensions are not compiled again.
+$(VENV)/.with-%: $(VENV)/.installed
+	$(BIN)/python -c '$(LIST_EXTRA)' $* > $@.txt
+	$(BIN)/pip install --quiet --requirement $@.txt
+	mv $@.txt $@

@@ -1,0 +1,56 @@
+"""The bench command."""
+
+import json
+from pathlib import Path
+
+from chainerdqn.bootstrap import require_chainer
+from chainerdqn.cli.parsing import Parser
+from chainerdqn.errors import InputError
+from chainerdqn.schema import Rule, convert
+
+_SECONDS = Rule(low=0.001, high=3600)
+
+
+def bench_command(parser: Parser, argv: list[str]) -> None:
+    benchmarks = {"replay": _replay, "update": _update}
+    if not argv or argv[0] not in benchmarks:
+        parser.usage = "chainerdqn bench replay|update [--help] ..."
+        parser.list_choices("benchmarks", {name: run.__doc__ or "" for name, run in benchmarks.items()})
+        parser.parse_known_args(argv)
+        raise InputError("name a benchmark right after `bench`: replay or update")
+    run = benchmarks[argv[0]]
+    parser.prog, parser.description = f"{parser.prog} {argv[0]}", run.__doc__
+    parser.add_argument("--json", action="store_true", default=False, help="print JSON instead of the table")
+    run(parser, argv[1:])
+
+
+def _replay(parser: Parser, argv: list[str]) -> None:
+    """The replay buffer beside cpprb, a Python sum-tree and a deque."""
+    parser.add_argument("--out", metavar="FILE", type=Path, help="also write the JSON to this file")
+    parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the results as .png, .svg or .pdf")
+    parser.add_argument(
+        "--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 8 GB)"
+    )
+    parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
+    arguments = parser.parse(argv)
+    from chainerdqn.bench import replay
+
+    replay.main(**arguments)
+
+
+def _update(parser: Parser, argv: list[str]) -> None:
+    """Updates, actions and the mspacman loop beside stock Chainer and PyTorch."""
+    parser.add_argument(
+        "--networks", metavar="RECIPE", nargs="+", help="whose networks to time (default: all)"
+    )
+    parser.add_argument("--threads", metavar="N", nargs="+", type=int, help="thread counts (default: 1 2)")
+    parser.add_argument("--seconds", metavar="X", help="time for each figure")
+    arguments = parser.parse(argv)
+    if "seconds" in arguments:
+        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
+    require_chainer()
+    from chainerdqn.bench import update
+
+    as_json = arguments.pop("json")
+    result = update.run(**arguments)
+    print(json.dumps(result, indent=2) if as_json else update.table(result))

@@ -1,0 +1,68 @@
+import os
+import shutil
+import subprocess
+from typing import NamedTuple
+
+import pytest
+
+from chainerdqn.cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def refused(self, *words):
+        """Exit status 2, and one line that has all these words."""
+        assert self.status == 2, self
+        assert self.err.startswith("error: ") and self.err.count("\n") == 1, self.err
+        for word in words:
+            assert word in self.err
+        assert not self.out
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*argv):
+        capsys.readouterr()
+        try:
+            status = main([str(word) for word in argv])
+        except SystemExit as leaving:
+            status = leaving.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder_and_no_display(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DISPLAY", raising=False)
+    monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
+
+
+@pytest.fixture
+def xvfb(tmp_path, monkeypatch):
+    """A real X server. Yields the file in which it keeps its screen."""
+    if not shutil.which("Xvfb"):
+        pytest.skip("needs Xvfb")
+    reader, writer = os.pipe()
+    command = [
+        "Xvfb",
+        "-displayfd",
+        str(writer),
+        "-screen",
+        "0",
+        "800x600x24",
+        "-fbdir",
+        tmp_path,
+        "-nolisten",
+        "tcp",
+    ]
+    with subprocess.Popen(command, pass_fds=[writer], stderr=subprocess.DEVNULL) as server:
+        os.close(writer)
+        with os.fdopen(reader) as announcement:
+            monkeypatch.setenv("DISPLAY", ":" + announcement.readline().strip())
+        yield tmp_path / "Xvfb_screen0"
+        server.terminate()

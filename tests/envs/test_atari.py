@@ -1,0 +1,99 @@
+import contextlib
+
+import ale_py
+import cv2
+import numpy as np
+import pytest
+
+from chainerdqn import InputError
+from chainerdqn.envs.atari import GYM_V0, Atari, AtariProtocol
+from chainerdqn.envs.names import canonical_id
+from chainerdqn.envs.remote import EnvProcess, RemoteEnv
+from chainerdqn.envs.spec import EnvSpec, make_env
+
+
+@pytest.mark.parametrize("game", ["ms_pacman", "pong", "breakout"])
+def test_frames_match_ales_own_env_with_opencv_in_every_episode(game):
+    ours = Atari(game, AtariProtocol(noops=0))
+    theirs = ale_py.AtariEnv(game, frameskip=1, repeat_action_probability=0.0)
+    rng = np.random.default_rng(0)
+    for _ in range(2):
+        ours.reset()
+        assert np.array_equal(theirs.reset()[0], ours.render())
+        for action in rng.integers(ours.action_space.n, size=120):
+            screens, rewards, *_ = zip(*(theirs.step(action) for _ in range(4)), strict=True)
+            grey = cv2.cvtColor(np.maximum(*screens[-2:]), cv2.COLOR_RGB2GRAY)
+            frame, reward, *_ = ours.step(action)
+            assert reward == sum(rewards)
+            assert (
+                abs(frame - cv2.resize(grey.astype(np.float32), (84, 84), interpolation=cv2.INTER_AREA)).max()
+                < 0.51
+            )
+
+
+def test_the_v0_protocol_reshapes_skips_two_to_four_and_has_a_time_limit():
+    env = Atari("ms_pacman", AtariProtocol(**vars(GYM_V0) | {"max_steps": 60}))
+    env.reset(seed=0)
+    frames, ends = [env.ale.getEpisodeFrameNumber()], []
+    for _ in range(60):
+        observation, _, terminated, truncated, _ = env.step(0)
+        frames.append(env.ale.getEpisodeFrameNumber())
+        ends.append((terminated, truncated))
+    assert set(np.diff(frames)) == {2, 3, 4}
+    assert np.array_equal(observation, env.render().reshape(3, 210, 160))
+    assert ends == [(False, False)] * 59 + [(False, True)]
+    with pytest.raises(InputError, match="action 9"):
+        env.step(9)
+
+
+def test_a_quarter_of_frames_keep_the_last_action():
+    env = Atari("pong", AtariProtocol(skip=(1, 1), sticky=0.25))
+    env.reset(seed=0)
+    stuck = 0
+    for _ in range(1500):
+        held = env._held
+        env.step(int(held == env._actions[0]))
+        stuck += env._held == held
+    assert stuck / 1500 == pytest.approx(0.25, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ALE/MsPacmanNoFrameskip-v4",
+        "mspacman",
+        "ms_pacman",
+        "Ms. Pac-Man",
+        "MsPacmanDeterministic-v4",
+        "MsPacman-v0",
+    ],
+)
+def test_spellings_of_a_game(name):
+    assert canonical_id(name) == "MsPacman"
+
+
+def test_other_names():
+    assert [canonical_id(name) for name in ("cartpole", "CartPole-v0", "pacman")] == [
+        "CartPole-v1",
+        "CartPole-v0",
+        "Pacman",
+    ]
+    for name, hint in [("Brekout", "'Breakout'"), ("CartPole-v9", "'CartPole-v"), ("Pong-ram-v0", "RAM")]:
+        with pytest.raises(InputError, match=hint):
+            canonical_id(name)
+
+
+def test_a_rom_without_rules_is_refused_instead_of_ending_the_process():
+    with pytest.raises(InputError, match="single-player"):
+        make_env(EnvSpec(id="Combat"))
+
+
+def test_a_remote_game_is_the_same_game():
+    spec = EnvSpec(id="Pong", atari=AtariProtocol(sticky=0.25))
+    local = make_env(spec)
+    with contextlib.closing(EnvProcess(spec)) as process:
+        remote = RemoteEnv(process, 0, local)
+        np.testing.assert_equal(remote.reset(seed=3), local.reset(seed=3))
+        for action in [2, 3, 3, 2] * 10:
+            remote.announce(action)
+            np.testing.assert_equal(remote.step(action), local.step(action))

@@ -1,0 +1,44 @@
+"""A strict stand-in for CuPy on NumPy, for tests only: put its folder on PYTHONPATH.
+
+It has two devices. It refuses to mix host and device arrays, or those of different devices; counts what crosses
+the bus; and notes each name that is used, for tests/gpu/check_real_cupy.py. It knows nothing of streams or speed.
+"""
+
+import functools
+
+import numpy
+
+from . import cuda  # noqa: F401
+from ._arrays import array, asarray, asnumpy, ndarray, on_device  # noqa: F401
+from ._kernels import ElementwiseKernel  # noqa: F401
+from ._ledger import ledger  # noqa: F401
+
+__version__ = "14.0.0"
+IS_STANDIN = True
+
+
+def get_array_module(*arguments):
+    return __import__("cupy") if any(isinstance(argument, ndarray) for argument in arguments) else numpy
+
+
+def memoize(for_each_device=False):
+    return functools.cache
+
+
+def fuse(function=None, kernel_name=None):
+    return function or (lambda function: function)
+
+
+def get_default_memory_pool():
+    return None
+
+
+def get_default_pinned_memory_pool():
+    return None
+
+
+def __getattr__(name):
+    if name.startswith("_") or name == "random":
+        raise AttributeError(name)
+    member = getattr(numpy, name)
+    return on_device(member, f"cupy.{name}") if callable(member) and not isinstance(member, type) else member

@@ -1,0 +1,141 @@
+"""Tests of the CuPy path. They run on a real GPU, or on the stand-in through test_standin.py."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import chainerdqn
+from chainerdqn.agent.calling import predict
+from chainerdqn.devices import select_device, to_host, working_on
+from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.legacy import DQN, EpsilonGreedy
+from chainerdqn.loops.base import Limit
+from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.run.checkpoints import read
+from chainerdqn.serialization import arrays_of
+
+from ..support import BEACON, LEGACY, arrays, assert_same_run, legacy_screens, newest_checkpoint
+
+pytestmark = pytest.mark.gpu
+
+# Actions are random, so that a difference in rounding cannot lead two devices into different games.
+REPLAY = {"capacity": 100, "warmup": 24, "batch_size": 4, "update_every": 4, "target_every": 16, "n_step": 2}
+REPLAY |= {"epsilon_start": 1, "epsilon_end": 1}
+PIXELS = REPLAY | {"env": BEACON}
+RUNS = {
+    "mspacman": ("mspacman", {"capacity": 4, "batch_size": 2, "sweep_every": 16, "target_every": 16}),
+    "dueling": ("dueling", REPLAY | {"goals": "corners", "hidden": 16}),
+    "curriculum": (
+        "dueling",
+        REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3},
+    ),
+    "async": (
+        "async",
+        {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 4, "target_every": 16},
+    ),
+    "mlp": ("mlp", REPLAY),
+    "nature": ("nature", PIXELS),
+    "rainbow": ("rainbow", PIXELS | {"hidden": 16}),
+    "quick": ("quick", PIXELS | {"envs": 2}),
+}
+
+
+def train(name, device, steps, out, **changes):
+    recipe, settings = RUNS[name]
+    return chainerdqn.train(recipe, device=device, steps=steps, out=out, quiet=True, **settings | changes)
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
+def test_several_updates_agree_with_the_cpu(gpu, name):
+    start = arrays_of(train(name, "cpu", 1, "start").model)
+    on_cpu, on_gpu = (train(name, device, 40, out).model for device, out in (("cpu", "cpu"), (gpu, "gpu")))
+    assert on_gpu.xp is not np
+    cpu_step, gpu_step = (
+        np.concatenate(
+            [(array - start[key]).ravel() for key, array in arrays_of(model).items() if "avg" not in key]
+        )
+        for model in (on_cpu, on_gpu)
+    )
+    # Adam turns a gradient within rounding of zero into a whole step either way, so the norm is compared.
+    assert np.linalg.norm(gpu_step - cpu_step) < 0.05 * np.linalg.norm(cpu_step)
+    cpu_loss, gpu_loss = (read(newest_checkpoint(out))["loop"]["learner"]["loss"] for out in ("cpu", "gpu"))
+    assert gpu_loss == pytest.approx(cpu_loss, rel=5e-3) and cpu_loss[1] >= 4
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_resumes_on_the_gpu_and_moves_to_the_cpu_and_back(gpu, name):
+    evaluated = {} if name == "mspacman" else {"eval_every": 20, "eval_episodes": 1}
+    train(name, gpu, 44, "whole", **evaluated)
+    train(name, gpu, 34, "parts", **evaluated)
+    chainerdqn.resume("parts", steps=44, quiet=True)
+    assert_same_run("whole", "parts")
+    for device in ("cpu", gpu):
+        chainerdqn.resume("parts", device=device, quiet=True)
+        assert_same_run("whole", "parts")
+    assert chainerdqn.resume("parts", steps=52, device="cpu", quiet=True).steps == 52
+    assert chainerdqn.resume("parts", steps=60, device=gpu, quiet=True).steps == 60
+    if name != "mspacman":
+        assert chainerdqn.evaluate("parts", 2, device=gpu).scores == chainerdqn.evaluate("parts", 2).scores
+
+
+def test_free_threads_share_the_gpu(gpu):
+    assert train("async", gpu, 100, "run", round_robin=False).steps == 100
+
+
+@pytest.mark.parametrize("version", ["1.24.0", "2.0.2"])
+def test_old_files_give_their_old_q_values(gpu, version):
+    model = chainerdqn.load_model(LEGACY / f"convnet_chainer{version}.npz", device=gpu)
+    with working_on(model.device):
+        values = predict(model, legacy_screens(), None)
+    assert_allclose(values, json.loads((LEGACY / f"q_chainer{version}.json").read_text())["q"], atol=1e-2)
+    chainerdqn.save_model(model, "copy.npz")
+    assert_equal(
+        arrays_of(chainerdqn.load_model("copy.npz")), arrays(LEGACY / f"convnet_chainer{version}.npz")
+    )
+
+
+def test_the_legacy_agents_update_matches_chainer_1(gpu):
+    agent, data = DQN(EpsilonGreedy(), 9, 8, device=gpu), arrays(LEGACY / "update_batch.npz")
+    for network in (agent.q_func, agent.target_q_func):
+        chainerdqn.load_model(LEGACY / "convnet_chainer1.24.0.npz", gpu, into=network)
+    before, after = (data[name].reshape(-1, 3, 210, 160) for name in ("obs", "obs_next"))
+    for transition in zip(before, data["act"], data["reward"], after, data["is_term"], strict=True):
+        agent.stock_experience(*transition)
+    agent.train()
+    gradients = arrays(LEGACY / "update_grads_chainer1.24.0.npz")
+    for name, parameter in agent.q_func.namedparams():
+        assert_allclose(
+            to_host(parameter.grad), gradients[name[1:]], atol=1e-3 * abs(gradients[name[1:]]).max()
+        )
+    assert agent.target_q_func.device == agent.q_func.device and agent.get_action(before[0], False) in range(
+        9
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
+def test_what_crosses_the_bus(gpu, ledger, name):
+    kind, settings = RUNS[name]
+    greedy = {"epsilon_start": 0, "epsilon_end": 0, "random_warmup": False} if "warmup" in settings else {}
+    greedy |= {"epsilon_drop": 1, "explore_steps": 0} if name == "mspacman" else {}
+    recipe, device = RECIPES[kind](**settings | greedy), select_device(gpu)
+    parts = Parts(0, EnvMaker(recipe.environment()), device, Path())
+    with parts.resources, working_on(device.chainer):
+        loop = recipe.build(parts)
+        while loop.steps < 64:
+            if loop.steps == 32:
+                ledger.synchronisations, ledger.uploads, updates = 0, [], loop._learner.optimizer.t
+            loop.advance(Limit(math.inf, math.inf))
+    updates = loop._learner.optimizer.t - updates
+    action_batches = 32 // getattr(recipe, "envs", 1)
+    assert updates >= 4
+    # The targets were copied meanwhile, and that cost nothing.
+    assert ledger.synchronisations == action_batches + updates * bool(getattr(recipe, "alpha", 0))
+    assert {dtype for dtype, shape in ledger.uploads if len(shape) > 2} == (
+        set() if name == "mlp" else {"uint8"}
+    )
+    assert loop._learner.target.device == device.chainer

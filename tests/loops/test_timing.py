@@ -1,0 +1,92 @@
+"""The loops' calendars, read off a learner that only takes notes."""
+
+import math
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn.agent.learner import Learner
+from chainerdqn.devices import Device
+from chainerdqn.envs.grid import Grid
+from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.loops.base import Limit
+from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.parts import Parts
+
+from ..support import BEACON
+
+
+@pytest.fixture
+def calendar(monkeypatch, tmp_path):
+    def run(name, steps, **settings):
+        recipe, updates, copies = RECIPES[name](**settings), [], []
+        monkeypatch.setattr(Learner, "update", lambda _, batch: updates.append((loop.steps, len(batch.keys))))
+        monkeypatch.setattr(Learner, "copy_target", lambda _: copies.append(loop.steps))
+        parts = Parts(0, EnvMaker(recipe.environment()), Device(), tmp_path)
+        with parts.resources:
+            loop, episodes = recipe.build(parts), []
+            while loop.steps < steps:
+                episodes += loop.advance(Limit(steps, math.inf))
+        return loop, updates, copies, episodes
+
+    return run
+
+
+def test_mspacman_keeps_the_originals_calendar(calendar):
+    loop, updates, copies, _ = calendar("mspacman", 1151)
+    assert updates == [(step, 100) for step in range(500, 1151, 50) for _ in range(5)]
+    assert copies == list(range(500, 1151, 100))
+    assert loop.statistics()["epsilon"] == pytest.approx(0.997)
+    assert RECIPES["mspacman"]().epsilon(1001) == 0
+
+
+def test_replay_loop_waits_for_the_warm_up(calendar):
+    _, updates, copies, _ = calendar(
+        "mlp", 130, warmup=100, update_every=10, target_every=40, batch_size=8, envs=3
+    )
+    assert updates == [(step, 8) for step in (100, 110, 120, 130)]
+    assert copies == [120]
+
+
+def test_target_by_episodes(calendar):
+    _, _, copies, episodes = calendar("mlp", 500, warmup=0, target_episodes=10)
+    assert copies and copies == [episode["step"] for episode in episodes[9::10]]
+
+
+def test_an_actor_learns_every_so_many_steps_and_at_each_end(calendar):
+    _, updates, copies, episodes = calendar(
+        "async", 100, env=BEACON, actors=1, update_every=8, target_every=30
+    )
+    expected = sorted({*range(8, 101, 8), *(episode["step"] for episode in episodes)})
+    assert updates == list(zip(expected, np.diff([0, *expected]), strict=True))
+    assert copies == [30, 60, 90]
+
+
+def test_free_threads_count_every_step_once_and_draw_their_own_epsilons(calendar):
+    loop, updates, copies, episodes = calendar(
+        "async", 2000, env=BEACON, update_every=1, target_every=100, epsilon_steps=1, actors=24
+    )
+    assert loop.steps == len(updates) == 2000 and len(copies) == 20
+    assert [episode["episode"] for episode in episodes] == list(range(1, len(episodes) + 1))
+    assert {episode["epsilon"] for episode in episodes} == {0.1, 0.01, 0.5}
+
+
+def test_an_error_in_one_thread_stops_the_run_with_that_error():
+    made = []
+
+    class Faulty(gymnasium.Wrapper):
+        def step(self, action):
+            if self is made[2]:
+                raise ZeroDivisionError("the third actor's")
+            return self.env.step(action)
+
+    def make():
+        made.append(Faulty(Grid()))
+        return made[-1]
+
+    with pytest.raises(ZeroDivisionError, match="third actor"):
+        chainerdqn.train("async", env=make, actors=4)
+    assert not [thread for thread in threading.enumerate() if "actor" in thread.name]

@@ -1,0 +1,91 @@
+"""Agents that really train. Random play scores about -0.4 on the grid tasks, and 22 on CartPole."""
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+import gymnasium
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn.envs import Goal, GoalWrapper
+from chainerdqn.envs.grid import Grid
+
+from ..support import BEACON, arrays, records
+
+SMALL = {"device": "cpu", "threads": 1, "eval_every": 0, "stack": 1, "gamma": 0.8, "learning_rate": 1e-3}
+SMALL_REPLAY = SMALL | {"batch_size": 32, "warmup": 300, "target_every": 200, "capacity": 10_000}
+DUELING = SMALL_REPLAY | {"hidden": 64, "epsilon_steps": 1500}
+
+
+def test_a_goal_vector_makes_the_same_screen_lead_to_different_actions():
+    chainerdqn.train("dueling", goals="corners", steps=6000, out="run", **DUELING)
+    assert sum(chainerdqn.evaluate("run", 100).goals_reached) >= 95
+    screen = Grid(beacon=False).reset(seed=0)[0]
+    values = chainerdqn.load_model("run")(np.array([screen] * 4), np.eye(4, dtype=np.float32)).array
+    up_or_left, down_or_right = (0, 2), (1, 3)
+    assert values[0].argmax() in up_or_left and values[3].argmax() in down_or_right
+
+
+def there_and_back():
+    goals = [
+        Goal("top", lambda grid: grid.position[0] == 0),
+        Goal("bottom", lambda grid: grid.position[0] == 3),
+    ]
+    return GoalWrapper(Grid(beacon=False), goals, patience=6)
+
+
+def test_each_goals_agent_is_frozen_saved_and_leads_to_the_next(tmp_path):
+    settings = DUELING | {"epsilon_steps": 500, "mastery_tries": 50}
+    run = chainerdqn.train(
+        "dueling", env=there_and_back, agent_per_goal=True, steps=20_000, out="run", **settings
+    )
+    assert [record["goal"] for record in records("run", "mastered")] == [0, 1]
+    assert run.steps < 20_000
+    first, last = arrays("run/goal-0.npz"), arrays("run/goal-1.npz")
+    assert all(np.array_equal(first[name], last[name]) for name in first if name.startswith("0/"))
+    assert chainerdqn.evaluate("run/goal-1.npz", 20, env=there_and_back).goals_reached.count(2) >= 18
+    assert chainerdqn.resume("run", env=there_and_back).steps == run.steps
+
+
+@pytest.mark.parametrize("round_robin", [True, False])
+def test_async_learns_the_beacon(round_robin):
+    settings = {"actors": 4, "epsilon_steps": 1000, "target_every": 400, "round_robin": round_robin}
+    chainerdqn.train("async", env=BEACON, steps=9000, out="run", **SMALL, **settings)
+    assert chainerdqn.evaluate("run", 100).mean > 0.7
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        (
+            "rainbow",
+            {"steps": 3000, "n_step": 3, "update_every": 2, "hidden": 64, "noise": 0.5, "support": (-1, 1)},
+        ),
+        ("quick", {"steps": 6000, "epsilon_steps": 2000, "n_step": 2, "hidden": 64}),
+    ],
+)
+def test_other_pixel_recipes_learn_the_beacon(recipe, settings):
+    chainerdqn.train(recipe, env=BEACON, out="run", **SMALL_REPLAY | settings)
+    assert chainerdqn.evaluate("run", 100).mean > 0.7
+
+
+class Own(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.inner, self.outer = L.Linear(64), L.Linear(2)
+
+    def forward(self, x):
+        return self.outer(F.relu(self.inner(x)))
+
+
+def test_ones_own_chain_learns_in_ones_own_environment():
+    model, env = Own(), gymnasium.make("CartPole-v1")
+    settings = {"epsilon_steps": 2000, "learning_rate": 3e-3, "eval_every": 2000, "eval_episodes": 3}
+    run = chainerdqn.train("mlp", env=env, model=model, steps=8000, out="run", device="cpu", **settings)
+    assert run.model is model
+    assert chainerdqn.evaluate(chainerdqn.load_model("run/best.npz", into=Own()), 10, env=env).mean > 100
+    with pytest.raises(chainerdqn.InputError, match="model="):
+        chainerdqn.resume("run")
+    assert chainerdqn.resume("run", steps=8010, env=env, model=Own()).steps == 8010

@@ -1,0 +1,86 @@
+import json
+import sys
+import time
+from pathlib import Path
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+import numpy as np
+
+from chainerdqn.replay import ReplayBuffer
+from chainerdqn.run import checkpoints
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+LEGACY = DATA / "legacy"
+COMMAND = [sys.executable, "-m", "chainerdqn"]
+BEACON = "chainerdqn/Beacon-v0"
+
+
+class StockConvNet(chainer.Chain):
+    """The first program's network in stock Chainer alone, lazy layers included."""
+
+    def __init__(self, actions):
+        super().__init__()
+        with self.init_scope():
+            self.c1 = L.Convolution2D(3, 10, 10, stride=(4, 3))
+            self.c2 = L.Convolution2D(10, 10, 3, pad=1)
+            self.l3 = L.Linear(160)
+            self.l4 = L.Linear(actions)
+
+    def forward(self, x):
+        for convolution, window in ((self.c1, 6), (self.c2, 7)):
+            x = F.max_pooling_2d(F.leaky_relu(convolution(x)), window, stride=3)
+        return F.leaky_relu(self.l4(F.leaky_relu(self.l3(x))))
+
+
+def arrays(path):
+    with np.load(path) as archive:
+        return dict(archive)
+
+
+def legacy_screens():
+    return arrays(LEGACY / "frames.npz")["frames"].reshape(-1, 3, 210, 160)
+
+
+def records(folder, kind=None):
+    """Without the wall-clock time, the one thing that differs between equal runs."""
+    rows = [json.loads(line) for line in (Path(folder) / "metrics.jsonl").read_text().splitlines()]
+    return [{k: v for k, v in row.items() if k != "seconds"} for row in rows if kind in (None, row["kind"])]
+
+
+def newest_checkpoint(folder):
+    return max(Path(folder).glob("checkpoints/[0-9]*[0-9]"))
+
+
+def assert_same_run(first, second):
+    """Metrics, models and the whole last checkpoint, bit for bit."""
+    assert records(first) == records(second)
+    for name in ("model.npz", "best.npz"):
+        assert (Path(first) / name).exists() == (Path(second) / name).exists()
+        if (Path(first) / name).exists():
+            np.testing.assert_equal(arrays(Path(first) / name), arrays(Path(second) / name))
+    states = [_comparable(checkpoints.read(newest_checkpoint(folder))["loop"]) for folder in (first, second)]
+    np.testing.assert_equal(*states)
+
+
+def _comparable(node):
+    if isinstance(node, ReplayBuffer):
+        return [list(node.sample(16)) for _ in range(8)] if len(node) else []
+    if isinstance(node, dict):
+        return {key: _comparable(value) for key, value in node.items()}
+    return node
+
+
+def flags(settings):
+    return [word for name, value in settings.items() for word in (f"--{name}", str(value))]
+
+
+def wait_for(condition, process, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert process.poll() is None, "the process ended first"
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result

@@ -1,0 +1,58 @@
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import chainer
+import pytest
+
+import chainerdqn
+
+from .support import ROOT
+
+
+def python(code, **environment):
+    command = [sys.executable, "-W", "error", "-c", code]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize("order", ["chainer, chainerdqn.legacy", "chainerdqn.legacy, chainer"])
+def test_chainer_imports_in_either_order_without_a_warning(order):
+    result = python(f"import {order}, chainer.gradient_check; print(chainer.__version__)")
+    assert (result.stdout, result.stderr) == ("7.8.1\n", "")
+
+
+def test_the_bundle_has_chainers_licence():
+    assert "Preferred Networks" in Path(chainer.__file__).with_name("LICENSE").read_text()
+
+
+def test_envs_and_replay_load_no_chainer():
+    result = python("import sys, chainerdqn.envs.stream, chainerdqn.replay; print('chainer' in sys.modules)")
+    assert result.stdout == "False\n"
+
+
+@pytest.mark.parametrize("source", ["import numpy.distutils.gone", "__version__ = '1.24.0'"])
+def test_a_broken_chainer_that_shadows_ours_gets_a_remedy(tmp_path, source):
+    (tmp_path / "chainer.py").write_text(source)
+    result = python("import sys, chainerdqn.cli as c; sys.exit(c.main(['info']))", PYTHONPATH=str(tmp_path))
+    assert result.returncode == 2
+    assert "pip uninstall chainer" in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_the_build_fails_on_an_edit_that_does_not_apply_and_on_a_wrong_archive(tmp_path, monkeypatch):
+    step = runpy.run_path(ROOT / "ext" / "bundle_chainer.py")
+    (tmp_path / "file").write_text("text")
+    with pytest.raises(SystemExit, match="matches nothing"):
+        step["edit"](tmp_path / "file", "absent", "")
+    monkeypatch.setenv("CHAINERDQN_CHAINER_SDIST", str(tmp_path / "file"))
+    with pytest.raises(SystemExit, match="SHA-256"):
+        step["bundle"](tmp_path / "bundle")
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs" / "api.md").read_text()
+    for module in (chainerdqn, chainerdqn.envs, chainerdqn.legacy, chainerdqn.replay):
+        for name in module.__all__:
+            assert getattr(module, name)
+            assert f"`{name}" in manual, name
