@@ -38,5 +38,7 @@ class _StrictDeserializer(chainer.serializer.Deserializer):
             raise InputError(f"{name} has shape {stored.shape}, not {np.shape(value)}")
         if not hasattr(value, "shape") or isinstance(value, np.generic):
             return type(value)(stored)
-        value[...] = chainer.backend.get_array_module(value).asarray(stored.astype(value.dtype, copy=False))
+        device = chainer.backend.get_device_from_array(value)
+        with chainer.using_device(device):
+            value[...] = device.xp.asarray(stored.astype(value.dtype, copy=False))
         return value

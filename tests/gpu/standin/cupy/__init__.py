@@ -21,6 +21,11 @@ def get_array_module(*arguments):
     return __import__("cupy") if any(isinstance(argument, ndarray) for argument in arguments) else numpy
 
 
+def split(source, places, axis=0):
+    """The places are read on the host, so they may be a host array."""
+    return on_device(numpy.split, "cupy.split")(source, numpy.asarray(places).tolist(), axis)
+
+
 def memoize(for_each_device=False):
     return functools.cache
 
