@@ -21,7 +21,7 @@ from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import Batch
 
 # An update needs neither a large replay nor many emulators.
-_SMALL = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
+_SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ class _LayerCosts(chainer.LinkHook):
             self.operations.append(2 * call.out.size * call.link.W.array[0].size)
 
 
-def operations_per_update(learner: Learner, batch: Batch) -> int:
+def operations_per_update(learner: Any, batch: Batch) -> int:
     """The multiplications and additions of the update's matrix products, done in full."""
     with kernels_switched(False), _LayerCosts() as costs:
         predict(learner.model, batch.observations[:1], None)

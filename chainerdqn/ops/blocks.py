@@ -18,7 +18,7 @@ from chainerdqn.ops.runtime import kernels_enabled
 from chainerdqn.ops.stock import Tensor
 
 
-def _is_plain(link: Any, kind: type) -> bool:
+def _is_plain(link: Any, kind: Any) -> bool:
     """A subclass or a hook, such as spectral normalisation, may compute something else."""
     return type(link) is kind and not link._local_link_hooks and kernels_enabled()
 

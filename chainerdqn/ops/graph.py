@@ -68,11 +68,12 @@ class Output(Variable):
         return super().reshape(*shape)
 
     def backward(self, *options: Any, **named_options: Any) -> None:
-        steps = None if options or named_options or self.grad is None else _compiled_steps(self._node)
+        gradient = self.grad
+        steps = None if options or named_options or gradient is None else _compiled_steps(self._node)
         if steps is None:
             super().backward(*options, **named_options)
         else:
-            gradient, self.grad = self.grad, None
+            self.cleargrad()
             _backpropagate(steps, gradient)
 
 

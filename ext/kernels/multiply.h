@@ -43,7 +43,8 @@ INLINE void tile(const product *p, dim row, dim column, const float *upcoming, c
 
     const float *a[TALLEST], *b = pinned(p->b + column);
     vec sums[MOST_SUMS];
-    UNROLLED for (int i = 0; i < t.height / t.row_run; i++) a[i] = pinned(p->a + p->a_rows[row + i * t.row_run]);
+    const int runs = t.height / t.row_run;
+    UNROLLED for (int i = 0; i < runs; i++) a[i] = pinned(p->a + p->a_rows[row + i * t.row_run]);
     UNROLLED for (int j = 0; j < vectors; j++) {
         vec bias = p->bias ? load_up_to(p->bias + column + j * LANES, left) : splat(0);
         UNROLLED for (int i = 0; i < t.height; i++) sums[i * vectors + j] = bias;

@@ -6,7 +6,11 @@
 #include "kernels.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)") /* Given a number, it unrolls before it knows the bounds. */
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
