@@ -61,6 +61,4 @@ def open_regular(path: StrPath) -> BinaryIO:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist; check the path") from None
     except OSError as error:
-        raise InputError(
-            f"cannot read {path}: {error.strerror}; check the path and its permissions"
-        ) from None
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from None

@@ -37,9 +37,7 @@ def about_model(path: StrPath) -> dict[str, str]:
         "network": type(network).__name__
         + (f", one for each of {description.agents} goals" if description.agents else ""),
         "parameters": f"{model.count_params():,}",
-        "observations": str(
-            description.qnetwork.observation if description.qnetwork else (3, *network.screen)
-        ),
+        "observations": str(description.qnetwork.observation if description.qnetwork else (3, *network.screen)),
         "actions": str(network.actions),
         "layers": ", ".join(
             f"{name[1:-2]} {part.shape}" for name, part in network.namedparams() if name.endswith("/W")

@@ -63,9 +63,7 @@ class Checked:
             raise InputError(f"expected settings by name, not {reprlib.repr(values)}")
         for name in values:
             if name not in cls.schema():
-                raise InputError(
-                    f"unknown setting {reprlib.repr(name)}; did you mean {nearest(name, cls.schema())!r}?"
-                )
+                raise InputError(f"unknown setting {reprlib.repr(name)}; did you mean {nearest(name, cls.schema())!r}?")
         for field in dataclasses.fields(cls):
             if field.default is dataclasses.MISSING and field.name not in values:
                 raise InputError(f"{field.name} is missing; add it")
@@ -82,9 +80,7 @@ def _schema(cls: type) -> dict[str, tuple[Any, Rule]]:
         if field.metadata
     }
     kinds = typing.get_type_hints(cls)
-    return {
-        field.name: (kinds[field.name], rules.get(field.name, Rule())) for field in dataclasses.fields(cls)
-    }
+    return {field.name: (kinds[field.name], rules.get(field.name, Rule())) for field in dataclasses.fields(cls)}
 
 
 def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # noqa: B008
@@ -132,9 +128,7 @@ def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
         # Text is compared as the float that it stands for: 0.1 is not below the limit 0.1.
         in_range = rule.low <= float(number) <= rule.high
     except (ArithmeticError, ValueError):
-        raise _refusal(
-            name, value, "a count such as 500, 100k or 1e6" if kind is int else "a number"
-        ) from None
+        raise _refusal(name, value, "a count such as 500, 100k or 1e6" if kind is int else "a number") from None
     if not in_range:
         too_high = float(number) > rule.high
         raise _refusal(name, value, f"at most {rule.high:,}" if too_high else f"at least {rule.low:,}")

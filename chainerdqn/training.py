@@ -58,11 +58,7 @@ class _Request:
     @property
     def how_to_resume(self) -> str:
         own = [f", {name}=..." for name in ("env", "model") if getattr(self, f"own_{name}") is not None]
-        return (
-            f"chainerdqn.resume({str(self.folder)!r}{''.join(own)})"
-            if own
-            else folders.resume_command(self.folder)
-        )
+        return f"chainerdqn.resume({str(self.folder)!r}{''.join(own)})" if own else folders.resume_command(self.folder)
 
 
 def train(
@@ -82,9 +78,7 @@ def train(
     """
     stored = {} if config is None else folders.read_config(config)
     if recipe and stored.get("recipe", recipe) != recipe:
-        raise InputError(
-            f"{config} is for the recipe {stored['recipe']!r:.40}, not {recipe}; leave the recipe out"
-        )
+        raise InputError(f"{config} is for the recipe {stored['recipe']!r:.40}, not {recipe}; leave the recipe out")
     request = _request({"recipe": recipe} | stored, settings, out, env, model, quiet)
     folders.require_unused(request.folder)
     with _assembled(request, request.recipe.init) as (driver, loop), folders.claim(request.folder):
@@ -120,9 +114,7 @@ def resume(
             driver.restore()
             for name in _LENGTH:
                 if name in changes and getattr(request.recipe, name) < getattr(loop, name):
-                    raise InputError(
-                        f"the run has made {getattr(loop, name):,} {name} already; give a larger total"
-                    )
+                    raise InputError(f"the run has made {getattr(loop, name):,} {name} already; give a larger total")
             if driver.is_done and not loop.finished and not quiet:
                 tell("The run has reached its length; --steps N extends it to N steps in all.")
             return _finish(request, driver, loop)
@@ -134,9 +126,7 @@ def _request(
     name = stored.pop("recipe", None)
     recipe_type = find_recipe(name)
     if stored.pop("own_model", False) and model is None:
-        raise InputError(
-            "this run trains your own chain; call chainerdqn.resume or train in Python, with model="
-        )
+        raise InputError("this run trains your own chain; call chainerdqn.resume or train in Python, with model=")
     if any(length in changes for length in _LENGTH):
         stored |= dict.fromkeys(_LENGTH)
     if env is not None:
@@ -144,12 +134,8 @@ def _request(
     recipe = recipe_type.from_mapping(stored | changes)
     own_env = None if isinstance(env, str) else env
     if recipe.env is None and own_env is None:
-        raise InputError(
-            "this run is on your own environment; call chainerdqn.resume or train in Python, with env="
-        )
-    return _Request(
-        name, recipe, folders.default_folder(name) if out is None else Path(out), own_env, model, quiet
-    )
+        raise InputError("this run is on your own environment; call chainerdqn.resume or train in Python, with env=")
+    return _Request(name, recipe, folders.default_folder(name) if out is None else Path(out), own_env, model, quiet)
 
 
 @contextlib.contextmanager
@@ -157,9 +143,7 @@ def _assembled(request: _Request, init: str | None) -> Iterator[tuple[Driver, Lo
     """Build everything that can be refused, without touching the run's folder."""
     recipe, device = request.recipe, select_device(request.recipe.device)
     spec = recipe.environment()
-    parts = Parts(
-        recipe.seed, EnvMaker(spec, request.own_env), device, request.folder, request.own_model, init
-    )
+    parts = Parts(recipe.seed, EnvMaker(spec, request.own_env), device, request.folder, request.own_model, init)
     with parts.resources, working_on(device.chainer):
         parts.resources.callback(ops.set_threads, ops.get_threads())
         parts.resources.callback(ops.set_kernels, ops.kernels_enabled())

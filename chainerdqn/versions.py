@@ -22,7 +22,5 @@ def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -
     if type(version) is not int or version < 1:
         raise InputError("it has no valid format version")
     if version > newest:
-        raise NewerFormat(
-            f"it has format version {version}, and this release reads up to {newest}; upgrade chainerdqn"
-        )
+        raise NewerFormat(f"it has format version {version}, and this release reads up to {newest}; upgrade chainerdqn")
     return values

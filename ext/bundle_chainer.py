@@ -62,9 +62,7 @@ def fetch(scratch: Path) -> Path:
     given = os.environ.get(OFFLINE_VARIABLE)
     archive = Path(given) if given else download(scratch)
     if not archive.is_file() or hashlib.sha256(archive.read_bytes()).hexdigest() != SHA256:
-        raise SystemExit(
-            f"error: {archive} is not chainer-{VERSION}.tar.gz; get the file with SHA-256 {SHA256}"
-        )
+        raise SystemExit(f"error: {archive} is not chainer-{VERSION}.tar.gz; get the file with SHA-256 {SHA256}")
     return archive
 
 

@@ -16,13 +16,9 @@ TESTS = Path(__file__).resolve().parents[1] / "tests" / "gpu"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--out", type=Path, default="gpu-report.md", help="the report (default: gpu-report.md)"
-    )
+    parser.add_argument("--out", type=Path, default="gpu-report.md", help="the report (default: gpu-report.md)")
     parser.add_argument("--device", default="cuda", help="cuda or cuda:N, for the benchmarks")
-    parser.add_argument(
-        "--rehearse", action="store_true", help="benchmark a few steps only, to try this script"
-    )
+    parser.add_argument("--rehearse", action="store_true", help="benchmark a few steps only, to try this script")
     options = parser.parse_args()
     select_device(options.device)
 

@@ -43,9 +43,7 @@ ODD_VALUES = [
 
 def mutate_bytes(data, rng):
     data, at = bytearray(data), rng.randrange(rng.choice([len(data), min(len(data), 128)]))
-    data[at : at + rng.choice([1, 1, 1, 4, 0, len(data)])] = rng.choice(
-        [rng.randbytes(1), b"\xff" * 4, b"9", b""]
-    )
+    data[at : at + rng.choice([1, 1, 1, 4, 0, len(data)])] = rng.choice([rng.randbytes(1), b"\xff" * 4, b"9", b""])
     return bytes(data)
 
 

@@ -35,9 +35,7 @@ def assert_room(size, limit):
 def test_the_message_gives_need_room_and_remedy(machine):
     with pytest.raises(InputError) as caught:
         memory.require_memory(26 * GB, "the buffer", "shrink it")
-    assert (
-        str(caught.value) == "the buffer needs 26.0 GB of memory, but this machine leaves 8.0 GB; shrink it"
-    )
+    assert str(caught.value) == "the buffer needs 26.0 GB of memory, but this machine leaves 8.0 GB; shrink it"
 
 
 def test_cgroup_v2_counts_ancestors_and_gives_cached_files_back(machine):

@@ -21,11 +21,9 @@ def test_counts(text, count):
     assert result == count and type(result) is int
 
 
-@pytest.mark.parametrize(
-    "bad", ["1.5", "", "k", "nan", "inf", "-1", "1e999999999", "1,000", True, None, [1], "sNaN"]
-)
+@pytest.mark.parametrize("bad", ["1.5", "", "k", "nan", "inf", "-1", "1e999999999", "1,000", True, None, [1], "sNaN"])
 def test_what_is_no_count_is_refused_by_name(bad):
-    with pytest.raises(InputError, match="^steps must be"):
+    with pytest.raises(InputError, match=r"^steps must be"):
         convert("steps", bad, int)
 
 

@@ -24,9 +24,7 @@ class Actor:
     def act(self, streams: Sequence[Stream], level: float, values: np.ndarray | None = None) -> list[int]:
         """An action for each stream. Pass `values` if they are known already."""
         shape = len(streams), streams[0].actions
-        chosen = self._explorer(
-            lambda: self.values(streams) if values is None else values, shape, level, self._rng
-        )
+        chosen = self._explorer(lambda: self.values(streams) if values is None else values, shape, level, self._rng)
         return chosen.tolist()
 
     def act_at_random(self, streams: Sequence[Stream]) -> list[int]:

@@ -12,9 +12,7 @@ from chainerdqn.devices import to_host
 from chainerdqn.networks import AgentPerGoal, ConvNet, QNetwork
 
 
-def q_values(
-    model: Any, observations: Any, goals: Any, noise: np.random.Generator | None = None
-) -> chainer.Variable:
+def q_values(model: Any, observations: Any, goals: Any, noise: np.random.Generator | None = None) -> chainer.Variable:
     if isinstance(model, QNetwork):
         return model.forward(observations, goals, noise=noise)
     if isinstance(model, ConvNet):

@@ -9,9 +9,7 @@ Values = Callable[[], np.ndarray]
 Explorer = Callable[[Values, tuple[int, int], float, np.random.Generator], np.ndarray]
 
 
-def epsilon_greedy(
-    values: Values, shape: tuple[int, int], level: float, rng: np.random.Generator
-) -> np.ndarray:
+def epsilon_greedy(values: Values, shape: tuple[int, int], level: float, rng: np.random.Generator) -> np.ndarray:
     count, actions = shape
     draws = rng.random(count)
     explores = draws < level

@@ -49,9 +49,7 @@ class Learner:
         return loss.errors
 
     def set_learning_rate(self, rate: float) -> None:
-        setattr(
-            self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate
-        )
+        setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)
 
     def copy_target(self) -> None:
         self.target = snapshot(self.model)

@@ -31,9 +31,7 @@ def q_targets(returns: Array, discounts: Array, next_values: Array, chooser: Arr
     return returns + discounts * next_values[rows, chooser.argmax(axis=1)]
 
 
-def td_loss(
-    values: Array, actions: Array, targets: Array, weights: Array, huber: float | None = None
-) -> Loss:
+def td_loss(values: Array, actions: Array, targets: Array, weights: Array, huber: float | None = None) -> Loss:
     """The weighted mean of the squared error, or of Huber's loss with threshold `huber`."""
     xp = get_array_module(values)
     differences = values[xp.arange(len(values)), actions] - targets
@@ -52,9 +50,7 @@ def softmax(logits: Array) -> Array:
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
-def categorical_targets(
-    returns: Array, discounts: Array, probabilities: Array, support: tuple[float, float]
-) -> Array:
+def categorical_targets(returns: Array, discounts: Array, probabilities: Array, support: tuple[float, float]) -> Array:
     """Project the distribution of return + discount * Z back onto the atoms (Bellemare et al. 2017, eq. 7)."""
     xp = get_array_module(probabilities)
     atoms = xp.arange(probabilities.shape[1], dtype=np.float32)
@@ -74,6 +70,4 @@ def categorical_loss(logits: Array, actions: Array, targets: Array, weights: Arr
     losses = -(targets * log_probabilities).sum(axis=1)
     shares = weights / len(logits)
     slopes = shares[:, None] * (xp.exp(log_probabilities) - targets)
-    return Loss(
-        (shares * losses).sum(), _one_hot(actions, logits.shape[1])[:, :, None] * slopes[:, None], losses
-    )
+    return Loss((shares * losses).sum(), _one_hot(actions, logits.shape[1])[:, :, None] * slopes[:, None], losses)

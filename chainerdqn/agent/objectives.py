@@ -25,9 +25,7 @@ class QLearning:
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
         with inference():
             next_values = q_values(target, batch.next_observations, batch.goals, rng).array
-            chooser = (
-                q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
-            )
+            chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
         targets = losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
         values = q_values(online, batch.observations, batch.goals, rng)
         weights = batch.weights / values.shape[1] if self.mean_over_actions else batch.weights

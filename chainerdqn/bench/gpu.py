@@ -19,6 +19,7 @@ import numpy as np
 from chainer.backends import cuda
 
 from chainerdqn.agent.calling import inference
+from chainerdqn.bench.reporting import markdown, rounded
 from chainerdqn.bench.update_cases import built, random_batch
 from chainerdqn.bench.update_report import OURS, STOCK, TORCH
 from chainerdqn.devices import Device, select_device, working_on
@@ -61,12 +62,8 @@ class _StockLearner:
         with inference():
             next_values = self._target(following)
             best = F.argmax(self._model(following) if self._objective.double else next_values, axis=1)
-            targets = self._upload(batch.returns) + self._upload(batch.discounts) * F.select_item(
-                next_values, best
-            )
-        taken = F.select_item(
-            self._model(self._upload(batch.observations)), self._upload(batch.actions, np.int32)
-        )
+            targets = self._upload(batch.returns) + self._upload(batch.discounts) * F.select_item(next_values, best)
+        taken = F.select_item(self._model(self._upload(batch.observations)), self._upload(batch.actions, np.int32))
         if self._objective.huber:
             loss = F.mean(F.huber_loss(taken, targets, self._objective.huber, reduce="no"))
         else:
@@ -112,21 +109,18 @@ def _torch_device(gpu: Device, rehearse: bool) -> tuple[str | None, list[str]]:
 def _loop_of(contender: str, recipe: Any, gpu: Device, torch_device: str | None) -> Iterator[tuple[Any, Any]]:
     # PyTorch's twin copies its weights from a network on the host.
     with built(recipe, Device() if contender == TORCH else gpu) as loop:
-        ours, peer = loop._learner, None
+        ours = loop._learner
+        peer: Any = None
         if contender == STOCK:
             peer = _StockLearner(ours)
         elif contender == TORCH:
             from chainerdqn.bench.torch_twin import Agent
 
             assert torch_device
-            peer = Agent(
-                ours.model, ours.optimizer, ours._objective, channels_last=False, device=torch_device
-            )
+            peer = Agent(ours.model, ours.optimizer, ours._objective, channels_last=False, device=torch_device)
         if peer:
             loop._learner = peer
-            loop._actor.values = lambda streams: peer.values(
-                np.array([stream.observation for stream in streams])
-            )
+            loop._actor.values = lambda streams: peer.values(np.array([stream.observation for stream in streams]))
         yield loop, ours.model
 
 
@@ -159,10 +153,8 @@ def table(result: dict[str, Any]) -> str:
     """Markdown."""
     names = list(result["cases"][0]["update_ms"])
     header = ["recipe", *(f"{name}: {unit}" for unit in ("ms an update", "steps/s") for name in names)]
-    rows = [header, ["---"] * len(header)]
+    rows = [header]
     for case in result["cases"]:
         figures = [case[kind][name] for kind in ("update_ms", "steps_per_second") for name in names]
-        rows.append([case["recipe"], *(f"{figure:,.2f}" for figure in figures)])
-    return "\n".join(
-        ["| " + " | ".join(row) + " |" for row in rows] + [f"\nSkipped {why}" for why in result["skipped"]]
-    )
+        rows.append([case["recipe"], *map(rounded, figures)])
+    return "\n\n".join([markdown(rows), *(f"Skipped {why}" for why in result["skipped"])])

@@ -3,9 +3,7 @@
 import importlib.metadata
 import importlib.util
 import math
-import os
 import platform
-import re
 import statistics
 import sys
 import time
@@ -21,6 +19,7 @@ import psutil
 import chainerdqn
 from chainerdqn.bench.replay_contenders import CONTENDERS, EPISODE_STEPS, Contender, Ours, Workload
 from chainerdqn.bench.replay_report import chart, table
+from chainerdqn.bench.reporting import hardware
 from chainerdqn.errors import InputError
 from chainerdqn.files import atomic_write
 from chainerdqn.memory import require_memory
@@ -85,7 +84,7 @@ def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
         memory = None
         skipped.append(f"memory per step: {error}")
     return {
-        "hardware": _hardware(),
+        "hardware": hardware(),
         "versions": _versions(),
         "cases": _compare("4 floats", small, (32, 512), names, seconds)
         + _compare("Atari", atari, (32,), names, seconds),
@@ -102,9 +101,7 @@ def _compare(
     contenders = {name: CONTENDERS[name](work) for name in names}
     # Adding comes last, as it repeats one step.
     cases = {
-        f"sample + update {size}": {
-            name: _learning(contender, size) for name, contender in contenders.items()
-        }
+        f"sample + update {size}": {name: _learning(contender, size) for name, contender in contenders.items()}
         for size in batch_sizes
     } | {"add one step": {name: contender.add for name, contender in contenders.items()}}
     return [
@@ -154,17 +151,6 @@ def _time(call: Callable[[], None], repeats: int) -> float:
     for _ in range(repeats):
         call()
     return (time.thread_time() - start) / repeats
-
-
-def _hardware() -> dict[str, Any]:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return {
-        "cpu": model[1] if model else platform.processor() or platform.machine(),
-        "cores": os.cpu_count(),
-        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
-        "system": f"{platform.system()} {platform.machine()}",
-    }
 
 
 def _versions() -> dict[str, str]:

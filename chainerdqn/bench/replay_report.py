@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from chainerdqn.bench.reporting import markdown, rounded
 from chainerdqn.files import StrPath, atomic_write
 
 OURS = "chainerdqn"
@@ -16,15 +17,15 @@ def table(result: dict[str, Any]) -> str:
         times = case["microseconds"]
         peer = [time for name, time in times.items() if name.startswith("cpprb")]
         ratio = f"{min(peer) / times[OURS]:.1f}x" if peer else "-"
-        cases.append([case["name"], f"{case['items']:,}", *(_figure(times[name]) for name in names), ratio])
+        cases.append([case["name"], f"{case['items']:,}", *(rounded(times[name]) for name in names), ratio])
     scaling = [["4 floats, sample + update 32", *result["scaling"][0]["microseconds"]]] + [
-        [f"{row['items']:,} items", *map(_figure, row["microseconds"].values())] for row in result["scaling"]
+        [f"{row['items']:,} items", *map(rounded, row["microseconds"].values())] for row in result["scaling"]
     ]
     parts = [
         f"{hardware['cpu']}, one thread; " + ", ".join(map(" ".join, result["versions"].items())),
-        _markdown(cases),
+        markdown(cases),
         "The deque has no priorities. It and the Python sum-tree store references, not copies.",
-        _markdown(scaling),
+        markdown(scaling),
     ]
     if memory:
         parts.append(
@@ -44,7 +45,7 @@ def chart(result: dict[str, Any], path: StrPath) -> None:
         times = case["microseconds"]
         colors = ["tab:blue" if name == OURS else "silver" for name in times]
         bars = axes.barh(list(times), list(times.values()), color=colors, log=True)
-        axes.bar_label(bars, list(map(_figure, times.values())), padding=3)
+        axes.bar_label(bars, list(map(rounded, times.values())), padding=3)
         axes.set(title=case["name"], xlim=(min(times.values()) / 3, max(times.values()) * 5))
         axes.invert_yaxis()
     items = [row["items"] for row in result["scaling"]]
@@ -58,16 +59,3 @@ def chart(result: dict[str, Any], path: StrPath) -> None:
         axes.minorticks_off()
     with atomic_write(path) as file:
         figure.savefig(file, format=Path(path).suffix[1:].lower() or "png", dpi=110)
-
-
-def _figure(microseconds: float) -> str:
-    return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
-
-
-def _markdown(rows: list[list[str]]) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
-    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    return "\n".join(
-        "| " + " | ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
-        for label, *cells in (rows[0], rule, *rows[1:])
-    )

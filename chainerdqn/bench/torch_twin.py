@@ -23,9 +23,7 @@ def _with_weights(module: nn.Module, link: chainer.Link) -> nn.Module:
 
 def _conv(link: Any) -> nn.Module:
     filters, channels, *kernel = link.W.shape
-    return _with_weights(
-        nn.Conv2d(channels, filters, kernel, link.stride, link.pad, bias=link.b is not None), link
-    )
+    return _with_weights(nn.Conv2d(channels, filters, kernel, link.stride, link.pad, bias=link.b is not None), link)
 
 
 def _linear(link: Any) -> nn.Module:
@@ -42,7 +40,7 @@ class NoisyLinear(nn.Module):
         self.mu, self.sigma = _linear(link.mu), _linear(link.sigma)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        draws = torch.randn(sum(self.mu.weight.shape))
+        draws = torch.randn(sum(self.mu.weight.shape), device=x.device)
         noise_out, noise_in = draws.abs().sqrt_().copysign_(draws).split(self.mu.weight.shape)
         weight = torch.addcmul(self.mu.weight, self.sigma.weight, torch.outer(noise_out, noise_in))
         return functional.linear(x, weight, torch.addcmul(self.mu.bias, self.sigma.bias, noise_out))
@@ -97,8 +95,8 @@ class Network(nn.Module):
         if channels_last:
             self.to(memory_format=self.memory_format)
 
-    def prepare(self, observations: np.ndarray) -> torch.Tensor:
-        x = torch.from_numpy(observations).to(
+    def prepare(self, observations: np.ndarray, device: str = "cpu") -> torch.Tensor:
+        x = torch.as_tensor(observations, device=device).to(
             torch.float32, memory_format=self.memory_format, copy=self.scale != 1
         )
         return x if self.scale == 1 else x.mul_(self.scale)
@@ -116,40 +114,47 @@ class Network(nn.Module):
 
 class Agent:
     def __init__(
-        self, model: ConvNet | QNetwork, optimizer: Any, objective: Any, channels_last: bool
+        self, model: ConvNet | QNetwork, optimizer: Any, objective: Any, channels_last: bool, device: str = "cpu"
     ) -> None:
-        self.online, self.target = Network(model, channels_last), Network(model, channels_last).eval()
+        self.online, self.target = (Network(model, channels_last).to(device) for _ in range(2))
+        self.target.eval()
+        self._device = device
         self._objective = objective
         self._parameters = list(self.online.parameters())
         self._norms = [module for module in self.online.modules() if isinstance(module, nn.BatchNorm2d)]
         self._clip_value, self._clip_norm = (getattr(optimizer, n, None) for n in ("clip_value", "clip_norm"))
         if isinstance(optimizer, chainer.optimizers.Adam):
-            self._optimizer = torch.optim.Adam(
-                self._parameters, optimizer.alpha, eps=optimizer.eps, fused=True
-            )
+            self._optimizer = torch.optim.Adam(self._parameters, optimizer.alpha, eps=optimizer.eps, fused=True)
         else:
             self._optimizer = torch.optim.RMSprop(
                 self._parameters, optimizer.lr, optimizer.alpha, optimizer.eps**0.5, centered=True
             )
         if self.online.atoms > 1:
-            self._support = torch.linspace(*model.layout.support, self.online.atoms)
+            self._support = torch.linspace(*model.layout.support, self.online.atoms, device=device)
 
-    def act(self, observations: np.ndarray) -> int:
+    def values(self, observations: np.ndarray) -> np.ndarray:
         self._train_statistics(False)
         with torch.inference_mode():
-            return int(self._values(self.online(self.online.prepare(observations))).argmax())
+            return self._values(self.online(self.online.prepare(observations, self._device))).cpu().numpy()
 
-    def update(self, batch: Batch) -> float:
-        """Returns the loss."""
-        rows, actions = torch.arange(len(batch.actions)), torch.from_numpy(batch.actions)
-        returns, discounts, weights = map(torch.from_numpy, (batch.returns, batch.discounts, batch.weights))
+    def copy_target(self) -> None:
+        self.target.load_state_dict(self.online.state_dict())
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._optimizer.param_groups[0]["lr"] = rate
+
+    def update(self, batch: Batch) -> torch.Tensor:
+        """Returns the loss, without waiting for a GPU."""
+        columns = batch.actions, batch.returns, batch.discounts, batch.weights
+        actions, returns, discounts, weights = (torch.as_tensor(column, device=self._device) for column in columns)
+        rows = torch.arange(len(actions), device=self._device)
         self._train_statistics(False)
         with torch.no_grad():
-            following = self.online.prepare(batch.next_observations)
+            following = self.online.prepare(batch.next_observations, self._device)
             outputs = self.target(following)
             best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
         self._train_statistics(True)
-        all_actions = self.online(self.online.prepare(batch.observations))
+        all_actions = self.online(self.online.prepare(batch.observations, self._device))
         taken, chosen = all_actions[rows, actions], outputs[rows, best]
         if isinstance(self._objective, CategoricalQLearning):
             targets = self._project(returns, discounts, chosen.softmax(1))
@@ -166,7 +171,7 @@ class Agent:
         if self._clip_norm:
             nn.utils.clip_grad_norm_(self._parameters, self._clip_norm, foreach=True)
         self._optimizer.step()
-        return loss.item()
+        return loss.detach()
 
     def _train_statistics(self, training: bool) -> None:
         for norm in self._norms:

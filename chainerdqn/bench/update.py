@@ -16,7 +16,7 @@ import numpy as np
 import chainerdqn
 from chainerdqn import ops
 from chainerdqn.agent.calling import predict
-from chainerdqn.bench.replay import _hardware
+from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
 from chainerdqn.bench.update_loop import measure_loop
 from chainerdqn.bench.update_report import OURS, STOCK, TORCH, table
@@ -37,9 +37,7 @@ class Contender(NamedTuple):
     setting: Callable[[], contextlib.AbstractContextManager[None]]
 
 
-def run(
-    networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), seconds: float = 1.0
-) -> dict[str, Any]:
+def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), seconds: float = 1.0) -> dict[str, Any]:
     """Each time is a median, in milliseconds, over about `seconds` of calls made in turns with the others."""
     networks = networks or NETWORKS
     for name in networks:
@@ -50,7 +48,7 @@ def run(
         raise InputError("threads must be from 1 to 64, and seconds above 0 and at most 60")
     has_torch = importlib.util.find_spec("torch") is not None
     result: dict[str, Any] = {
-        "hardware": {**_hardware(), "instruction_set": ops.instruction_set()},
+        "hardware": {**hardware(), "instruction_set": ops.instruction_set()},
         "versions": _versions(has_torch),
         "cases": [],
         "loops": [],
@@ -118,7 +116,7 @@ def _torch(name: str, threads: int, channels_last: bool) -> Contender:
         Agent(learner.model, learner.optimizer, learner._objective, channels_last),
         batch.observations[:1],
     )
-    return Contender(lambda: agent.update(batch), lambda: agent.act(state), setting)
+    return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), setting)
 
 
 def _time_in_turns(contenders: dict[str, Contender], job: str, seconds: float) -> dict[str, float]:
@@ -152,9 +150,7 @@ def _peak_gflops(seconds: float, size: int = 1024) -> float:
 
 def _compare_loops(threads: int, seconds: float) -> dict[str, Any]:
     print(f"mspacman's training loop, threads: {threads}", file=sys.stderr, flush=True)
-    return {"threads": threads} | {
-        name: measure_loop(name == OURS, threads, seconds) for name in (OURS, STOCK)
-    }
+    return {"threads": threads} | {name: measure_loop(name == OURS, threads, seconds) for name in (OURS, STOCK)}
 
 
 def _versions(has_torch: bool) -> dict[str, str]:

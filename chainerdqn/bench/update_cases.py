@@ -35,8 +35,8 @@ def kernels_switched(enabled: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def built(recipe: Recipe) -> Iterator[Any]:
-    parts = Parts(recipe.seed, EnvMaker(recipe.environment()), Device(), Path())
+def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
+    parts = Parts(recipe.seed, EnvMaker(recipe.environment()), device or Device(), Path())
     with parts.resources:
         yield recipe.build(parts)
 
@@ -48,16 +48,14 @@ def learner_and_batch(name: str) -> tuple[Learner, Batch]:
     with built(recipe) as loop:
         learner = loop._learner
     size = recipe.batch_size if hasattr(recipe, "batch_size") else recipe.update_every
-    return learner, _random_batch(learner.model, size)
+    return learner, random_batch(learner.model, size)
 
 
-def _random_batch(model: Any, size: int) -> Batch:
+def random_batch(model: Any, size: int) -> Batch:
     rng = np.random.default_rng(0)
     shape = (2, size, *((3, *model.screen) if isinstance(model, ConvNet) else model.layout.observation))
     pixels = isinstance(model, ConvNet) or model.layout.convolutions
-    now, then = (
-        rng.integers(256, size=shape, dtype=np.uint8) if pixels else rng.standard_normal(shape, np.float32)
-    )
+    now, then = rng.integers(256, size=shape, dtype=np.uint8) if pixels else rng.standard_normal(shape, np.float32)
     return Batch(
         keys=np.arange(size),
         observations=now,

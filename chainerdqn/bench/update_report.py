@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chainerdqn.bench.replay_report import _figure, _markdown
+from chainerdqn.bench.reporting import markdown, rounded
 
 OURS, STOCK, TORCH = "chainerdqn", "stock Chainer", "PyTorch"
 _COMPARISON = [OURS, STOCK, TORCH, "stock / ours", f"{TORCH} / ours"]
@@ -18,13 +18,12 @@ def table(result: dict[str, Any]) -> str:
         actions.append([*label, *_compared(case["action_ms"])])
     peaks = {case["threads"]: case["peak_gflops"] for case in result["cases"]}
     parts = [
-        f"{hardware['cpu']}, {hardware['instruction_set']}; "
-        + ", ".join(map(" ".join, result["versions"].items())),
-        _markdown(updates),
+        f"{hardware['cpu']}, {hardware['instruction_set']}; " + ", ".join(map(" ".join, result["versions"].items())),
+        markdown(updates),
         "The peak is that of a large matrix product in BLAS: "
         + ", ".join(f"{peak:.0f} GFLOP/s at threads={threads}" for threads, peak in peaks.items())
         + ". The share counts products in full, even where pooling lets the kernels skip some.",
-        _markdown(actions),
+        markdown(actions),
     ]
     if result["loops"]:
         heading = [
@@ -36,7 +35,7 @@ def table(result: dict[str, Any]) -> str:
             "peak MB",
             "stock peak MB",
         ]
-        parts.append(_markdown([heading, *map(_loop_row, result["loops"])]))
+        parts.append(markdown([heading, *map(_loop_row, result["loops"])]))
     return "\n\n".join(parts + [f"Skipped {reason}." for reason in result["skipped"]])
 
 
@@ -45,13 +44,13 @@ def _compared(times: dict[str, float]) -> list[str]:
     torch = min((time for name, time in times.items() if name.startswith(TORCH)), default=None)
     peers = times[STOCK], torch
     return [
-        _figure(times[OURS]),
-        *("-" if time is None else _figure(time) for time in peers),
+        rounded(times[OURS]),
+        *("-" if time is None else rounded(time) for time in peers),
         *("-" if time is None else f"{time / times[OURS]:.1f}x" for time in peers),
     ]
 
 
 def _loop_row(loop: dict[str, Any]) -> list[str]:
     ours, stock = (loop[name]["steps_per_second"] for name in (OURS, STOCK))
-    memory = (_figure(loop[name]["peak_mb"]) for name in (OURS, STOCK))
-    return ["mspacman", str(loop["threads"]), _figure(ours), _figure(stock), f"{ours / stock:.1f}x", *memory]
+    memory = (rounded(loop[name]["peak_mb"]) for name in (OURS, STOCK))
+    return ["mspacman", str(loop["threads"]), rounded(ours), rounded(stock), f"{ours / stock:.1f}x", *memory]

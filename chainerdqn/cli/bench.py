@@ -28,9 +28,7 @@ def _replay(parser: Parser, argv: list[str]) -> None:
     """The replay buffer beside cpprb, a Python sum-tree and a deque."""
     parser.add_argument("--out", metavar="FILE", type=Path, help="also write the JSON to this file")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the results as .png, .svg or .pdf")
-    parser.add_argument(
-        "--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 8 GB)"
-    )
+    parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 8 GB)")
     parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
     arguments = parser.parse(argv)
     from chainerdqn.bench import replay
@@ -40,9 +38,7 @@ def _replay(parser: Parser, argv: list[str]) -> None:
 
 def _update(parser: Parser, argv: list[str]) -> None:
     """Updates, actions and the mspacman loop beside stock Chainer and PyTorch."""
-    parser.add_argument(
-        "--networks", metavar="RECIPE", nargs="+", help="whose networks to time (default: all)"
-    )
+    parser.add_argument("--networks", metavar="RECIPE", nargs="+", help="whose networks to time (default: all)")
     parser.add_argument("--threads", metavar="N", nargs="+", type=int, help="thread counts (default: 1 2)")
     parser.add_argument("--seconds", metavar="X", help="time for each figure")
     arguments = parser.parse(argv)

@@ -33,9 +33,7 @@ def evaluate(parser: Parser, argv: list[str]) -> None:
     """Score a model over whole games."""
     _add_game_arguments(parser)
     parser.add_argument("--episodes", metavar="N", help="games to play (default: 30)")
-    parser.add_argument(
-        "--protocol", metavar="sticky|nature", help="for Atari games (default: the model's own)"
-    )
+    parser.add_argument("--protocol", metavar="sticky|nature", help="for Atari games (default: the model's own)")
     parser.add_argument("--video", metavar="FILE", help="record the first game as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
     arguments = parser.parse(argv)
@@ -56,25 +54,17 @@ def play(parser: Parser, argv: list[str]) -> None:
 
 def _add_game_arguments(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .npz file or a run folder")
-    parser.add_argument(
-        "--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)"
-    )
+    parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same games (default: 0)")
-    parser.add_argument(
-        "--epsilon", metavar="X", help="the share of random actions (default: the model's own)"
-    )
+    parser.add_argument("--epsilon", metavar="X", help="the share of random actions (default: the model's own)")
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: cpu)")
 
 
 def plot(parser: Parser, argv: list[str]) -> None:
     """Draw learning curves. Runs that differ only in their seed get one line with a band."""
     parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders")
-    parser.add_argument(
-        "--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)"
-    )
-    parser.add_argument(
-        "--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)"
-    )
+    parser.add_argument("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
+    parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     arguments = parser.parse(argv)
     from chainerdqn.run import plots
 
@@ -96,8 +86,6 @@ def info(parser: Parser, argv: list[str]) -> None:
     require_chainer()
     from chainerdqn import reports
 
-    facts: dict[str, Any] = (
-        reports.about_model(arguments["model"]) if arguments else reports.about_installation()
-    )
+    facts: dict[str, Any] = reports.about_model(arguments["model"]) if arguments else reports.about_installation()
     for name, value in facts.items():
         print(f"{name:14}{value}")

@@ -17,14 +17,10 @@ def train_command(parser: Parser, argv: list[str]) -> None:
     name = named or _recipe_in_config(flags)
     parser.usage = f"chainerdqn train {name or 'RECIPE'} [--out RUN] [--SETTING VALUE ...]"
     parser.add_argument("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
-    parser.add_argument(
-        "--config", metavar="FILE", help="repeat a run from its config.json; flags override it"
-    )
+    parser.add_argument("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     if name is None:
-        parser.list_choices(
-            "recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()}
-        )
+        parser.list_choices("recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()})
         parser.parse_known_args(flags)
         raise InputError("name a recipe right after `train`: one of " + ", ".join(RECIPES))
     recipe = find_recipe(name)
@@ -48,19 +44,13 @@ def _recipe_in_config(flags: list[str]) -> Any:
 
 def _add_original_async_flags(parser: Parser) -> None:
     group = parser.add_argument_group("the original program's other flags")
-    group.add_argument(
-        "--experiment", metavar="NAME", help="the run's name in the folders below (default: async)"
-    )
+    group.add_argument("--experiment", metavar="NAME", help="the run's name in the folders below (default: async)")
     group.add_argument("--checkpoint-dir", metavar="DIR", help="the run goes into DIR/NAME (default: runs)")
     group.add_argument("--summary-dir", metavar="DIR", help="the TensorBoard events go into DIR/NAME")
-    group.add_argument(
-        "--testing", nargs="?", const=True, metavar="BOOL", help="evaluate a model instead of training"
-    )
+    group.add_argument("--testing", nargs="?", const=True, metavar="BOOL", help="evaluate a model instead of training")
     group.add_argument("--checkpoint-path", metavar="MODEL", help="the model or run to evaluate")
     group.add_argument("--num-eval-episodes", metavar="N", help="games to evaluate it on (default: 100)")
-    group.add_argument(
-        "--eval-dir", metavar="DIR", help="the first is recorded in DIR/NAME/eval.mp4 (default: runs)"
-    )
+    group.add_argument("--eval-dir", metavar="DIR", help="the first is recorded in DIR/NAME/eval.mp4 (default: runs)")
 
 
 def _with_original_folders(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,4 @@ from chainerdqn.envs.goals import Goal, GoalWrapper
 __all__ = ["Goal", "GoalWrapper"]
 
 gymnasium.register("chainerdqn/Beacon-v0", "chainerdqn.envs.grid:Grid", max_episode_steps=20)
-gymnasium.register(
-    "chainerdqn/Room-v0", "chainerdqn.envs.grid:Grid", max_episode_steps=20, kwargs={"beacon": False}
-)
+gymnasium.register("chainerdqn/Room-v0", "chainerdqn.envs.grid:Grid", max_episode_steps=20, kwargs={"beacon": False})

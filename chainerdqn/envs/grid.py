@@ -41,9 +41,7 @@ class Grid(gymnasium.Env):
         return self._screen(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        row, column = (
-            min(max(at + by, 0), SIDE - 1) for at, by in zip(self.position, _MOVES[action], strict=True)
-        )
+        row, column = (min(max(at + by, 0), SIDE - 1) for at, by in zip(self.position, _MOVES[action], strict=True))
         self.position = (row, column)
         ended = self.position in CORNERS.values()
         reward = (1.0 if self.position == self._beacon else -1.0) if ended and self._has_beacon else 0.0

@@ -39,16 +39,12 @@ def canonical_id(name: str) -> str:
     """A game's title or a Gymnasium id. `module:Name-v0` is left to Gymnasium."""
     if game := atari_game(name):
         if "-ram" in name.lower():
-            raise InputError(
-                f"{name}: Atari RAM observations are not offered; use {title(game)} for its screen"
-            )
+            raise InputError(f"{name}: Atari RAM observations are not offered; use {title(game)} for its screen")
         return title(game)
     ids = _gymnasium_ids()
     if name in ids or ":" in name:
         return name
-    versions = [
-        known for known in ids if _letters(name) in (_letters(known), _letters(known.rpartition("-v")[0]))
-    ]
+    versions = [known for known in ids if _letters(name) in (_letters(known), _letters(known.rpartition("-v")[0]))]
     if versions:
         return max(versions, key=lambda known: gymnasium.registry[known].version or 0)
     meant = nearest(name[:100], [*ids, *map(title, _games().values())])

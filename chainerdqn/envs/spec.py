@@ -69,9 +69,7 @@ def _make_registered(name: str, max_steps: int | None, render: bool) -> gymnasiu
             extra = {"render_mode": "rgb_array"} if render else {}
             return gymnasium.make(name, max_steps, disable_env_checker=True, **extra)
     except Exception as error:
-        raise InputError(
-            f"cannot make {name}: {first_line(error)}; mend that, or choose another --env"
-        ) from error
+        raise InputError(f"cannot make {name}: {first_line(error)}; mend that, or choose another --env") from error
 
 
 class EnvMaker:
@@ -90,9 +88,7 @@ class EnvMaker:
         if not isinstance(self._own, gymnasium.Env):
             env = self._own() if callable(self._own) else self._own
             if not isinstance(env, gymnasium.Env):
-                raise InputError(
-                    f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}"
-                )
+                raise InputError(f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}")
             return env
         if not self._lent:
             self._lent = True
@@ -113,11 +109,7 @@ class _Borrowed(gymnasium.Wrapper):
 
 def split_goal(space: gymnasium.Space) -> tuple[gymnasium.Space, int]:
     """The space of the observation proper, and the length of the goal vector beside it (0 if none)."""
-    if (
-        isinstance(space, spaces.Dict)
-        and set(space.keys()) == {"observation", "goal"}
-        and space["goal"].shape
-    ):
+    if isinstance(space, spaces.Dict) and set(space.keys()) == {"observation", "goal"} and space["goal"].shape:
         return space["observation"], int(np.prod(space["goal"].shape))
     return space, 0
 

@@ -104,9 +104,7 @@ class Stream:
         self._goals_reached += reached
         self._frames = [frame] * self.stack if reached else [*self._frames[1:], frame]
         episode = Episode(self.score, self.length, self._goals_reached) if terminated or truncated else None
-        return Step(
-            frame, reward, bool(terminated) or reached, bool(truncated), self._lives < lives_before, episode
-        )
+        return Step(frame, reward, bool(terminated) or reached, bool(truncated), self._lives < lives_before, episode)
 
     def _read(self, observation: Any) -> np.ndarray:
         if self._has_goal:
@@ -138,11 +136,7 @@ class Stream:
         if len(actions) == state["length"] and all(0 <= action < self.actions for action in actions):
             self._reset(state["seed"])
             still_open = all(self._apply(action).episode is None for action in actions)
-            if (
-                still_open
-                and self.score == state["score"]
-                and np.array_equal(self.observation, state["observation"])
-            ):
+            if still_open and self.score == state["score"] and np.array_equal(self.observation, state["observation"]):
                 return True
         self._begin()
         return False

@@ -26,11 +26,7 @@ class Memory(Sequence):
 
     def __getitem__(self, index: Any) -> Any:
         if self._unpacked is None:
-            rows = [
-                row
-                for batch in self._sweep(100, False)
-                for row in zip(batch.keys, *_columns(batch), strict=True)
-            ]
+            rows = [row for batch in self._sweep(100, False) for row in zip(batch.keys, *_columns(batch), strict=True)]
             self._unpacked = [row[1:] for row in sorted(rows, key=lambda row: row[0])]
         return self._unpacked[index]
 
@@ -49,9 +45,7 @@ class Memory(Sequence):
         if self._last_screen is None or not np.array_equal(state, self._last_screen):
             buffer.begin(state.astype(buffer.dtype, copy=False))
             self._last_screen = state
-        buffer.append(
-            int(action), float(reward), following.astype(buffer.dtype, copy=False), bool(is_terminal), False
-        )
+        buffer.append(int(action), float(reward), following.astype(buffer.dtype, copy=False), bool(is_terminal), False)
         self._last_screen, self._unpacked = None if is_terminal else following, None
 
     def shuffled(self, size: int) -> Iterator[tuple[np.ndarray, ...]]:

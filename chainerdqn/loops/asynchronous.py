@@ -140,9 +140,7 @@ class AsyncLoop(Loop):
                 self._learner.update(batch)
         if episode:
             with self._counting:
-                self._records.append(
-                    self._episode_record(episode, epsilon=worker.epsilon, mean_max_q=mean_max_q)
-                )
+                self._records.append(self._episode_record(episode, epsilon=worker.epsilon, mean_max_q=mean_max_q))
 
     def statistics(self) -> Record:
         epsilon = sum(worker.epsilon for worker in self._workers) / len(self._workers)
@@ -162,12 +160,8 @@ class AsyncLoop(Loop):
     def set_state(self, state: State) -> list[str]:
         self._set_counters(state)
         self._learner.set_state(state["learner"])
-        restored = [
-            worker.set_state(saved) for worker, saved in zip(self._workers, state["workers"], strict=True)
-        ]
+        restored = [worker.set_state(saved) for worker, saved in zip(self._workers, state["workers"], strict=True)]
         notices = [] if all(restored) else [EPISODES_RESTARTED]
         if self._free_running:
-            notices.append(
-                "free-running threads never take their turns the same way twice (--round-robin does)"
-            )
+            notices.append("free-running threads never take their turns the same way twice (--round-robin does)")
         return notices

@@ -41,9 +41,7 @@ class Stage(Stream):
                     break
             if goal == len(self._guides):
                 return
-        raise RunError(
-            f"goal {len(self._guides)} did not come up in {_LEAD_IN_TRIES} episodes; raise --mastery"
-        )
+        raise RunError(f"goal {len(self._guides)} did not come up in {_LEAD_IN_TRIES} episodes; raise --mastery")
 
     def _reset(self, seed: int) -> None:
         super()._reset(seed)

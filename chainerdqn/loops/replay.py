@@ -101,9 +101,7 @@ class ReplayLoop(Loop):
     def set_state(self, state: State) -> list[str]:
         self._set_counters(state)
         streams = self._recorder.streams
-        self._actions = [range(streams[0].actions).index(action) for action in state["actions"]][
-            : len(streams)
-        ]
+        self._actions = [range(streams[0].actions).index(action) for action in state["actions"]][: len(streams)]
         self._priorities = state["priorities"] and (state["priorities"][0], state["priorities"][1])
         self._actor.set_state(state["actor"])
         self._learner.set_state(state["learner"])

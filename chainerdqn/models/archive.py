@@ -38,16 +38,10 @@ class Archive:
         if any(member.filename.endswith("data.pkl") for member in members):
             raise InputError(f"{path} is a PyTorch file; {_CONVERT}")
         if len(members) > MAX_ENTRIES:
-            raise InputError(
-                f"{path} has {len(members):,} entries, over the limit of {MAX_ENTRIES:,}; {_CONVERT}"
-            )
+            raise InputError(f"{path} has {len(members):,} entries, over the limit of {MAX_ENTRIES:,}; {_CONVERT}")
         if (size := sum(member.file_size for member in members)) > limit:
-            raise InputError(
-                f"{path} unpacks to {size:,} bytes, over the limit of {limit:,}; give a smaller model"
-            )
-        self._members = {
-            member.filename[:-4]: member for member in members if member.filename.endswith(".npy")
-        }
+            raise InputError(f"{path} unpacks to {size:,} bytes, over the limit of {limit:,}; give a smaller model")
+        self._members = {member.filename[:-4]: member for member in members if member.filename.endswith(".npy")}
         if not self._members:
             raise InputError(f"{path} is a zip archive with no arrays in it; unpack it, or {_CONVERT}")
         self.names = list(self._members)
@@ -72,9 +66,7 @@ class Archive:
                 raise ValueError("NumPy does not write this compression")
             with self._zip.open(member) as entry:
                 first_version = npy.read_magic(entry) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(
-                    entry
-                )
+                shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(entry)
                 if dtype.hasobject:
                     raise InputError(
                         f"{self.path}: {name!r} is a pickled object, which is never opened; Chainer writes one "
@@ -108,6 +100,4 @@ def _as_damage(path: StrPath) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy's header parser raise a dozen kinds between them
-        raise InputError(
-            f"{path} is cut short or damaged ({first_line(error)}); copy or save it again"
-        ) from None
+        raise InputError(f"{path} is cut short or damaged ({first_line(error)}); copy or save it again") from None

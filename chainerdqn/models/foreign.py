@@ -42,16 +42,12 @@ def _original(arrays: Arrays) -> Description:
     return Description(architecture="convnet", convnet=shape, environment=ORIGINAL_ENVIRONMENT)
 
 
-def _chainerrl(
-    output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: Any
-) -> Callable[[Arrays], Description]:
+def _chainerrl(output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: Any) -> Callable[[Arrays], Description]:
     def describe(arrays: Arrays) -> Description:
         atoms: dict[str, Any] = {"atoms": 1}
         if "support" in arrays:
             count, values = _rows(arrays, "support"), arrays.pop("support").ravel()
-            if count < 2 or not np.allclose(
-                values, np.linspace(values[0], values[-1], values.size), atol=1e-2
-            ):
+            if count < 2 or not np.allclose(values, np.linspace(values[0], values[-1], values.size), atol=1e-2):
                 raise InputError("its z_values are not evenly spaced")
             atoms = {"atoms": count, "support": (float(values[0]), float(values[-1]))}
         actions = _rows(arrays, output) // atoms["atoms"]
@@ -129,9 +125,7 @@ def find_prefix(wanted: Iterable[str], names: Collection[str]) -> str | None:
     complete = [prefix for prefix in prefixes if all(prefix + other in names for other in others)]
     best = [prefix for prefix in complete if "target" not in prefix] or complete
     if len(best) > 1:
-        raise InputError(
-            f"it holds several models, under {best[0]!r} and {best[1]!r}; save the one you want alone"
-        )
+        raise InputError(f"it holds several models, under {best[0]!r} and {best[1]!r}; save the one you want alone")
     return best[0] if best else None
 
 

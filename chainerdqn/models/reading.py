@@ -54,9 +54,7 @@ def model_file(path: StrPath) -> Path:
     with contextlib.suppress(OSError):
         if path.is_dir():
             if not (path / "model.npz").exists():
-                raise InputError(
-                    f"the folder {path} has no model.npz; give a model file, or the folder of a run"
-                )
+                raise InputError(f"the folder {path} has no model.npz; give a model file, or the folder of a run")
             return path / "model.npz"
     return path
 
@@ -94,9 +92,7 @@ def _numbers(archive: Archive, name: str) -> np.ndarray:
     array = archive.read(name)
     with np.errstate(all="ignore"):
         if not np.isfinite(array.astype(np.float32, copy=False)).all():
-            raise InputError(
-                f"{name!r} holds NaN or infinity, so training had diverged; use an earlier model"
-            )
+            raise InputError(f"{name!r} holds NaN or infinity, so training had diverged; use an earlier model")
     return array
 
 
@@ -148,6 +144,4 @@ def _check_fit(model: Any, arrays: Arrays) -> None:
                 "give a file of the same network, for as many actions"
             )
     if surplus := arrays.keys() - expected.keys():
-        raise InputError(
-            f"it has {min(surplus)!r}, which this network lacks; give a file of the same network"
-        )
+        raise InputError(f"it has {min(surplus)!r}, which this network lacks; give a file of the same network")

@@ -20,9 +20,7 @@ def save_model(model: Any, path: StrPath) -> None:
         if array.dtype.hasobject:
             raise InputError(f"{name} has no value yet; run the model once before saving it")
         if not np.isfinite(array).all():
-            raise InputError(
-                f"{name} holds NaN or infinity, so {path} was not written; save an earlier model"
-            )
+            raise InputError(f"{name} holds NaN or infinity, so {path} was not written; save an earlier model")
     arrays[ENTRY] = np.array(Description.of(model).to_json())
     with atomic_write(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

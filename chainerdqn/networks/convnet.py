@@ -16,9 +16,7 @@ _SLOPE = 0.2
 class ConvNet(chainer.Chain):
     """Takes [batch, 3, 210, 160] pixels from 0 to 255, as uint8 or float32. The output passes a leaky ReLU too."""
 
-    def __init__(
-        self, n_out: int, *, screen: tuple[int, int] = SCREEN, rng: np.random.Generator | None = None
-    ) -> None:
+    def __init__(self, n_out: int, *, screen: tuple[int, int] = SCREEN, rng: np.random.Generator | None = None) -> None:
         super().__init__()
         self.actions, self.screen = int(n_out), screen
         weights = chainer.initializers.HeNormal(rng=rng)

@@ -42,9 +42,7 @@ class Layout(Checked):
         if self.support[0] >= self.support[1]:
             raise InputError(f"support must go from a lower value to a higher, not {self.support}")
         if (weights := self.weights()) > MAX_WEIGHTS:
-            raise InputError(
-                f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}; use fewer units"
-            )
+            raise InputError(f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}; use fewer units")
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
         """Channels, height and width of the input and after each convolution."""
@@ -53,15 +51,11 @@ class Layout(Checked):
         maps = [(math.prod(self.observation[:-2]), self.observation[-2], self.observation[-1])]
         for channels, kernel, stride, pad in self.convolutions:
             if min(channels, kernel, stride) < 1 or pad >= kernel:
-                raise InputError(
-                    "a convolution needs channels, a kernel and a stride, and less padding than kernel"
-                )
+                raise InputError("a convolution needs channels, a kernel and a stride, and less padding than kernel")
             height, width = ((side + 2 * pad - kernel) // stride + 1 for side in maps[-1][1:])
             if min(height, width) < 1:
                 size = " x ".join(map(str, self.observation[-2:]))
-                raise InputError(
-                    f"{size} pixels are too few for this network's convolutions; use larger frames"
-                )
+                raise InputError(f"{size} pixels are too few for this network's convolutions; use larger frames")
             maps.append((channels, height, width))
         if max(map(math.prod, maps)) > MAX_ACTIVATIONS:
             raise InputError(f"a layer has over {MAX_ACTIVATIONS:,} values; use smaller frames")

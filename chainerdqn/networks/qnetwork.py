@@ -60,9 +60,7 @@ class QNetwork(chainer.Chain):
         with self.init_scope():
             self.conv, self.batch_norm = chainer.ChainList(), chainer.ChainList()
             for before, shape in zip(maps, layout.convolutions, strict=False):
-                self.conv.append(
-                    L.Convolution2D(before[0], *shape, nobias=layout.batch_norm, initialW=_weights(rng))
-                )
+                self.conv.append(L.Convolution2D(before[0], *shape, nobias=layout.batch_norm, initialW=_weights(rng)))
                 if layout.batch_norm:
                     self.batch_norm.append(L.BatchNormalization(shape[0], eps=1e-5))
             self.hidden, self.layer_norm = chainer.ChainList(), chainer.ChainList()
@@ -78,6 +76,10 @@ class QNetwork(chainer.Chain):
         if self.layout.atoms == 1:
             return outputs
         support = self.xp.linspace(*self.layout.support, self.layout.atoms, dtype=np.float32)
+        if not chainer.config.enable_backprop:
+            # Acting needs no graph, and Chainer's three calls would cost as much as the network.
+            odds = self.xp.exp(outputs.array - outputs.array.max(axis=2, keepdims=True))
+            return chainer.Variable((odds * support).sum(axis=2) / odds.sum(axis=2))
         return F.sum(F.softmax(outputs, axis=2) * support, axis=2)
 
     def outputs(self, x: Any, goal: Any = None, *, noise: Generator = None) -> chainer.Variable:
@@ -102,11 +104,7 @@ class QNetwork(chainer.Chain):
             if x.shape[1:] != layout.observation:
                 raise InputError(f"this model takes a batch of shape {layout.observation}, not {x.shape[1:]}")
             x = x.reshape(len(x), *self._input_shape)
-        if (
-            isinstance(x, np.ndarray)
-            and x.dtype != np.float32
-            and not (x.dtype == np.uint8 and layout.convolutions)
-        ):
+        if isinstance(x, np.ndarray) and x.dtype != np.float32 and not (x.dtype == np.uint8 and layout.convolutions):
             x = x.astype(np.float32)
         if not layout.convolutions:
             return x if layout.scale == 1 else x * np.float32(layout.scale)
@@ -114,9 +112,7 @@ class QNetwork(chainer.Chain):
             scale = layout.scale if index == 0 else 1.0
             if layout.batch_norm:
                 with chainer.using_config("train", chainer.config.train and not self.frozen_statistics):
-                    x = ops.batch_norm(
-                        ops.conv_block(x, link, scale=scale), self.batch_norm[index], slope=0.0
-                    )
+                    x = ops.batch_norm(ops.conv_block(x, link, scale=scale), self.batch_norm[index], slope=0.0)
             else:
                 x = ops.conv_block(x, link, slope=0.0, scale=scale)
         return x

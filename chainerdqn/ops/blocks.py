@@ -90,18 +90,14 @@ def batch_norm(x: Tensor, link: L.BatchNormalization, *, slope: float | None = N
         gamma, beta, training = link.gamma, link.beta, chainer.config.train
         fixed = None if training else (link.avg_mean, link.avg_var)
         try:
-            layer = kernels.Normalization(
-                array_of(x), array_of(gamma), array_of(beta), link.eps, slope, False, fixed
-            )
+            layer = kernels.Normalization(array_of(x), array_of(gamma), array_of(beta), link.eps, slope, False, fixed)
         except Unsupported:
             pass
         else:
             if training and not chainer.config.in_recomputing:
                 count = layer.y.size // layer.mean.size
                 link.avg_mean += (1 - link.decay) * (layer.mean - link.avg_mean)
-                link.avg_var += (1 - link.decay) * (
-                    layer.variance * (count / max(count - 1, 1)) - link.avg_var
-                )
+                link.avg_var += (1 - link.decay) * (layer.variance * (count / max(count - 1, 1)) - link.avg_var)
             return record(layer, x, gamma, beta)
     return stock.batch_norm(x, link, slope=slope)
 
@@ -110,9 +106,7 @@ def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = N
     if _is_plain(link, L.LayerNormalization):
         gamma, beta = link.gamma, link.beta
         try:
-            layer = kernels.Normalization(
-                array_of(x), array_of(gamma), array_of(beta), link.eps, slope, True, None
-            )
+            layer = kernels.Normalization(array_of(x), array_of(gamma), array_of(beta), link.eps, slope, True, None)
             return record(layer, x, gamma, beta)
         except Unsupported:
             pass

@@ -108,9 +108,7 @@ class Adam(_Fused, chainer.optimizers.Adam):
             t: shared.alpha * math.sqrt(1 - shared.beta2 ** (t + 1)) / (1 - shared.beta1 ** (t + 1))
             for t in {rule.t for rule, _, _ in rules}
         }
-        tensors = [
-            (rates[r.t], gradient, value, (r._state["m"], r._state["v"])) for r, gradient, value in rules
-        ]
+        tensors = [(rates[r.t], gradient, value, (r._state["m"], r._state["v"])) for r, gradient, value in rules]
         kernels.adam_step(tensors, shared.beta1, shared.beta2, shared.eps, self.clip_value, self.clip_norm)
 
 
@@ -123,6 +121,4 @@ class RMSpropGraves(_Fused, chainer.optimizers.RMSpropGraves):
             (shared.lr, gradient, value, [rule._state[name] for name in ("g", "n", "delta")])
             for rule, gradient, value in rules
         ]
-        kernels.rmsprop_graves_step(
-            tensors, shared.alpha, shared.momentum, shared.eps, self.clip_value, self.clip_norm
-        )
+        kernels.rmsprop_graves_step(tensors, shared.alpha, shared.momentum, shared.eps, self.clip_value, self.clip_norm)

@@ -34,12 +34,8 @@ class Async(Recipe):
     eval_every: int = 100_000
     actors: int = option(8, "actor-learner threads", low=1, high=256, alias="num_concurrent")
     round_robin: bool = option(False, "take turns in one thread, so that a seed gives the same run")
-    update_every: int = option(
-        32, "an actor's steps between its updates", 1, 4096, "network_update_frequency"
-    )
-    target_every: int = option(
-        10_000, "steps between copies of the target", 1, alias="target_network_update_frequency"
-    )
+    update_every: int = option(32, "an actor's steps between its updates", 1, 4096, "network_update_frequency")
+    target_every: int = option(10_000, "steps between copies of the target", 1, alias="target_network_update_frequency")
     epsilon_steps: int = option(
         1_000_000, "an actor's own steps until its final epsilon", alias="anneal_epsilon_timesteps"
     )
@@ -53,9 +49,7 @@ class Async(Recipe):
         return self.show_training
 
     def environment(self) -> EnvSpec:
-        atari = dataclasses.replace(
-            GYM_V0, screen="grey", size=(self.height, self.width), three_paddle_actions=True
-        )
+        atari = dataclasses.replace(GYM_V0, screen="grey", size=(self.height, self.width), three_paddle_actions=True)
         return EnvSpec(id=self.env, stack=self.stack, atari=atari, epsilon=self.eval_epsilon)
 
     def build(self, parts: Parts) -> AsyncLoop:
@@ -68,16 +62,12 @@ class Async(Recipe):
         def network(rng: np.random.Generator) -> QNetwork:
             shape = {"scale": 1 / 255, "convolutions": ((16, 8, 4, 2), (32, 4, 2, 2)), "hidden": (256,)}
             return QNetwork(
-                Layout.from_mapping(
-                    {"observation": first.observation_shape, "actions": first.actions, **shape}
-                ),
+                Layout.from_mapping({"observation": first.observation_shape, "actions": first.actions, **shape}),
                 rng,
             )
 
         model = parts.network(first, network)
-        finals = (
-            parts.generator("final epsilons").choice(FINAL_EPSILONS, self.actors, p=THEIR_CHANCES).tolist()
-        )
+        finals = parts.generator("final epsilons").choice(FINAL_EPSILONS, self.actors, p=THEIR_CHANCES).tolist()
         workers = [
             Worker(
                 stream,

@@ -22,9 +22,7 @@ class Recipe(Checked, abc.ABC):
     steps: int | None = option(None, "stop after this many agent steps", low=1, alias="tmax")
     episodes: int | None = option(None, "stop after this many episodes", low=1)
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
-    threads: int | None = option(
-        None, "CPU threads for the networks; none: the usable cores", low=1, high=256
-    )
+    threads: int | None = option(None, "CPU threads for the networks; none: the usable cores", low=1, high=256)
     kernels: bool = option(True, "use the compiled kernels instead of stock Chainer functions")
     init: str | None = option(None, "start from the weights of this model")
     gamma: float = option(0.99, "the discount per step", high=1)

@@ -26,26 +26,18 @@ class Dueling(PixelRecipe):
     alpha: float = 0.6
     clip_value: float | None = 1.0
     hidden: int = option(512, "the hidden units of each stream", low=1)
-    goals: GoalSet | None = option(
-        None, "pursue these goals for intrinsic reward; they bring their own --env"
-    )
+    goals: GoalSet | None = option(None, "pursue these goals for intrinsic reward; they bring their own --env")
     goal_count: int | None = option(None, "keep to the first so many goals", low=1, high=256)
-    agent_per_goal: bool = option(
-        False, "train an agent for each goal in turn, instead of one that is told the goal"
-    )
+    agent_per_goal: bool = option(False, "train an agent for each goal in turn, instead of one that is told the goal")
     mastery: float = option(0.9, "the share of successes at which a goal's agent is frozen and saved", high=1)
-    mastery_tries: int = option(
-        100, "the number of latest tries that this share is taken over", low=1, high=10**5
-    )
+    mastery_tries: int = option(100, "the number of latest tries that this share is taken over", low=1, high=10**5)
 
     def check(self) -> None:
         super().check()
         if self.goals and self.env == Dueling.env:
             object.__setattr__(self, "env", GOAL_SETS[self.goals][0])
         if self.goals and self.env is None:
-            raise InputError(
-                "goals belong to their own environment; wrap yours in chainerdqn.envs.GoalWrapper instead"
-            )
+            raise InputError("goals belong to their own environment; wrap yours in chainerdqn.envs.GoalWrapper instead")
         if self.goal_count and not self.goals:
             raise InputError("goal_count needs goals; add --goals, or leave it out")
         if self.agent_per_goal and self.emulator_processes:
@@ -71,9 +63,7 @@ class Dueling(PixelRecipe):
         envs = [parts.env() for _ in range(self.envs)]
         _, goals = split_goal(envs[0].observation_space)
         if not goals:
-            raise InputError(
-                "agent_per_goal needs goals; add --goals, or wrap the environment in a GoalWrapper"
-            )
+            raise InputError("agent_per_goal needs goals; add --goals, or wrap the environment in a GoalWrapper")
 
         def start_stage(frozen: Sequence[Any]) -> Loop:
             goal = len(frozen)

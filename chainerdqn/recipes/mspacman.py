@@ -38,9 +38,7 @@ class MsPacman(Recipe):
     explore_steps: int = option(1000, "steps before epsilon starts to fall from 1")
     epsilon_drop: float = option(0.001, "how much epsilon falls with each pass", high=1)
     epsilon_end: float = option(0.0, "the lowest epsilon", high=1)
-    max_steps: int = option(
-        10_000, "the time limit of an episode, which counts as terminal", low=1, high=10**6
-    )
+    max_steps: int = option(10_000, "the time limit of an episode, which counts as terminal", low=1, high=10**6)
 
     def environment(self) -> EnvSpec:
         atari = dataclasses.replace(GYM_V0, max_steps=self.max_steps)

@@ -28,9 +28,7 @@ class Nature(PixelRecipe):
     beta_steps: int = 50_000_000
     epsilon_end: float = 0.1
     epsilon_steps: int = 1_000_000
-    method: Literal["rmsprop", "adam"] = option(
-        "rmsprop", "the optimizer: the paper's centred RMSprop, or Adam"
-    )
+    method: Literal["rmsprop", "adam"] = option("rmsprop", "the optimizer: the paper's centred RMSprop, or Adam")
 
     def layout(self, stream: Stream) -> dict[str, Any]:
         return {

@@ -46,9 +46,7 @@ class Parts:
         spec = self.make_env.spec
         envs: list[gymnasium.Env]
         if processes and spec.game:
-            hosts = [
-                self.resources.enter_context(contextlib.closing(EnvProcess(spec))) for _ in range(processes)
-            ]
+            hosts = [self.resources.enter_context(contextlib.closing(EnvProcess(spec))) for _ in range(processes)]
             local = self.env()
             envs = [RemoteEnv(hosts[index % processes], index, local) for index in range(count)]
         else:

@@ -33,9 +33,7 @@ class Rainbow(PixelRecipe):
     hidden: int = option(256, "the hidden units of each stream", low=1)
     noise: float = option(0.1, "the initial noise of the streams' layers")
     atoms: int = option(51, "the values that a return can take", low=2, high=1024)
-    support: tuple[float, float] = option(
-        (-10.0, 10.0), "the lowest and the highest of them", low=-1e9, high=1e9
-    )
+    support: tuple[float, float] = option((-10.0, 10.0), "the lowest and the highest of them", low=-1e9, high=1e9)
 
     def check(self) -> None:
         super().check()
@@ -51,7 +49,5 @@ class Rainbow(PixelRecipe):
 
     def build(self, parts: Parts) -> Loop:
         if parts.own_model is not None:
-            raise InputError(
-                "rainbow needs its own categorical network; train your chain with the recipe nature"
-            )
+            raise InputError("rainbow needs its own categorical network; train your chain with the recipe nature")
         return super().build(parts)

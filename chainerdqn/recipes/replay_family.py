@@ -30,9 +30,7 @@ class ReplayRecipe(Recipe):
     capacity: int = option(100_000, "transitions in the replay", low=1)
     batch_size: int = option(32, "transitions in each update", low=1, high=4096)
     warmup: int = option(1000, "steps before learning starts")
-    random_warmup: bool = option(
-        True, "act at random during the warm-up, and start the epsilon schedule after it"
-    )
+    random_warmup: bool = option(True, "act at random during the warm-up, and start the epsilon schedule after it")
     update_every: int = option(4, "steps between updates", low=1)
     target_every: int = option(1000, "steps between copies of the target network", low=1)
     target_episodes: int | None = option(None, "copy the target every so many episodes instead", low=1)
@@ -46,28 +44,18 @@ class ReplayRecipe(Recipe):
     adam_eps: float = option(1e-8, "Adam's epsilon", low=1e-30)
     clip_value: float | None = option(None, "clip each element of the gradient to this size", low=1e-30)
     clip_norm: float | None = option(None, "clip the norm of the whole gradient to this size", low=1e-30)
-    final_learning_rate: float | None = option(
-        None, "the rate falls linearly to this; none: it stays", high=1e6
-    )
+    final_learning_rate: float | None = option(None, "the rate falls linearly to this; none: it stays", high=1e6)
     decay_steps: int = option(1_000_000, "steps until the learning rate is final")
-    exploration: Literal["epsilon", "boltzmann"] = option(
-        "epsilon", "with boltzmann, epsilon is the temperature"
-    )
+    exploration: Literal["epsilon", "boltzmann"] = option("epsilon", "with boltzmann, epsilon is the temperature")
     schedule: Literal["linear", "tanh", "exponential"] = option("linear", "how epsilon falls")
     epsilon_start: float = option(1.0, "epsilon at the start")
     epsilon_end: float = option(0.02, "epsilon at the end")
     epsilon_steps: int = option(50_000, "steps of the linear or tanh schedule")
-    epsilon_restart: int | None = option(
-        None, "restart the linear or tanh schedule every so many steps", low=1
-    )
+    epsilon_restart: int | None = option(None, "restart the linear or tanh schedule every so many steps", low=1)
     epsilon_decay: float = option(0.9996, "the exponential schedule's factor per step", high=1)
-    rewards: Literal["raw", "clip", "root"] = option(
-        "clip", "learn from raw, clipped or square-rooted rewards"
-    )
+    rewards: Literal["raw", "clip", "root"] = option("clip", "learn from raw, clipped or square-rooted rewards")
     life_loss: bool = option(True, "a lost life ends the return, though not the game")
-    envs: int = option(
-        1, "environments that take turns; their actions are chosen in one batch", low=1, high=256
-    )
+    envs: int = option(1, "environments that take turns; their actions are chosen in one batch", low=1, high=256)
 
     def check(self) -> None:
         for smaller in ("batch_size", "envs", "n_step"):
@@ -83,9 +71,7 @@ class ReplayRecipe(Recipe):
         """The fields of the network's Layout, beyond those that the environment decides."""
 
     def optimizer(self) -> Any:
-        return ops.Adam(
-            self.learning_rate, eps=self.adam_eps, clip_value=self.clip_value, clip_norm=self.clip_norm
-        )
+        return ops.Adam(self.learning_rate, eps=self.adam_eps, clip_value=self.clip_value, clip_norm=self.clip_norm)
 
     def objective(self) -> Objective:
         return QLearning(self.double, self.huber)

@@ -116,9 +116,7 @@ class ReplayBuffer:
         one under which the action was taken. `priority` defaults to the largest so far.
         """
         with self._lock:
-            self._core.append(
-                action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority
-            )
+            self._core.append(action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority)
 
     def extend(
         self,

@@ -71,9 +71,7 @@ class Checkpoints:
                 problems[path] = first_line(error) if isinstance(error, InputError) else repr(error)[:200]
                 continue
             for damaged, problem in problems.items():
-                tell(
-                    f"warning: checkpoint {damaged.name} is damaged ({problem}); falling back to {path.name}"
-                )
+                tell(f"warning: checkpoint {damaged.name} is damaged ({problem}); falling back to {path.name}")
                 aside = damaged.with_name(f"damaged-{damaged.name}")
                 shutil.rmtree(aside, ignore_errors=True)
                 damaged.rename(aside)
@@ -108,9 +106,7 @@ def write(folder: Path, state: dict[str, Any]) -> None:
         arrays[name] = leaf
         return {"__array__": name}
 
-    (folder / _TREE).write_text(
-        json.dumps({"version": VERSION, **state}, default=set_aside), encoding="utf-8"
-    )
+    (folder / _TREE).write_text(json.dumps({"version": VERSION, **state}, default=set_aside), encoding="utf-8")
     np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
     (folder / _SUMS).write_bytes(_sums(folder))
     for path in (*folder.iterdir(), folder):

@@ -96,9 +96,7 @@ class Driver:
             self._checkpoint()
 
     def _pause_after(self, duration: float) -> float:
-        return self._plan.checkpoint_seconds or max(
-            DEFAULT_CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * duration
-        )
+        return self._plan.checkpoint_seconds or max(DEFAULT_CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * duration)
 
     def _advance(self) -> None:
         loop, plan = self._loop, self._plan

@@ -29,9 +29,7 @@ class Evaluation:
     goals_reached: list[int] | None = None
 
     def __str__(self) -> str:
-        interval = (
-            " (95% confidence interval {:,.2f} to {:,.2f})".format(*self.interval) if self.interval else ""
-        )
+        interval = " (95% confidence interval {:,.2f} to {:,.2f})".format(*self.interval) if self.interval else ""
         lines = [f"mean score {self.mean:,.2f}{interval} over {len(self.scores)} games", self.protocol]
         for goal in range(max(*self.goals_reached, 1) if self.goals_reached else 0):
             count = sum(reached > goal for reached in self.goals_reached or [])

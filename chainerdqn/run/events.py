@@ -16,18 +16,12 @@ def opening(wall_time: float) -> bytes:
 
 
 def scalars(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
-    summary = b"".join(
-        _field(1, _field(1, tag.encode()) + b"\x15" + _float32(value)) for tag, value in values.items()
-    )
-    return _record(
-        b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary)
-    )
+    summary = b"".join(_field(1, _field(1, tag.encode()) + b"\x15" + _float32(value)) for tag, value in values.items())
+    return _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary))
 
 
 def _float32(value: float) -> bytes:
-    return struct.pack(
-        "<f", (math.inf if value > 0 else -math.inf) if abs(value) > _LARGEST_FLOAT32 else value
-    )
+    return struct.pack("<f", (math.inf if value > 0 else -math.inf) if abs(value) > _LARGEST_FLOAT32 else value)
 
 
 def _varint(number: int) -> bytes:

@@ -80,9 +80,7 @@ def read_config(path: StrPath) -> dict[str, Any]:
     path = Path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if not (path / CONFIG).exists():
-            raise InputError(
-                f"{path} has no {CONFIG}, so no run began there; start one with `chainerdqn train`"
-            )
+            raise InputError(f"{path} has no {CONFIG}, so no run began there; start one with `chainerdqn train`")
         path /= CONFIG
     with open_regular(path) as file:
         content = file.read(MAX_CONFIG_BYTES + 1)

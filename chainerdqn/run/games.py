@@ -55,20 +55,14 @@ def env_maker(model: Any, env: str | OwnEnv | None, protocol: str | None, epsilo
     if env is not None:
         spec = spec.for_env(env)
     elif spec.id is None:
-        raise InputError(
-            "the model does not say which environment it is for; name one with --env (env= in Python)"
-        )
+        raise InputError("the model does not say which environment it is for; name one with --env (env= in Python)")
     elif ":" in spec.id:
-        raise InputError(
-            f"the model is for {spec.id!r}, which imports a module; if you trust it, pass that as --env"
-        )
+        raise InputError(f"the model is for {spec.id!r}, which imports a module; if you trust it, pass that as --env")
     if protocol is not None:
         if protocol not in PROTOCOLS or not spec.game:
             raise InputError("protocol is for Atari games, and is one of " + ", ".join(PROTOCOLS))
         changes, usual_epsilon = PROTOCOLS[protocol]
-        spec = dataclasses.replace(
-            spec, atari=dataclasses.replace(spec.atari, **changes), epsilon=usual_epsilon
-        )
+        spec = dataclasses.replace(spec, atari=dataclasses.replace(spec.atari, **changes), epsilon=usual_epsilon)
     if epsilon is not None:
         spec = dataclasses.replace(spec, epsilon=convert("epsilon", epsilon, float, Rule(high=1)))
     return EnvMaker(spec, None if isinstance(env, str) else env)
@@ -96,9 +90,7 @@ def check_fit(model: Any, stream: Stream, name: str) -> None:
     if len(shape) != 2 or shape[0] != 1:
         raise InputError(f"the model gives shape {shape} for a batch of one; make it give [batch, actions]")
     if shape[1] != stream.actions:
-        raise InputError(
-            f"the model is for a game with {shape[1]} actions, but {name} has {stream.actions}; {remedy}"
-        )
+        raise InputError(f"the model is for a game with {shape[1]} actions, but {name} has {stream.actions}; {remedy}")
 
 
 class _Game(Stream):
@@ -121,7 +113,5 @@ def play_game(model: Any, env: gymnasium.Env, spec: EnvSpec, seed: int, number: 
         yield move
         episode = game.step(move.action).episode
         if episode or length == max(LONGEST_GAME, spec.atari.max_steps, spec.max_steps or 0):
-            yield move._replace(
-                score=game.score, steps=length, episode=episode or Episode(game.score, length, 0)
-            )
+            yield move._replace(score=game.score, steps=length, episode=episode or Episode(game.score, length, 0))
             return

@@ -27,9 +27,7 @@ class Playback(NamedTuple):
     """None if the game was shown in a window."""
 
     def __str__(self) -> str:
-        return f"score {self.score:,g} in {self.steps:,} steps" + (
-            f"; video in {self.video}" if self.video else ""
-        )
+        return f"score {self.score:,g} in {self.steps:,} steps" + (f"; video in {self.video}" if self.video else "")
 
 
 def play(
@@ -53,9 +51,7 @@ def play(
     with contextlib.ExitStack() as stack:
         game = stack.enter_context(contextlib.closing(maker(render=True)))
         screen: Window | Video | None = None
-        if video is None and (
-            screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(game))
-        ):
+        if video is None and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(game))):
             stack.callback(screen.close)
         if screen is None:
             if video is None:

@@ -50,9 +50,7 @@ def draw(runs: Sequence[StrPath], axis: Axis = "steps") -> Any:
         seeds = f" ({len(folders)} seeds: mean and range)" if len(folders) > 1 else ""
         (line,) = axes.plot(x, rows.mean(axis=0), label=label + seeds, marker="o" if x[0] == x[-1] else None)
         if len(folders) > 1:
-            axes.fill_between(
-                x, rows.min(axis=0), rows.max(axis=0), color=line.get_color(), alpha=0.2, linewidth=0
-            )
+            axes.fill_between(x, rows.min(axis=0), rows.max(axis=0), color=line.get_color(), alpha=0.2, linewidth=0)
         elif len(runs) == 1:
             axes.plot(*curves[0], ".", color=line.get_color(), alpha=0.25, markersize=3, rasterized=True)
     axes.set(xlabel=axis, ylabel="score of training episodes")
@@ -73,9 +71,7 @@ def _groups(folders: list[Path]) -> dict[str, list[Path]]:
         title = (config.get("recipe"), config.get("env"))
         peers = [other for other in configs if (other.get("recipe"), other.get("env")) == title]
         own = [f"{k}={json.dumps(v)}" for k, v in config.items() if any(p.get(k) != v for p in peers)]
-        groups.setdefault(" ".join([f"{title[0]} on {title[1] or 'own environment'}", *own]), []).append(
-            folder
-        )
+        groups.setdefault(" ".join([f"{title[0]} on {title[1] or 'own environment'}", *own]), []).append(folder)
     return groups
 
 
@@ -83,8 +79,7 @@ def _scores(folder: Path, axis: Axis) -> Curve:
     points = [
         (record["step"] if axis == "steps" else record["seconds"] / 60, record["score"])
         for record in read_metrics(folder)
-        if record["kind"] == "episode"
-        and all(isinstance(record.get(key), int | float) for key in ("score", "seconds"))
+        if record["kind"] == "episode" and all(isinstance(record.get(key), int | float) for key in ("score", "seconds"))
     ]
     if not points:
         raise InputError(f"{folder} has no finished episode to plot; train it for longer")

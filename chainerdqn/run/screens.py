@@ -37,9 +37,7 @@ def picture(env: gymnasium.Env) -> np.ndarray:
     try:
         rgb: Any = env.render()
     except (NotImplementedError, gymnasium.error.Error) as error:
-        raise InputError(
-            f"the environment cannot draw itself ({first_line(error)}); use eval for its scores"
-        ) from None
+        raise InputError(f"the environment cannot draw itself ({first_line(error)}); use eval for its scores") from None
     if not isinstance(rgb, np.ndarray) or rgb.ndim != 3:
         raise InputError('the environment gives no picture; make it with render_mode="rgb_array"')
     zoom = max(420 // len(rgb), 1)

@@ -20,9 +20,7 @@ from ..support import LEGACY, arrays
 def batch_of(observations, actions, returns, discounts, following, weights=None):
     weights = np.ones(len(actions)) if weights is None else weights
     returns, discounts, weights = (np.array(column, np.float32) for column in (returns, discounts, weights))
-    return Batch(
-        np.arange(len(actions)), observations, np.array(actions), returns, discounts, following, weights
-    )
+    return Batch(np.arange(len(actions)), observations, np.array(actions), returns, discounts, following, weights)
 
 
 def learner_of(model, objective, optimizer=None):
@@ -63,9 +61,7 @@ def test_double_q_lets_the_online_network_choose(double, error):
 
 def test_importance_weights_scale_the_step():
     model, x = table([0, 0]), np.zeros((2, 1), np.float32)
-    learner_of(model, QLearning(), chainer.optimizers.SGD(1)).update(
-        batch_of(x, [0, 1], [1, 1], [0, 0], x, [1, 0.25])
-    )
+    learner_of(model, QLearning(), chainer.optimizers.SGD(1)).update(batch_of(x, [0, 1], [1, 1], [0, 0], x, [1, 0.25]))
     assert model.advantage[0].b.array.tolist() == [1, 0.25]
 
 
@@ -85,9 +81,7 @@ def test_the_target_is_a_bare_copy_and_acting_leaves_batch_norm_alone():
     learner = learner_of(model, QLearning(double=True))
     learner.update(batch_of(x, [0] * 4, [1] * 4, [0] * 4, x))
     learner.copy_target()
-    assert all(
-        parameter.update_rule is None and parameter.grad is None for parameter in learner.target.params()
-    )
+    assert all(parameter.update_rule is None and parameter.grad is None for parameter in learner.target.params())
     predict(model, x, None)
     assert_equal(arrays_of(model), arrays_of(learner.target))
     learner.update(batch_of(x, [0] * 4, [1] * 4, [0] * 4, x))

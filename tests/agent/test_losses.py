@@ -63,12 +63,8 @@ def test_gradients_agree_with_chainers():
     actions, weights = rng.integers(4, size=16), rng.random(16, np.float32)
     values, targets = chainer.Variable(f32(rng.normal(0, 2, (16, 4)))), f32(rng.normal(size=16))
     F.mean(F.huber_loss(F.select_item(values, actions), targets, 0.7, reduce="no") * weights).backward()
-    assert_allclose(
-        losses.td_loss(values.array, actions, targets, weights, 0.7).gradient, values.grad, atol=1e-7
-    )
+    assert_allclose(losses.td_loss(values.array, actions, targets, weights, 0.7).gradient, values.grad, atol=1e-7)
 
     logits, targets = chainer.Variable(f32(rng.normal(size=(16, 4, 5)))), f32(rng.dirichlet(np.ones(5), 16))
     F.mean(-F.sum(F.log_softmax(logits[np.arange(16), actions]) * targets, axis=1) * weights).backward()
-    assert_allclose(
-        losses.categorical_loss(logits.array, actions, targets, weights).gradient, logits.grad, atol=1e-7
-    )
+    assert_allclose(losses.categorical_loss(logits.array, actions, targets, weights).gradient, logits.grad, atol=1e-7)

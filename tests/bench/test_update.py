@@ -56,7 +56,7 @@ def test_pytorch_does_the_same_work(name):
         if "/sigma/" in path:
             parameter.array[...] = 0  # The two libraries draw different noise.
     agent = Agent(learner.model, learner.optimizer, learner._objective, channels_last=name != "mlp")
-    loss = agent.update(batch)
+    loss = agent.update(batch).item()
     learner.update(batch)
     assert loss == pytest.approx(learner.mean_loss(), rel=1e-4)
 
@@ -72,9 +72,7 @@ def test_the_training_loop_runs_in_a_child():
     assert result["peak_mb"] > 500 * 210 * 160 * 3 / 1e6
 
 
-@pytest.mark.parametrize(
-    "wrong", [{"networks": ["quik"]}, {"threads": []}, {"threads": [0]}, {"seconds": np.nan}]
-)
+@pytest.mark.parametrize("wrong", [{"networks": ["quik"]}, {"threads": []}, {"threads": [0]}, {"seconds": np.nan}])
 def test_refuses_bad_arguments(wrong):
     with pytest.raises(InputError):
         update.run(**wrong)

@@ -91,9 +91,7 @@ def test_a_folder_with_other_files_is_left_alone(cli):
 
 
 def test_the_original_mlp_settings_are_reachable(cli):
-    original = (
-        "--hidden 20 --no-dueling --no-double --n-step 1 --gamma 1 --final-learning-rate none --capacity 10k "
-    )
+    original = "--hidden 20 --no-dueling --no-double --n-step 1 --gamma 1 --final-learning-rate none --capacity 10k "
     original += "--warmup 10k --batch-size 64 --update-every 1 --schedule exponential --epsilon-start 0.5 "
     original += "--epsilon-end 0 --target-episodes 10 --max-steps 1000"
     assert cli("train", "mlp", *original.split(), "--steps", 1000, "--out", "run").status == 0

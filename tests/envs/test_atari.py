@@ -25,10 +25,7 @@ def test_frames_match_ales_own_env_with_opencv_in_every_episode(game):
             grey = cv2.cvtColor(np.maximum(*screens[-2:]), cv2.COLOR_RGB2GRAY)
             frame, reward, *_ = ours.step(action)
             assert reward == sum(rewards)
-            assert (
-                abs(frame - cv2.resize(grey.astype(np.float32), (84, 84), interpolation=cv2.INTER_AREA)).max()
-                < 0.51
-            )
+            assert abs(frame - cv2.resize(grey.astype(np.float32), (84, 84), interpolation=cv2.INTER_AREA)).max() < 0.51
 
 
 def test_the_v0_protocol_reshapes_skips_two_to_four_and_has_a_time_limit():

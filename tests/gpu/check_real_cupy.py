@@ -32,9 +32,7 @@ def log_from_standin(scratch):
     )
     logs = [json.loads(path.read_text()) for path in scratch.glob("*.json")]
     calls = {tuple(call) for log in logs for call in log["calls"]}
-    return sorted(calls), [
-        json.loads(kernel) for kernel in sorted({k for log in logs for k in log["kernels"]})
-    ]
+    return sorted(calls), [json.loads(kernel) for kernel in sorted({k for log in logs for k in log["kernels"]})]
 
 
 def problem_with(name, positional, *keywords):
@@ -92,11 +90,7 @@ def problem_with_cpu_training(site, scratch):
     result = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
     print(result.stderr + result.stdout, end="")
     fell_back = "device: cpu (no GPU is usable: the NVIDIA driver" in result.stderr
-    return (
-        None
-        if result.returncode == 0 and fell_back
-        else "it did not fall back to the CPU for want of a driver"
-    )
+    return None if result.returncode == 0 and fell_back else "it did not fall back to the CPU for want of a driver"
 
 
 def main(site):

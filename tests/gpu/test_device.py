@@ -56,9 +56,7 @@ def test_several_updates_agree_with_the_cpu(gpu, name):
     on_cpu, on_gpu = (train(name, device, 40, out).model for device, out in (("cpu", "cpu"), (gpu, "gpu")))
     assert on_gpu.xp is not np
     cpu_step, gpu_step = (
-        np.concatenate(
-            [(array - start[key]).ravel() for key, array in arrays_of(model).items() if "avg" not in key]
-        )
+        np.concatenate([(array - start[key]).ravel() for key, array in arrays_of(model).items() if "avg" not in key])
         for model in (on_cpu, on_gpu)
     )
     # Adam turns a gradient within rounding of zero into a whole step either way, so the norm is compared.
@@ -94,9 +92,7 @@ def test_old_files_give_their_old_q_values(gpu, version):
         values = predict(model, legacy_screens(), None)
     assert_allclose(values, json.loads((LEGACY / f"q_chainer{version}.json").read_text())["q"], atol=1e-2)
     chainerdqn.save_model(model, "copy.npz")
-    assert_equal(
-        arrays_of(chainerdqn.load_model("copy.npz")), arrays(LEGACY / f"convnet_chainer{version}.npz")
-    )
+    assert_equal(arrays_of(chainerdqn.load_model("copy.npz")), arrays(LEGACY / f"convnet_chainer{version}.npz"))
 
 
 def test_the_legacy_agents_update_matches_chainer_1(gpu):
@@ -109,12 +105,8 @@ def test_the_legacy_agents_update_matches_chainer_1(gpu):
     agent.train()
     gradients = arrays(LEGACY / "update_grads_chainer1.24.0.npz")
     for name, parameter in agent.q_func.namedparams():
-        assert_allclose(
-            to_host(parameter.grad), gradients[name[1:]], atol=1e-3 * abs(gradients[name[1:]]).max()
-        )
-    assert agent.target_q_func.device == agent.q_func.device and agent.get_action(before[0], False) in range(
-        9
-    )
+        assert_allclose(to_host(parameter.grad), gradients[name[1:]], atol=1e-3 * abs(gradients[name[1:]]).max())
+    assert agent.target_q_func.device == agent.q_func.device and agent.get_action(before[0], False) in range(9)
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
@@ -135,7 +127,5 @@ def test_what_crosses_the_bus(gpu, ledger, name):
     assert updates >= 4
     # The targets were copied meanwhile, and that cost nothing.
     assert ledger.synchronisations == action_batches + updates * bool(getattr(recipe, "alpha", 0))
-    assert {dtype for dtype, shape in ledger.uploads if len(shape) > 2} == (
-        set() if name == "mlp" else {"uint8"}
-    )
+    assert {dtype for dtype, shape in ledger.uploads if len(shape) > 2} == (set() if name == "mlp" else {"uint8"})
     assert loop._learner.target.device == device.chainer

@@ -13,9 +13,7 @@ import pytest
 from ..support import COMMAND, ROOT
 
 STANDIN = Path(__file__).with_name("standin")
-needs_compiler = pytest.mark.skipif(
-    not shutil.which("c++"), reason="the stand-in's kernels need a C++ compiler"
-)
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="the stand-in's kernels need a C++ compiler")
 
 
 def on_standin(*command, fault=""):
@@ -29,7 +27,7 @@ def test_the_gpu_check_passes_on_the_standin_and_says_that_it_was_no_gpu():
     assert result.returncode == 0, result.stdout + result.stderr
     report = Path("report.md").read_text()
     assert "not a GPU" in report and "skipped" not in re.search(r"\d+ passed.*", report)[0]
-    assert all(f"| {recipe} |" in report for recipe in ("mspacman", "nature", "quick"))
+    assert all(f"| {recipe} " in report for recipe in ("mspacman", "nature", "quick"))
 
 
 MISUSES = """

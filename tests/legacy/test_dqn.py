@@ -25,9 +25,7 @@ def test_one_update_matches_chainer_1():
     loss.backward()
     agent.optimizer.update()
 
-    assert loss.item() == pytest.approx(
-        json.loads((LEGACY / "update_chainer1.24.0.json").read_text())["loss"], 1e-5
-    )
+    assert loss.item() == pytest.approx(json.loads((LEGACY / "update_chainer1.24.0.json").read_text())["loss"], 1e-5)
     gradients, weights = (arrays(LEGACY / f"update_{what}_chainer1.24.0.npz") for what in ("grads", "after"))
     for name, parameter in agent.q_func.namedparams():
         assert_allclose(parameter.grad, gradients[name[1:]], atol=1e-4 * abs(gradients[name[1:]]).max())
@@ -63,10 +61,7 @@ def test_old_code_trains_and_saves_alike_on_floats_and_bytes():
     model.to_cpu()
     chainer.serializers.save_npz("saved.npz", model)
     screen = legacy_screens()[0].astype(np.float32)
-    assert (
-        agent.get_action(screen, False)
-        == load_model("saved.npz", into=StockConvNet(9))(screen[None]).array.argmax()
-    )
+    assert agent.get_action(screen, False) == load_model("saved.npz", into=StockConvNet(9))(screen[None]).array.argmax()
 
 
 def test_the_first_target_equals_the_network():

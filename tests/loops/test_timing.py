@@ -44,9 +44,7 @@ def test_mspacman_keeps_the_originals_calendar(calendar):
 
 
 def test_replay_loop_waits_for_the_warm_up(calendar):
-    _, updates, copies, _ = calendar(
-        "mlp", 130, warmup=100, update_every=10, target_every=40, batch_size=8, envs=3
-    )
+    _, updates, copies, _ = calendar("mlp", 130, warmup=100, update_every=10, target_every=40, batch_size=8, envs=3)
     assert updates == [(step, 8) for step in (100, 110, 120, 130)]
     assert copies == [120]
 
@@ -57,9 +55,7 @@ def test_target_by_episodes(calendar):
 
 
 def test_an_actor_learns_every_so_many_steps_and_at_each_end(calendar):
-    _, updates, copies, episodes = calendar(
-        "async", 100, env=BEACON, actors=1, update_every=8, target_every=30
-    )
+    _, updates, copies, episodes = calendar("async", 100, env=BEACON, actors=1, update_every=8, target_every=30)
     expected = sorted({*range(8, 101, 8), *(episode["step"] for episode in episodes)})
     assert updates == list(zip(expected, np.diff([0, *expected]), strict=True))
     assert copies == [30, 60, 90]

@@ -68,9 +68,7 @@ def test_a_real_trainer_snapshot(tmp_path):
 
 
 def test_a_model_brings_its_environment_and_answers_from_stored_statistics():
-    layout = Layout(
-        observation=(2, 8, 8), actions=3, convolutions=((4, 3, 2, 0),), batch_norm=True, dueling=True
-    )
+    layout = Layout(observation=(2, 8, 8), actions=3, convolutions=((4, 3, 2, 0),), batch_norm=True, dueling=True)
     model, x = (
         AgentPerGoal(QNetwork(layout), QNetwork(layout)),
         np.arange(256, dtype=np.uint8).reshape(2, 2, 8, 8),
@@ -126,9 +124,7 @@ def chainerrl_weights(layout):
         elif "/sigma/" in name:
             weights[name] = np.zeros(shape)
         else:
-            weights[name] = rng.standard_normal(shape) * (
-                np.sqrt(2 / np.prod(shape[1:])) if shape[1:] else 0.1
-            )
+            weights[name] = rng.standard_normal(shape) * (np.sqrt(2 / np.prod(shape[1:])) if shape[1:] else 0.1)
     return {name: array.astype(np.float32) for name, array in weights.items()}
 
 

@@ -26,9 +26,7 @@ class Trap:
 
 def changed(**entries):
     weights = arrays(OLD) | {name.replace("_", "/"): array for name, array in entries.items()}
-    return lambda path: np.savez(
-        path, **{name: array for name, array in weights.items() if array is not None}
-    )
+    return lambda path: np.savez(path, **{name: array for name, array in weights.items() if array is not None})
 
 
 def content(data):
@@ -67,9 +65,7 @@ def bomb(path):
 
 def lying_header():
     file = io.BytesIO()
-    np.lib.format.write_array_header_1_0(
-        file, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)}
-    )
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
     return file.getvalue()
 
 
@@ -99,9 +95,7 @@ CASES = {
     "upgrade chainerdqn": described(version=2),
     "weights is over the limit": described(architecture="qnetwork", qnetwork=HUGE),
     "imports a module": described(environment={"id": "antigravity:Env-v0"}),
-    "a game with 6 actions, but MsPacman has 9": lambda path: chainer.serializers.save_npz(
-        str(path), ConvNet(6)
-    ),
+    "a game with 6 actions, but MsPacman has 9": lambda path: chainer.serializers.save_npz(str(path), ConvNet(6)),
 }
 
 

@@ -61,12 +61,8 @@ def outcome(block, inputs, links, seed):
     assert isinstance(y.creator_node, LayerNode) == ops.kernels_enabled()
     y.grad = in_any_layout(rng, normal(rng, *y.shape))
     y.backward()
-    variables = [x for x in inputs if isinstance(x, chainer.Variable)] + [
-        p for k in links for p in k.params()
-    ]
-    statistics = [
-        getattr(link, name) for link in links for name in ("avg_mean", "avg_var") if hasattr(link, name)
-    ]
+    variables = [x for x in inputs if isinstance(x, chainer.Variable)] + [p for k in links for p in k.params()]
+    statistics = [getattr(link, name) for link in links for name in ("avg_mean", "avg_var") if hasattr(link, name)]
     return [y.array, *(variable.grad for variable in variables), *statistics]
 
 

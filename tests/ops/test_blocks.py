@@ -18,15 +18,11 @@ def images(rng, dtype, *shape):
 def test_conv_block_on_random_shapes(seed):
     rng = np.random.default_rng(seed)
     channels, filters = pick(rng, 1, 2, 3, 7, 16, 19), pick(rng, 1, 3, 5, 10, 16, 17, 32, 50, 83)
-    kernel, stride, pad = (
-        tuple(rng.integers(*bounds, size=2).tolist()) for bounds in ((1, 7), (1, 6), (0, 3))
-    )
+    kernel, stride, pad = (tuple(rng.integers(*bounds, size=2).tolist()) for bounds in ((1, 7), (1, 6), (0, 3)))
     window = tuple(rng.integers(1, 6, size=2).tolist())
     pool = pick(rng, None, (window, tuple(int(rng.integers(side)) + 1 for side in window)))
     size = [k + s * (w - 1) + int(rng.integers(24)) for k, s, w in zip(kernel, stride, window, strict=True)]
-    link = L.Convolution2D(
-        channels, filters, kernel, stride, pick(rng, 0, pad), nobias=pick(rng, False, True)
-    )
+    link = L.Convolution2D(channels, filters, kernel, stride, pick(rng, 0, pad), nobias=pick(rng, False, True))
     x = images(rng, pick(rng, np.uint8, np.float32), pick(rng, 1, 2, 5, 9), channels, *size)
     block = partial(ops.conv_block, slope=pick(rng, *SLOPES), pool=pool, scale=pick(rng, 1.0, 1.0, 0.25))
     check_against_stock(block, [x], [filled(link, rng)], rng)
@@ -47,9 +43,7 @@ def test_conv_block_on_random_shapes(seed):
 def test_conv_block_on_chosen_shapes(dtype, shape, convolution, pool):
     rng = np.random.default_rng(0)
     link = filled(L.Convolution2D(shape[1], *convolution), rng)
-    check_against_stock(
-        partial(ops.conv_block, slope=0.2, pool=pool), [images(rng, dtype, *shape)], [link], rng
-    )
+    check_against_stock(partial(ops.conv_block, slope=0.2, pool=pool), [images(rng, dtype, *shape)], [link], rng)
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -24,9 +24,7 @@ def twin(weights, statistics, pixels, goals, training):
 
     def stream(name):
         hidden = functional.linear(h, weights[f"/{name}/0/W"], weights[f"/{name}/0/b"])
-        return functional.linear(
-            functional.leaky_relu(hidden), weights[f"/{name}/1/W"], weights[f"/{name}/1/b"]
-        )
+        return functional.linear(functional.leaky_relu(hidden), weights[f"/{name}/1/W"], weights[f"/{name}/1/b"])
 
     advantage = stream("advantage")
     return stream("value") + advantage - advantage.mean(1, keepdim=True)

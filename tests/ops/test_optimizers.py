@@ -44,9 +44,7 @@ def assert_same_state(actual, expected):
 
 
 @pytest.mark.parametrize("path", [*kernels.instruction_sets(), "stock"])
-@pytest.mark.parametrize(
-    ("clip_value", "clip_norm"), [(None, None), (0.5, None), (None, 30), (None, 1e6), (1, 30)]
-)
+@pytest.mark.parametrize(("clip_value", "clip_norm"), [(None, None), (0.5, None), (None, 30), (None, 1e6), (1, 30)])
 def test_matches_chainer_with_its_clipping_hooks(path, clip_value, clip_norm, monkeypatch):
     expected = chainer.optimizers.Adam(**SETTINGS).setup(network())
     if clip_value:
@@ -71,9 +69,7 @@ def test_matches_chainer_with_its_clipping_hooks(path, clip_value, clip_norm, mo
         lambda optimizer: optimizer.target[0].disable_update(),
         lambda optimizer: setattr(optimizer.target[0].W.update_rule.hyperparam, "alpha", 0.5),
         lambda optimizer: setattr(optimizer, "weight_decay_rate", 0.1),
-        lambda optimizer: setattr(
-            optimizer.target[0].W, "array", np.asfortranarray(optimizer.target[0].W.array)
-        ),
+        lambda optimizer: setattr(optimizer.target[0].W, "array", np.asfortranarray(optimizer.target[0].W.array)),
     ],
 )
 def test_chainers_other_features_keep_working(customise):

@@ -37,9 +37,7 @@ def there_and_back():
 
 def test_each_goals_agent_is_frozen_saved_and_leads_to_the_next(tmp_path):
     settings = DUELING | {"epsilon_steps": 500, "mastery_tries": 50}
-    run = chainerdqn.train(
-        "dueling", env=there_and_back, agent_per_goal=True, steps=20_000, out="run", **settings
-    )
+    run = chainerdqn.train("dueling", env=there_and_back, agent_per_goal=True, steps=20_000, out="run", **settings)
     assert [record["goal"] for record in records("run", "mastered")] == [0, 1]
     assert run.steps < 20_000
     first, last = arrays("run/goal-0.npz"), arrays("run/goal-1.npz")

@@ -15,9 +15,7 @@ class Pair:
     """A buffer and its oracle, driven together."""
 
     def __init__(self, shared, frame_shape, dtype, goal_size, end_rate, seed, path):
-        self.buffer = ReplayBuffer(
-            frame_shape=frame_shape, dtype=dtype, goal_size=goal_size, seed=seed, **shared
-        )
+        self.buffer = ReplayBuffer(frame_shape=frame_shape, dtype=dtype, goal_size=goal_size, seed=seed, **shared)
         self.oracle = Oracle(**shared)
         self.rng, self.end_rate, self.path = np.random.default_rng(seed), end_rate, path
         self.seen_keys = []

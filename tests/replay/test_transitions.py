@@ -101,9 +101,7 @@ def test_short_episodes_reuse_their_memory():
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_a_vector_environment_gives_what_single_ones_give(mode):
     options = {"id": "CartPole-v1", "max_episode_steps": 18}
-    envs = gymnasium.make_vec(
-        num_envs=3, vectorization_mode="sync", vector_kwargs={"autoreset_mode": mode}, **options
-    )
+    envs = gymnasium.make_vec(num_envs=3, vectorization_mode="sync", vector_kwargs={"autoreset_mode": mode}, **options)
     buffer = ReplayBuffer(3000, (4,), np.float32, stack=2, n_step=3, streams=3)
     frames, _ = envs.reset(seed=10)
     for stream, frame in enumerate(frames):

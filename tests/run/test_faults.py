@@ -34,9 +34,7 @@ SETTINGS = {
 
 
 def start(*argv, **options):
-    return subprocess.Popen(
-        [*COMMAND, *argv], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options
-    )
+    return subprocess.Popen([*COMMAND, *argv], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
 
 
 def start_endless(folder, **settings):
@@ -146,10 +144,7 @@ def flip_a_bit(path):
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(cli, run, name, damage):
     damage(newest_checkpoint(run) / name)
     outcome = cli("resume", run)
-    assert (
-        "warning: checkpoint 000002-step-700 is damaged" in outcome.err
-        and "resuming at step 300" in outcome.err
-    )
+    assert "warning: checkpoint 000002-step-700 is damaged" in outcome.err and "resuming at step 300" in outcome.err
     chainerdqn.train("mlp", steps=700, out="undisturbed", **SETTINGS)
     assert_same_run(run, "undisturbed")
 
@@ -195,7 +190,5 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state():
     stream = checkpoints.read(newest_checkpoint("run"))["loop"]["recorder"]["streams"][0]
     rewards = iter([1.0] * stream["length"])
     with pytest.raises(chainerdqn.RunError, match="no longer finite"):
-        chainerdqn.resume(
-            "run", steps=900, env=gymnasium.wrappers.TransformReward(env, lambda _: next(rewards, 1e30))
-        )
+        chainerdqn.resume("run", steps=900, env=gymnasium.wrappers.TransformReward(env, lambda _: next(rewards, 1e30)))
     assert (contents(Path("run/checkpoints")), Path("run/model.npz").read_bytes()) == before

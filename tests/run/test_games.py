@@ -90,18 +90,10 @@ def test_the_reproduction_script_trains_saves_reloads_and_plays():
 
 
 def test_the_original_async_flags_train_and_test(cli):
-    original = (
-        f"--experiment x --game {BEACON} --num_concurrent 2 --tmax 200 --agent_history_length=2 --gamma 0.9 "
-    )
-    original += (
-        "--network_update_frequency 4 --target_network_update_frequency 50 --anneal_epsilon_timesteps 10 "
-    )
-    original += (
-        "--resized_width 42 --resized_height 40 --learning_rate 0.01 --summary_dir s --checkpoint_dir c "
-    )
-    original += (
-        "--summary_interval 1 --checkpoint_interval 9 --noshow_training --eval_dir e --num_eval_episodes 3"
-    )
+    original = f"--experiment x --game {BEACON} --num_concurrent 2 --tmax 200 --agent_history_length=2 --gamma 0.9 "
+    original += "--network_update_frequency 4 --target_network_update_frequency 50 --anneal_epsilon_timesteps 10 "
+    original += "--resized_width 42 --resized_height 40 --learning_rate 0.01 --summary_dir s --checkpoint_dir c "
+    original += "--summary_interval 1 --checkpoint_interval 9 --noshow_training --eval_dir e --num_eval_episodes 3"
     assert cli("train", "async", *original.split(), "--testing=False").status == 0
     config = json.loads(Path("c/x/config.json").read_text())
     expected = {
@@ -114,8 +106,5 @@ def test_the_original_async_flags_train_and_test(cli):
     }
     assert config | expected == config
     assert len(list(Path("s/x").glob("events.out.tfevents.*"))) == 1
-    assert (
-        "over 3 games"
-        in cli("train", "async", *original.split(), "--testing", "--checkpoint_path", "c/x").out
-    )
+    assert "over 3 games" in cli("train", "async", *original.split(), "--testing", "--checkpoint_path", "c/x").out
     assert imageio_ffmpeg.count_frames_and_secs("e/x/eval.mp4")[0] > 1

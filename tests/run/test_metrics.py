@@ -16,9 +16,7 @@ from ..support import BEACON, records
 def scalars(folder):
     """As TensorBoard itself reads them."""
     reader = EventAccumulator(str(folder), {"scalars": 0}).Reload()
-    return {
-        tag: [(event.step, event.value) for event in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]
-    }
+    return {tag: [(event.step, event.value) for event in reader.Scalars(tag)] for tag in reader.Tags()["scalars"]}
 
 
 def test_tensorboard_reads_what_the_metrics_say():
@@ -30,13 +28,13 @@ def test_tensorboard_reads_what_the_metrics_say():
         ("evaluation", ["score"]),
     ]:
         for name in names:
-            assert found[f"{kind}/{name}"] == [
-                (row["step"], np.float32(row[name])) for row in records("run", kind)
-            ]
+            assert found[f"{kind}/{name}"] == [(row["step"], np.float32(row[name])) for row in records("run", kind)]
 
 
 def test_training_imports_neither_tensorflow_nor_pytorch():
-    code = "import sys, chainerdqn; chainerdqn.train('mlp', steps=50); print({'torch', 'tensorflow'} & set(sys.modules))"
+    code = (
+        "import sys, chainerdqn; chainerdqn.train('mlp', steps=50); print({'torch', 'tensorflow'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 

@@ -13,9 +13,7 @@ def unwrap(value):
     """The NumPy arrays behind arguments, which must all be on the current device."""
     if isinstance(value, ndarray):
         if value.device != Device():
-            raise ValueError(
-                f"an array of device {value.device.id} is used while device {Device().id} is current"
-            )
+            raise ValueError(f"an array of device {value.device.id} is used while device {Device().id} is current")
         return value._host
     if isinstance(value, numpy.ndarray):
         raise TypeError("a host array is used on the device")
@@ -35,9 +33,7 @@ def on_device(function, name):
             raise RuntimeError("CuPy failed to load libnvrtc.so.12")
         ledger.synchronisations += name.rpartition(".")[2] in _SYNCHRONISING
         with numpy.errstate(all="ignore"):
-            return wrap(
-                function(*unwrap(arguments), **{key: unwrap(value) for key, value in keywords.items()})
-            )
+            return wrap(function(*unwrap(arguments), **{key: unwrap(value) for key, value in keywords.items()}))
 
     return call
 

@@ -84,22 +84,16 @@ class ElementwiseKernel:
             if value.dtype != dtypes[parameter.name]:
                 raise TypeError(f"{parameter.name} is {value.dtype}, not {dtypes[parameter.name]}")
         shape = numpy.broadcast_shapes(*(value.shape for parameter, value in given if not parameter.raw))
-        values += [
-            numpy.empty(shape, dtypes[parameter.name]) for parameter in self._parameters[len(values) :]
-        ]
+        values += [numpy.empty(shape, dtypes[parameter.name]) for parameter in self._parameters[len(values) :]]
 
         is_array = [isinstance(value, numpy.ndarray) for value in values]
         buffers = [
-            numpy.array(
-                numpy.broadcast_to(value, shape) if array and not p.raw else value, dtypes[p.name], order="C"
-            )
+            numpy.array(numpy.broadcast_to(value, shape) if array and not p.raw else value, dtypes[p.name], order="C")
             for p, value, array in zip(self._parameters, values, is_array, strict=True)
         ]
         self._note(placeholders, buffers, is_array)
         shapes = [numpy.array(buffer.shape, numpy.int64) for buffer in buffers]
-        pointers = [
-            (ctypes.c_void_p * len(group))(*(a.ctypes.data for a in group)) for group in (buffers, shapes)
-        ]
+        pointers = [(ctypes.c_void_p * len(group))(*(a.ctypes.data for a in group)) for group in (buffers, shapes)]
         _compile(self._source(placeholders, dtypes, is_array))(*pointers, ctypes.c_long(math.prod(shape)))
         outputs = values[self._inputs :]
         for output, buffer in zip(outputs, buffers[self._inputs :], strict=True):
@@ -112,9 +106,7 @@ class ElementwiseKernel:
             for parameter, buffer, array in zip(self._parameters, buffers, is_array, strict=True)
         ]
         types = {name: dtype.name for name, dtype in sorted(placeholders.items())}
-        ledger.kernels.add(
-            json.dumps({"definition": self._definition, "types": types, "arguments": arguments})
-        )
+        ledger.kernels.add(json.dumps({"definition": self._definition, "types": types, "arguments": arguments}))
 
     def _source(self, placeholders, dtypes, is_array):
         outside, inside = [], []
@@ -124,9 +116,7 @@ class ElementwiseKernel:
             if parameter.raw:
                 outside.append(f"Raw<{kind}> {parameter.name} = {{{pointer}, _shapes[{number}]}};")
             else:
-                (inside if array else outside).append(
-                    f"{kind}& {parameter.name} = {pointer}[{'i' if array else 0}];"
-                )
+                (inside if array else outside).append(f"{kind}& {parameter.name} = {pointer}[{'i' if array else 0}];")
         return "\n".join(
             [
                 _PRELUDE,

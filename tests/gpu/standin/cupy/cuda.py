@@ -60,9 +60,7 @@ class Stream:
 def _device_count():
     ledger.note("cupy.cuda.runtime.getDeviceCount")
     if FAULT == "no-driver":
-        raise RuntimeError(
-            "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version"
-        )
+        raise RuntimeError("cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version")
     if FAULT == "no-device":
         raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
     return 2
