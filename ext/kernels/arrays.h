@@ -42,6 +42,7 @@ INLINE void scale_bytes(float *to, const uint8_t *from, dim count, float scale) 
         for (dim i = 0; i < count; i++) to[i] = from[i] * scale;
         return;
     }
+    _Pragma("GCC unroll 4")
     for (dim i = 0; i < count - LANES; i += LANES) store(to + i, load_bytes(from + i) * scale);
     store(to + count - LANES, load_bytes(from + count - LANES) * scale);
 }

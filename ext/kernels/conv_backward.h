@@ -12,6 +12,8 @@ typedef struct {
     dim *starts;
 } patch_spans;
 
+typedef struct { float gradient; dim patch; } winning_patch;
+
 typedef struct {
     const conv_call *call;
     dim parts;
@@ -21,7 +23,9 @@ typedef struct {
     patch_spans spans;
     product to_weights, to_input;
     buffers part_gw, part_gb;
-    buffers images, gated, unpooled, padded_gx; /* one per thread */
+    buffers images, gated, unpooled, padded_gx; /* one per thread, as are the next two */
+    winning_patch *lists;
+    dim *lengths;
 } conv_backward_job;
 
 static patch_spans cut_into_spans(workspace *space, const conv_call *c, image_layout image) {
@@ -37,24 +41,38 @@ static patch_spans cut_into_spans(workspace *space, const conv_call *c, image_la
     return s;
 }
 
-/* One line of windows at a time, so that their patches stay in the nearest cache. */
-static void add_winning_patches(const conv_backward_job *job, float *gw, const float *image, const float *g,
-                                const int32_t *winners) {
+/* Overlapping windows often share their winner, so the gradients are first added up in `unpooled`, which is zero
+ * before and after. Then one line of windows at a time, so that their patches stay in the nearest cache. */
+static void add_winning_patches(const conv_backward_job *job, float *gw, const float *image, float *unpooled,
+                                const int32_t *winners, int thread) {
     const conv_call *c = job->call;
-    dim filters = c->filters, line = c->output.x * filters;
-    for (dim start = 0; start < output_size(c); start += line)
+    dim filters = c->filters, width = c->output.x, line = width * filters;
+    winning_patch *lists = job->lists + thread * line;
+    dim *lengths = job->lengths + thread * filters;
+    for (dim start = 0; start < output_size(c); start += line) {
+        for (dim f = 0; f < filters; f++) {
+            dim length = 0;
+            for (dim at = start + f; at < start + line; at += filters) {
+                float *slot = unpooled + winners[at] * filters + f, gradient = *slot;
+                lists[f * width + length] = (winning_patch){gradient, job->patches[winners[at]]};
+                length += gradient != 0;
+                *slot = 0;
+            }
+            lengths[f] = length;
+        }
         for (dim group = 0; group < job->spans.count; group += SPAN_GROUP)
             for (dim f = 0; f < filters; f++) {
                 float *to = gw + (f * job->spans.count + group) * LANES;
                 const dim *starts = job->spans.starts + group;
                 vec sums[SPAN_GROUP];
                 UNROLLED for (int i = 0; i < SPAN_GROUP; i++) sums[i] = load(to + i * LANES);
-                for (dim at = start + f; at < start + line; at += filters) {
-                    const float *patch = image + job->patches[winners[at]];
-                    UNROLLED for (int i = 0; i < SPAN_GROUP; i++) sums[i] += g[at] * load(patch + starts[i]);
+                for (const winning_patch *w = lists + f * width, *end = w + lengths[f]; w < end; w++) {
+                    const float *patch = pinned(image + w->patch);
+                    UNROLLED for (int i = 0; i < SPAN_GROUP; i++) sums[i] += w->gradient * load(patch + starts[i]);
                 }
                 UNROLLED for (int i = 0; i < SPAN_GROUP; i++) store(to + i * LANES, sums[i]);
             }
+    }
 }
 
 static void spans_to_weights(const conv_call *c, patch_spans spans, const float *sums) {
@@ -69,9 +87,8 @@ static void spans_to_weights(const conv_call *c, patch_spans spans, const float 
 }
 
 static void unpool(const conv_call *c, float *to, const float *g, const int32_t *winners) {
-    zero(to, area(c->convolved) * c->filters);
-    for (dim at = 0; at < output_size(c); at += c->filters)
-        for (dim f = 0; f < c->filters; f++) to[winners[at + f] * c->filters + f] += g[at + f];
+    for (dim at = 0, filters = c->filters, end = output_size(c); at < end; at += filters)
+        for (dim f = 0; f < filters; f++) to[winners[at + f] * filters + f] += g[at + f];
 }
 
 /* g [pixels, filters] times one row of the kernel [filters, kernel.x * channels] adds to a line of each patch. */
@@ -100,13 +117,17 @@ static void conv_backward_task(const void *context, dim part, int thread) {
     float *g = is_pooled(c) ? buffer(job->unpooled, thread) : gated;
     zero(gw, job->part_gw.stride);
     zero(gb, job->part_gb.stride);
-    for (dim item = c->batch * part / job->parts; item < c->batch * (part + 1) / job->parts; item++) {
+    for (dim first = c->batch * part / job->parts, item = first; item < c->batch * (part + 1) / job->parts; item++) {
         dim start = item * output_size(c);
         gate_rows(gated, gb, c->gy + start, c->y + start, area(c->output), c->filters, c->slope);
-        if (is_pooled(c) && (c->gx || !job->sparse)) unpool(c, g, gated, c->winners + start);
+        if (is_pooled(c)) {
+            if (item == first || !job->sparse) zero(g, area(c->convolved) * c->filters);
+            unpool(c, g, gated, c->winners + start);
+        }
+        if (c->gx) spread_to_input(job, item, g, buffer(job->padded_gx, thread));
         if (job->sparse) {
             copy_image(c, item, job->image, spare); /* Spans reach beyond the image. */
-            add_winning_patches(job, gw, spare, gated, c->winners + start);
+            add_winning_patches(job, gw, spare, g, c->winners + start, thread);
         } else {
             product p = job->to_weights;
             p.a = read_image(c, item, job->image, spare);
@@ -114,7 +135,6 @@ static void conv_backward_task(const void *context, dim part, int thread) {
             p.c = gw;
             multiply(&p);
         }
-        if (c->gx) spread_to_input(job, item, g, buffer(job->padded_gx, thread));
     }
 }
 
@@ -173,6 +193,8 @@ static void conv_backward(workspace *space, const void *call) {
     job.images = take_buffers(space, threads, job.image.size + LANES);
     job.gated = take_buffers(space, threads, output_size(c));
     job.unpooled = take_buffers(space, threads, is_pooled(c) ? pixels * c->filters : 1);
+    job.lists = take(space, threads * c->output.x * c->filters, sizeof(winning_patch));
+    job.lengths = take(space, threads * c->filters, sizeof(dim));
     job.padded_gx = take_buffers(space, threads, c->gx ? job.input_gradient.size : 1);
     if (space->out_of_memory) return;
 

@@ -27,7 +27,7 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec v) { *(unaligned_vec *)to = v; }
 
 /* load_first and store_first touch `count` < LANES floats; the other lanes load as zero.
- * if_greater(a, b, yes, no) is a > b ? yes : no in each lane. */
+ * if_greater(a, b, yes, no) is a > b ? yes : no in each lane, and larger(a, b) is if_greater(a, b, a, b). */
 #if LANES == 16
 #define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), \
     F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
@@ -39,6 +39,8 @@ INLINE vec load_bytes(const uint8_t *from) {
 INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes);
 }
+INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE ivec smaller(ivec a, ivec b) { return (ivec)_mm512_min_epi32((__m512i)a, (__m512i)b); }
 INLINE vec square_root(vec v) { return _mm512_sqrt_ps(v); }
 INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
 
@@ -53,6 +55,8 @@ INLINE vec load_bytes(const uint8_t *from) {
 INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ));
 }
+INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE ivec smaller(ivec a, ivec b) { return (ivec)_mm256_min_epi32((__m256i)a, (__m256i)b); }
 INLINE vec square_root(vec v) { return _mm256_sqrt_ps(v); }
 INLINE float sum_lanes(vec v) {
     __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
@@ -77,9 +81,13 @@ INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
     ivec greater = a > b;
     return (vec)((greater & (ivec)yes) | (~greater & (ivec)no));
 }
+INLINE vec larger(vec a, vec b) { return if_greater(a, b, a, b); }
+INLINE ivec smaller(ivec a, ivec b) { return ((a < b) & a) | ((a >= b) & b); }
 INLINE vec square_root(vec v) { return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
 INLINE float sum_lanes(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 #endif
+
+#define LANE_NUMBERS ((ivec){EACH_LANE()})
 
 /* Lane i of the result is lane INDEX(i) of a and b laid end to end. */
 #ifdef __clang__
