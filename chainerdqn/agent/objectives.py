@@ -23,13 +23,16 @@ class QLearning:
     mean_over_actions: bool = False
 
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
-        with inference():
-            next_values = q_values(target, batch.next_observations, batch.goals, rng).array
-            chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
-        targets = losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
+        targets = batch.returns if batch.next_observations is None else self._targets(online, target, batch, rng)
         values = q_values(online, batch.observations, batch.goals, rng)
         weights = batch.weights / values.shape[1] if self.mean_over_actions else batch.weights
         return values, losses.td_loss(values.array, batch.actions, targets, weights, self.huber)
+
+    def _targets(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> Any:
+        with inference():
+            next_values = q_values(target, batch.next_observations, batch.goals, rng).array
+            chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
+        return losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from chainer.backends import cuda
 
 from chainerdqn.agent.calling import inference
 from chainerdqn.bench.reporting import markdown, rounded
-from chainerdqn.bench.update_cases import built, random_batch
+from chainerdqn.bench.update_cases import built, kernels_switched, random_batch
 from chainerdqn.bench.update_report import OURS, STOCK, TORCH
 from chainerdqn.devices import Device, select_device, working_on
 from chainerdqn.loops.base import Limit
@@ -108,7 +108,7 @@ def _torch_device(gpu: Device, rehearse: bool) -> tuple[str | None, list[str]]:
 @contextlib.contextmanager
 def _loop_of(contender: str, recipe: Any, gpu: Device, torch_device: str | None) -> Iterator[tuple[Any, Any]]:
     # PyTorch's twin copies its weights from a network on the host.
-    with built(recipe, Device() if contender == TORCH else gpu) as loop:
+    with kernels_switched(contender != TORCH), built(recipe, Device() if contender == TORCH else gpu) as loop:
         ours = loop._learner
         peer: Any = None
         if contender == STOCK:

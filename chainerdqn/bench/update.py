@@ -19,7 +19,7 @@ from chainerdqn.agent.calling import predict
 from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
 from chainerdqn.bench.update_loop import measure_loop
-from chainerdqn.bench.update_report import OURS, STOCK, TORCH, table
+from chainerdqn.bench.update_report import LOOPS, OURS, STOCK, TORCH, table
 from chainerdqn.errors import InputError
 from chainerdqn.recipes import find_recipe
 
@@ -150,7 +150,7 @@ def _peak_gflops(seconds: float, size: int = 1024) -> float:
 
 def _compare_loops(threads: int, seconds: float) -> dict[str, Any]:
     print(f"mspacman's training loop, threads: {threads}", file=sys.stderr, flush=True)
-    return {"threads": threads} | {name: measure_loop(name == OURS, threads, seconds) for name in (OURS, STOCK)}
+    return {"threads": threads} | {name: measure_loop(name, threads, seconds) for name in LOOPS}
 
 
 def _versions(has_torch: bool) -> dict[str, str]:

@@ -5,6 +5,7 @@ from typing import Any
 from chainerdqn.bench.reporting import markdown, rounded
 
 OURS, STOCK, TORCH = "chainerdqn", "stock Chainer", "PyTorch"
+LOOPS = (OURS, "chainerdqn, kernels off", STOCK)
 _COMPARISON = [OURS, STOCK, TORCH, "stock / ours", f"{TORCH} / ours"]
 
 
@@ -26,16 +27,8 @@ def table(result: dict[str, Any]) -> str:
         markdown(actions),
     ]
     if result["loops"]:
-        heading = [
-            "training loop",
-            "threads",
-            "steps/s",
-            "stock steps/s",
-            "ours / stock",
-            "peak MB",
-            "stock peak MB",
-        ]
-        parts.append(markdown([heading, *map(_loop_row, result["loops"])]))
+        heading = ["mspacman's training loop", "threads", "steps/s", "ours / this", "peak MB"]
+        parts.append(markdown([heading, *(_loop_row(loop, name) for loop in result["loops"] for name in LOOPS)]))
     return "\n\n".join(parts + [f"Skipped {reason}." for reason in result["skipped"]])
 
 
@@ -50,7 +43,6 @@ def _compared(times: dict[str, float]) -> list[str]:
     ]
 
 
-def _loop_row(loop: dict[str, Any]) -> list[str]:
-    ours, stock = (loop[name]["steps_per_second"] for name in (OURS, STOCK))
-    memory = (rounded(loop[name]["peak_mb"]) for name in (OURS, STOCK))
-    return ["mspacman", str(loop["threads"]), rounded(ours), rounded(stock), f"{ours / stock:.1f}x", *memory]
+def _loop_row(loop: dict[str, Any], name: str) -> list[str]:
+    ours, this = (loop[each]["steps_per_second"] for each in (OURS, name))
+    return [name, str(loop["threads"]), rounded(this), f"{ours / this:.1f}x", rounded(loop[name]["peak_mb"])]

@@ -6,6 +6,7 @@ from typing import Any
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.schedules import Schedule
+from chainerdqn.agent.targets import TargetValues
 from chainerdqn.loops.base import Limit, Loop, Record, State
 from chainerdqn.loops.recording import Recorder
 
@@ -17,6 +18,8 @@ class SweepTiming:
     target_every: int
     # Epsilon goes by the number of passes made after this step.
     explore_steps: int
+    # Spares a quarter of the forward passes, but would make each update wait for a GPU.
+    remember_targets: bool = False
 
 
 class SweepLoop(Loop):
@@ -25,7 +28,7 @@ class SweepLoop(Loop):
     ) -> None:
         self._recorder, self._actor, self._learner = recorder, actor, learner
         self._epsilon, self._timing = epsilon, timing
-        self._passes = 0
+        self._passes, self._target_values = 0, TargetValues()
 
     @property
     def model(self) -> Any:
@@ -37,11 +40,15 @@ class SweepLoop(Loop):
         episode = self._recorder.step(0, action).episode
         if len(buffer) >= buffer.capacity:
             if self.steps % timing.sweep_every == 0:
-                for batch in buffer.sweep(timing.batch_size, reuse=True):
+                batches = buffer.sweep(timing.batch_size, reuse=True)
+                if timing.remember_targets:
+                    batches = self._target_values.completed(self._learner.target, batches)
+                for batch in batches:
                     self._learner.update(batch)
                 self._passes += self.steps > timing.explore_steps
             if self.steps % timing.target_every == 0:
                 self._learner.copy_target()
+                self._target_values.forget()
         self.steps += 1
         return [self._episode_record(episode, epsilon=self._epsilon(self._passes))] if episode else []
 
@@ -52,6 +59,7 @@ class SweepLoop(Loop):
         return {
             **self._get_counters(),
             "passes": self._passes,
+            "target_values": self._target_values.get_state(),
             "actor": self._actor.get_state(),
             "learner": self._learner.get_state(),
             "recorder": self._recorder.get_state(),
@@ -60,6 +68,7 @@ class SweepLoop(Loop):
     def set_state(self, state: State) -> list[str]:
         self._set_counters(state)
         self._passes = int(state["passes"])
+        self._target_values.set_state(state["target_values"])
         self._actor.set_state(state["actor"])
         self._learner.set_state(state["learner"])
         return self._recorder.set_state(state["recorder"])

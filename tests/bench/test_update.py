@@ -1,14 +1,17 @@
 import importlib.util
+import itertools
 import json
 
+import chainer
 import numpy as np
 import pytest
 
 from chainerdqn import ops
-from chainerdqn.bench import update
-from chainerdqn.bench.update_cases import learner_and_batch, operations_per_update
+from chainerdqn.bench import plain_program, update
+from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
 from chainerdqn.bench.update_loop import measure_loop
 from chainerdqn.errors import InputError
+from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 
 
@@ -37,12 +40,13 @@ def test_the_table_compares_with_the_quicker_pytorch():
     loop = {
         "threads": 1,
         "chainerdqn": {"steps_per_second": 120, "peak_mb": 200},
+        "chainerdqn, kernels off": {"steps_per_second": 4, "peak_mb": 800},
         "stock Chainer": {"steps_per_second": 3, "peak_mb": 900},
     }
     result = {"hardware": {"cpu": "", "instruction_set": ""}, "versions": {}, "skipped": [], "loops": [loop]}
     text = update.table(result | {"cases": [case | {"gflops": 30, "peak_gflops": 50}]}).replace(" ", "")
     assert "|quick|1|32|2|50|7|25.0x|3.5x|60%|" in text
-    assert "|mspacman|1|120|3|40.0x|200|900|" in text
+    assert "|stockChainer|1|3|40.0x|900|" in text
 
 
 @pytest.mark.parametrize("name", update.NETWORKS)
@@ -66,8 +70,16 @@ def test_counts_the_operations_of_the_legacy_update():
     assert operations_per_update(*learner_and_batch("mspacman")) == 100 * 2 * (3 * first + 4 * rest)
 
 
+def test_the_plain_program_trains(monkeypatch):
+    updates = []
+    monkeypatch.setattr(chainer.optimizers.Adam, "update", lambda adam: updates.append(adam.target.c1.W.grad.any()))
+    with kernels_switched(False):
+        list(itertools.islice(plain_program.steps(MsPacman(capacity=4, batch_size=2, sweep_every=4)), 9))
+    assert updates == [True] * 4
+
+
 def test_the_training_loop_runs_in_a_child():
-    result = measure_loop(kernels=True, threads=1, seconds=0.01)
+    result = measure_loop("chainerdqn", threads=1, seconds=0.01)
     assert result["steps_per_second"] > 0
     assert result["peak_mb"] > 500 * 210 * 160 * 3 / 1e6
 

@@ -9,14 +9,16 @@ import pytest
 
 import chainerdqn
 from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.targets import TargetValues
 from chainerdqn.devices import Device
 from chainerdqn.envs.grid import Grid
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
+from chainerdqn.run.checkpoints import read
 
-from ..support import BEACON
+from ..support import BEACON, newest_checkpoint
 
 
 @pytest.fixture
@@ -24,6 +26,7 @@ def calendar(monkeypatch, tmp_path):
     def run(name, steps, **settings):
         recipe, updates, copies = RECIPES[name](**settings), [], []
         monkeypatch.setattr(Learner, "update", lambda _, batch: updates.append((loop.steps, len(batch.keys))))
+        monkeypatch.setattr(TargetValues, "completed", lambda _, target, batches: batches)
         monkeypatch.setattr(Learner, "copy_target", lambda _: copies.append(loop.steps))
         parts = Parts(0, EnvMaker(recipe.environment()), Device(), tmp_path)
         with parts.resources:
@@ -41,6 +44,17 @@ def test_mspacman_keeps_the_originals_calendar(calendar):
     assert copies == list(range(500, 1151, 100))
     assert loop.statistics()["epsilon"] == pytest.approx(0.997)
     assert RECIPES["mspacman"]().epsilon(1001) == 0
+
+
+def test_remembered_target_values_are_those_that_the_target_would_give(monkeypatch):
+    def summed_loss(out):
+        settings = {"capacity": 20, "batch_size": 8, "sweep_every": 5, "target_every": 15, "learning_rate": 1e-5}
+        chainerdqn.train("mspacman", steps=70, device="cpu", out=out, **settings)
+        return read(newest_checkpoint(out))["loop"]["learner"]["loss"][0]
+
+    remembering = summed_loss("remembering")
+    monkeypatch.setattr(TargetValues, "completed", lambda _, target, batches: batches)
+    assert remembering == pytest.approx(summed_loss("asking"), 1e-4)
 
 
 def test_replay_loop_waits_for_the_warm_up(calendar):

@@ -1,0 +1,37 @@
+"""Asking a target network about each transition only once."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from chainerdqn.agent.calling import predict
+from chainerdqn.replay import Batch
+
+
+class TargetValues:
+    """A target often outlives a pass over the memory, and the next pass meets most of the transitions again."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[int, float] = {}
+
+    def forget(self) -> None:
+        self._by_key = {}
+
+    def completed(self, target: Any, one_pass: Iterable[Batch]) -> Iterator[Batch]:
+        """The batches with their Q-learning targets as returns, and no next observations."""
+        earlier, self._by_key = self._by_key, {}
+        for batch in one_pass:
+            keys = batch.keys.tolist()
+            values = np.array([earlier.get(key, np.nan) for key in keys], np.float32)
+            if (new := np.isnan(values)).any():
+                screens = batch.next_observations if new.all() else batch.next_observations[new]
+                values[new] = predict(target, screens, None).max(axis=1)
+            self._by_key.update(zip(keys, values.tolist(), strict=True))
+            yield batch._replace(returns=batch.returns + batch.discounts * values, next_observations=None)  # type: ignore[arg-type]
+
+    def get_state(self) -> list[list[float]]:
+        return [list(item) for item in self._by_key.items()]
+
+    def set_state(self, state: list[list[float]]) -> None:
+        self._by_key = {int(key): float(value) for key, value in state}
