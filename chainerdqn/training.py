@@ -14,9 +14,11 @@ from chainerdqn.errors import InputError, RunError
 from chainerdqn.files import StrPath
 from chainerdqn.loops.base import Limit, Loop
 from chainerdqn.messages import tell
+from chainerdqn.networks.qnetwork import set_frozen_statistics
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.run import folder as folders
+from chainerdqn.run.checkpoints import NoCheckpoint
 from chainerdqn.run.driver import Driver, Plan
 from chainerdqn.run.evaluation import mean_score
 from chainerdqn.run.live import live_display
@@ -104,14 +106,23 @@ def resume(
     stored = folders.read_config(run)
     if not Path(run).is_dir():
         raise InputError(f"{run} is a file; give the run's folder")
+    if env is not None and (isinstance(env, str) or stored.get("env") is not None):
+        raise InputError("env= takes only your own environment, for a run that began on it; leave it out")
+    if model is not None and not stored.get("own_model"):
+        raise InputError("this run did not begin with a chain of yours; leave model= out")
     changes = {"steps": steps, "episodes": episodes, "device": device, "threads": threads}
     changes = {name: value for name, value in changes.items() if value is not None}
     request = _request(stored, changes, run, env, model, quiet)
     with folders.claim(request.folder):
         # Once there is a checkpoint, the file of initial weights may well be gone.
-        init = None if any(request.folder.glob("checkpoints/[0-9]*")) else request.recipe.init
+        was_saved = any(request.folder.glob("checkpoints/[0-9]*")) or (request.folder / "model.npz").exists()
+        init = None if was_saved else request.recipe.init
         with _assembled(request, init) as (driver, loop):
-            driver.restore()
+            try:
+                driver.restore()
+            except NoCheckpoint as error:
+                anew = folders.restart_command(request.folder)
+                raise InputError(f"{error}; restore a copy, or start a new run from its model: {anew}") from None
             for name in _LENGTH:
                 if name in changes and getattr(request.recipe, name) < getattr(loop, name):
                     raise InputError(f"the run has made {getattr(loop, name):,} {name} already; give a larger total")
@@ -192,4 +203,6 @@ def _finish(request: _Request, driver: Driver, loop: Loop) -> Run:
         raise RunError(
             f"stopped at step {loop.steps:,}, leaving the last good checkpoint as it was: {error}"
         ) from error
-    return Run(request.folder, driver.model, loop.steps, loop.episodes)
+    trained = driver.model
+    set_frozen_statistics(trained, True)
+    return Run(request.folder, trained, loop.steps, loop.episodes)

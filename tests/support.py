@@ -8,7 +8,6 @@ import chainer.functions as F
 import chainer.links as L
 import numpy as np
 
-from chainerdqn.replay import ReplayBuffer
 from chainerdqn.run import checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -66,8 +65,9 @@ def assert_same_run(first, second):
 
 
 def _comparable(node):
-    if isinstance(node, ReplayBuffer):
-        return [list(node.sample(16)) for _ in range(8)] if len(node) else []
+    if callable(node):
+        buffer = node()
+        return [list(buffer.sample(16)) for _ in range(8)] if len(buffer) else []
     if isinstance(node, dict):
         return {key: _comparable(value) for key, value in node.items()}
     return node

@@ -17,7 +17,7 @@ def q_values(model: Any, observations: Any, goals: Any, noise: np.random.Generat
         return model.forward(observations, goals, noise=noise)
     if isinstance(model, ConvNet):
         return model.forward(observations)
-    if not isinstance(model, AgentPerGoal):
+    if not (isinstance(model, AgentPerGoal) and isinstance(model[0], QNetwork)):
         # Stock links do not take uint8.
         observations = observations.astype(np.float32, copy=False)
     return model(observations) if goals is None else model(observations, goals)

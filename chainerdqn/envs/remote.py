@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import signal
 import socket
 import subprocess
 import sys
@@ -83,6 +84,8 @@ class RemoteEnv(gymnasium.Env):
 
 def serve(descriptor: int) -> None:
     """The child's main loop. It ends when the parent does, however that happens."""
+    # A scheduler signals every process of a job.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         spec = connection.recv()

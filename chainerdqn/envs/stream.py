@@ -100,7 +100,7 @@ class Stream:
         self.length += 1
         lives_before, self._lives = self._lives, info.get("lives", 0)
         # Each goal is a task of its own, which starts with a fresh stack.
-        reached = bool(info.get("goal_reached"))
+        reached = self._has_goal and bool(info.get("goal_reached"))
         self._goals_reached += reached
         self._frames = [frame] * self.stack if reached else [*self._frames[1:], frame]
         episode = Episode(self.score, self.length, self._goals_reached) if terminated or truncated else None
@@ -117,7 +117,10 @@ class Stream:
                 f"but its observation_space says {self._env_shape}; make the two agree"
             )
         # A copy, since some environments write each observation into the same array.
-        return np.array(frame.transpose(2, 0, 1) if self._channels_last else frame, self.dtype, order="C")
+        frame = np.array(frame.transpose(2, 0, 1) if self._channels_last else frame, self.dtype, order="C")
+        if self.dtype.kind == "f" and not np.isfinite(frame).all():
+            raise RunError("the environment gave an observation with NaN or infinity; mend it to give finite ones")
+        return frame
 
     def get_state(self) -> dict[str, Any]:
         return {

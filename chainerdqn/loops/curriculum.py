@@ -41,7 +41,10 @@ class Stage(Stream):
                     break
             if goal == len(self._guides):
                 return
-        raise RunError(f"goal {len(self._guides)} did not come up in {_LEAD_IN_TRIES} episodes; raise --mastery")
+        raise RunError(
+            f"the frozen agents did not lead to goal {len(self._guides)} in {_LEAD_IN_TRIES} episodes; "
+            "train anew with a higher --mastery, --mastery-tries or --eval-epsilon"
+        )
 
     def _reset(self, seed: int) -> None:
         super()._reset(seed)
@@ -67,12 +70,7 @@ class CurriculumLoop(Loop):
         mastery: float,
         tries: int,
     ) -> None:
-        self._goals, self._start_stage, self._on_mastery, self._mastery = (
-            goals,
-            start_stage,
-            on_mastery,
-            mastery,
-        )
+        self._goals, self._start_stage, self._on_mastery, self._mastery = goals, start_stage, on_mastery, mastery
         self._frozen: list[Any] = []
         self._outcomes: collections.deque[bool] = collections.deque(maxlen=tries)
         self._stage = start_stage([])
@@ -125,5 +123,6 @@ class CurriculumLoop(Loop):
         for model, arrays in zip(self._frozen, state["frozen"], strict=True):
             restore(model, arrays)
         self.finished = len(self._frozen) == self._goals
+        del self._stage
         self._stage = self._start_stage(self._frozen[: self._goals - 1])
         return self._stage.set_state(state["stage"])

@@ -27,11 +27,7 @@ class Recorder:
         limit_is_terminal: bool = False,
     ) -> None:
         self.streams, self.buffer = streams, buffer
-        self._reward, self._life_loss, self._limit_is_terminal = (
-            REWARDS[rewards],
-            life_loss,
-            limit_is_terminal,
-        )
+        self._reward, self._life_loss, self._limit_is_terminal = REWARDS[rewards], life_loss, limit_is_terminal
         for index, stream in enumerate(streams):
             buffer.begin(stream.frame, index)
 
@@ -53,10 +49,12 @@ class Recorder:
         return {"buffer": self.buffer, "streams": [stream.get_state() for stream in self.streams]}
 
     def set_state(self, state: State) -> list[str]:
-        for name in _SHAPE:
-            if getattr(state["buffer"], name) != getattr(self.buffer, name):
+        wanted = {name: getattr(self.buffer, name) for name in _SHAPE}
+        del self.buffer  # two may not fit in memory
+        self.buffer = state["buffer"]()
+        for name, value in wanted.items():
+            if getattr(self.buffer, name) != value:
                 raise InputError(f"its replay has another {name} than config.json asks for")
-        self.buffer = state["buffer"]
         notices = []
         for index, (stream, saved) in enumerate(zip(self.streams, state["streams"], strict=True)):
             if not stream.set_state(saved):

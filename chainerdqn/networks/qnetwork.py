@@ -123,3 +123,9 @@ class QNetwork(chainer.Chain):
             slope = layout.slope if index < len(links) else None
             h = ops.dense(h, link, slope=slope) if layout.noise is None else link.forward(h, slope, noise)
         return h if layout.atoms == 1 else h.reshape(len(h), -1, layout.atoms)
+
+
+def set_frozen_statistics(model: chainer.Link, frozen: bool) -> None:
+    for link in model.links():
+        if isinstance(link, QNetwork):
+            link.frozen_statistics = frozen

@@ -20,17 +20,19 @@ class Mlp(ReplayRecipe):
     threads: int | None = 1
     eval_every: int = 10_000
     eval_epsilon: float = 0.0
-    learning_rate: float = 1e-3
+    gamma: float = 0.995
+    learning_rate: float = 3e-3
     final_learning_rate: float | None = 1e-5
     decay_steps: int = 60_000
-    batch_size: int = 128
+    batch_size: int = 64
     random_warmup: bool = False
     target_every: int = 200
-    n_step: int = 5
+    n_step: int = 10
     huber: float | None = None
+    epsilon_end: float = 0.05
     epsilon_steps: int = 10_000
     rewards: Literal["raw", "clip", "root"] = "raw"
-    hidden: tuple[int, ...] = option((64, 64), "the units of each hidden layer", low=1)
+    hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1)
     max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
 
     def environment(self) -> EnvSpec:

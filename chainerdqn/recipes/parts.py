@@ -17,6 +17,7 @@ from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
 from chainerdqn.models import load_model, save_model
+from chainerdqn.networks.qnetwork import set_frozen_statistics
 from chainerdqn.run.games import check_fit
 
 
@@ -73,8 +74,12 @@ class Parts:
             check_fit(model, stream, self.env_name)
         finally:
             np.random.set_state(before)  # noqa: NPY002
-        if self.init:
+        for name, parameter in model.namedparams():
+            if parameter.array is None:
+                raise InputError(f"the model never uses its lazy parameter {name}; remove that link, or give its size")
+        if self.init and index == 0:
             load_model(self.init, into=model)
+        set_frozen_statistics(model, False)
         return self.device.place(model)
 
     def save(self, model: Any, name: str, **spec_changes: Any) -> None:

@@ -1,5 +1,6 @@
 """Checkpoints: folders that appear whole or not at all, with checksums. docs/formats.md has the layout."""
 
+import functools
 import hashlib
 import json
 import re
@@ -22,8 +23,13 @@ MAX_ARRAY_BYTES = 2**33
 MAX_JSON_BYTES = 2**24
 _SUMS, _TREE, _ARRAYS, _REPLAY = "SHA256SUMS", "state.json", "arrays.npz", "replay.bin"
 _NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
+_BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 T = TypeVar("T")
+
+
+class NoCheckpoint(InputError):
+    """The run had checkpoints, and none of them is left or sound."""
 
 
 class Checkpoints:
@@ -56,20 +62,18 @@ class Checkpoints:
         problems: dict[Path, str] = {}
         for path in self.newest_first():
             try:
-                result = apply(read(path))
+                state = read(path)
             except NewerFormat as error:
                 raise InputError(f"{path}: {error}") from None
-            except (
-                OSError,
-                ValueError,
-                LookupError,
-                TypeError,
-                AttributeError,
-                ArithmeticError,
-                RecursionError,
-            ) as error:
-                problems[path] = first_line(error) if isinstance(error, InputError) else repr(error)[:200]
+            except _BAD_CONTENT as error:
+                problems[path] = _cause(error)
                 continue
+            try:
+                result = apply(state)
+            except _BAD_CONTENT as error:
+                # The checksums match, so an older checkpoint would do no better.
+                remedy = "" if ";" in _cause(error) else "; use the settings, env and model that the run began with"
+                raise InputError(f"cannot go on from {path}: {_cause(error)}{remedy}") from None
             for damaged, problem in problems.items():
                 tell(f"warning: checkpoint {damaged.name} is damaged ({problem}); falling back to {path.name}")
                 aside = damaged.with_name(f"damaged-{damaged.name}")
@@ -77,15 +81,16 @@ class Checkpoints:
                 damaged.rename(aside)
             return result
         for path, problem in problems.items():
-            raise InputError(
-                f"no checkpoint can be used ({path.name}: {problem}); "
-                f"mend that, or move {self._folder} away to start the run over"
-            )
+            raise NoCheckpoint(f"no checkpoint can be used ({path.name}: {problem})")
         return None
 
     def _clear_scratch(self) -> None:
         for path in self._folder.glob(f"*{PARTIAL_SUFFIX}"):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _cause(error: Exception) -> str:
+    return first_line(error) if isinstance(error, InputError) else repr(error)[:200]
 
 
 def _serial(path: Path) -> int:
@@ -114,6 +119,7 @@ def write(folder: Path, state: dict[str, Any]) -> None:
 
 
 def read(folder: Path) -> dict[str, Any]:
+    """The replay comes as a function that loads it, so that the caller can first free the one it replaces."""
     if _small_file(folder / _SUMS) != _sums(folder):
         raise InputError("its checksums do not match")
     tree = parse_versioned(_small_file(folder / _TREE), VERSION)
@@ -127,7 +133,7 @@ def read(folder: Path) -> dict[str, Any]:
             if "__array__" in node:
                 return archive.read(node["__array__"])
             if "__replay__" in node:
-                return ReplayBuffer.load(folder / _REPLAY)
+                return functools.partial(ReplayBuffer.load, folder / _REPLAY)
             return {key: fill_in(value) for key, value in node.items()}
 
         return fill_in(tree)

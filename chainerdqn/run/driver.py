@@ -13,7 +13,7 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.base import Limit, Loop, Record, State
 from chainerdqn.messages import tell
 from chainerdqn.models import save_model
-from chainerdqn.run.checkpoints import Checkpoints
+from chainerdqn.run.checkpoints import Checkpoints, NoCheckpoint
 from chainerdqn.run.metrics import Metrics
 from chainerdqn.run.progress import Progress
 from chainerdqn.run.signals import StopRequest
@@ -41,13 +41,7 @@ class Plan:
 
 class Driver:
     def __init__(self, loop: Loop, folder: Path, spec: EnvSpec, plan: Plan, evaluator: Evaluator) -> None:
-        self._loop, self._folder, self._spec, self._plan, self._evaluator = (
-            loop,
-            folder,
-            spec,
-            plan,
-            evaluator,
-        )
+        self._loop, self._folder, self._spec, self._plan, self._evaluator = loop, folder, spec, plan, evaluator
         self._checkpoints = Checkpoints(folder / "checkpoints", plan.keep_checkpoints)
         self._metrics_position = self._evaluated_at = 0
         self._best_score: float | None = None
@@ -67,6 +61,8 @@ class Driver:
     def restore(self) -> None:
         notices = self._checkpoints.restore(self._set_state)
         if notices is None:
+            if (self._folder / "model.npz").exists():
+                raise NoCheckpoint(f"the checkpoints of {self._folder} are gone")
             tell("The run has no checkpoint yet, so it starts again from step 0.")
         for notice in notices or []:
             tell(f"warning: all that was learnt is back, but the run will not continue bit for bit: {notice}")

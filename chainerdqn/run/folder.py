@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shlex
 import time
 from collections.abc import Iterator
@@ -22,13 +23,21 @@ _LOCK = ".lock"
 
 
 def resume_command(folder: StrPath) -> str:
+    return f"chainerdqn resume {_as_argument(folder)}"
+
+
+def restart_command(folder: StrPath) -> str:
+    return f"chainerdqn train --config {_as_argument(folder)} --init {_as_argument(folder)}"
+
+
+def _as_argument(folder: StrPath) -> str:
     path = os.fspath(folder)
-    return shlex.join(["chainerdqn", "resume", f"./{path}" if path.startswith("-") else path])
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
 def default_folder(recipe: str) -> Path:
-    stem = Path("runs", f"{recipe}-{time.strftime('%Y%m%d-%H%M%S')}")
-    return Path(f"{stem}-{os.getpid()}") if stem.exists() else stem
+    """The random end keeps apart runs that start in the same second."""
+    return Path("runs", f"{recipe}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def require_unused(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM ask a run to stop at its next safe point."""
+"""Ctrl-C, SIGTERM and a closed terminal ask a run to stop at its next safe point."""
 
 import contextlib
 import os
@@ -21,7 +21,11 @@ class StopRequest:
 @contextlib.contextmanager
 def stop_on_signals() -> Iterator[StopRequest]:
     request = StopRequest()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
     before = {number: signal.signal(number, request) for number in numbers}
     try:
         yield request

@@ -36,7 +36,7 @@ REFUSALS = {
     "train mlp --gamma nan": "gamma must be",
     "train mlp --double maybe": "true or false",
     "train mlp --hidden 100k 100k": "over the limit",
-    "train mlp --capacity 10": "batch_size (128) is more than capacity (10)",
+    "train mlp --capacity 10": "batch_size (64) is more than capacity (10)",
     "train mlp --epsilon-start 0.01": "epsilon_end",
     "train mlp --device gpu": "cuda:N",
     "train mlp --env Pendulum-v1": "continuous actions",

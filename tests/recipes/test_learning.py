@@ -53,19 +53,21 @@ def test_async_learns_the_beacon(round_robin):
     assert chainerdqn.evaluate("run", 100).mean > 0.7
 
 
-@pytest.mark.parametrize(
-    ("recipe", "settings"),
-    [
-        (
-            "rainbow",
-            {"steps": 3000, "n_step": 3, "update_every": 2, "hidden": 64, "noise": 0.5, "support": (-1, 1)},
-        ),
-        ("quick", {"steps": 6000, "epsilon_steps": 2000, "n_step": 2, "hidden": 64}),
-    ],
-)
-def test_other_pixel_recipes_learn_the_beacon(recipe, settings):
-    chainerdqn.train(recipe, env=BEACON, out="run", **SMALL_REPLAY | settings)
+def test_quick_learns_the_beacon():
+    settings = {"steps": 6000, "epsilon_steps": 2000, "n_step": 2, "hidden": 64}
+    chainerdqn.train("quick", env=BEACON, out="run", **SMALL_REPLAY | settings)
     assert chainerdqn.evaluate("run", 100).mean > 0.7
+
+
+def test_rainbow_learns_the_beacon():
+    def framed():
+        # Rainbow's two strides of 5 see multiples of 25 pixels, and would miss three corners of 40.
+        space = gymnasium.spaces.Box(0, 255, (50, 50), np.uint8)
+        return gymnasium.wrappers.TransformObservation(gymnasium.make(BEACON), lambda x: np.pad(x, 5), space)
+
+    settings = {"steps": 3000, "n_step": 3, "update_every": 2, "hidden": 64, "noise": 0.5, "support": (-1, 1)}
+    chainerdqn.train("rainbow", env=framed, out="run", random_warmup=True, **SMALL_REPLAY | settings | {"warmup": 1000})
+    assert chainerdqn.evaluate("run", 100, env=framed).mean > 0.7
 
 
 class Own(chainer.Chain):
@@ -87,3 +89,21 @@ def test_ones_own_chain_learns_in_ones_own_environment():
     with pytest.raises(chainerdqn.InputError, match="model="):
         chainerdqn.resume("run")
     assert chainerdqn.resume("run", steps=8010, env=env, model=Own()).steps == 8010
+
+
+def test_a_lazy_link_that_is_never_called_is_named():
+    model = Own()
+    with model.init_scope():
+        model.spare = L.Linear(3)
+    with pytest.raises(chainerdqn.InputError, match="/spare/W"):
+        chainerdqn.train("mlp", model=model)
+
+
+def test_a_trained_model_answers_as_its_file_does_and_can_be_trained_again():
+    settings = DUELING | {"env": BEACON, "steps": 320}
+    model = chainerdqn.train("dueling", out="first", **settings).model
+    screen = Grid().reset(seed=0)[0][None]
+    assert np.array_equal(model(screen).array, chainerdqn.load_model("first")(screen).array)
+    before = model.batch_norm[0].avg_mean.copy()
+    chainerdqn.train("dueling", model=model, out="second", **settings)
+    assert not np.array_equal(model.batch_norm[0].avg_mean, before)

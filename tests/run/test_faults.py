@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,10 +12,12 @@ import time
 from pathlib import Path
 
 import gymnasium
+import psutil
 import pytest
 
 import chainerdqn
 from chainerdqn.run import checkpoints
+from chainerdqn.run.folder import default_folder
 
 from ..support import COMMAND, assert_same_run, flags, newest_checkpoint, records, wait_for
 from .test_metrics import scalars
@@ -71,7 +74,7 @@ def test_kills_at_random_times_lose_nothing():
     assert not list(Path("run").rglob("*.partial"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_prints_the_command_that_resumes(cli, number):
     folder = "my run's $HOME"
     with start_endless(folder, flush_seconds=0) as process:
@@ -84,6 +87,18 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, number):
     assert shlex.split(last_line.partition("To continue: ")[2]) == ["chainerdqn", "resume", folder]
     assert int(newest_checkpoint(folder).name.rpartition("-")[2]) >= records(folder)[-1]["step"]
     assert_as_if_undisturbed(folder)
+
+
+def test_sigterm_to_every_process_of_the_job_still_saves():
+    settings = flags({"device": "cpu", "capacity": 500, "envs": 2, "max_steps": 20, "flush_seconds": 0})
+    with start("train", "quick", "--out", "run", *settings) as process:
+        wait_for(lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size, process)
+        (emulator,) = psutil.Process(process.pid).children()
+        emulator.terminate()
+        time.sleep(0.2)
+        process.terminate()
+        assert "Saved at step" in process.communicate()[1]
+    assert process.returncode == 130
 
 
 def test_an_evaluation_cut_short_by_a_signal_is_made_up_for():
@@ -161,6 +176,33 @@ def test_with_no_sound_checkpoint_nothing_is_touched(cli, run):
     assert contents(run) == before
 
 
+def test_a_run_without_its_checkpoints_is_not_started_over(cli, run):
+    shutil.rmtree(run / "checkpoints")
+    before = contents(run)
+    outcome = cli("resume", run)
+    outcome.refused("are gone")
+    assert contents(run) == before
+    assert cli(*shlex.split(outcome.err.partition(": chainerdqn")[2])).status == 0
+
+
+def test_a_changed_config_is_not_taken_for_damage(cli, run):
+    config = run / "config.json"
+    config.write_text(config.read_text().replace('"capacity": 500', '"capacity": 600'))
+    before = contents(run)
+    cli("resume", run).refused("another capacity", "settings")
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("surplus", [{"env": "Acrobot-v1"}, {"env": lambda: None}, {"model": object()}])
+def test_resume_refuses_what_the_run_did_not_begin_with(run, surplus):
+    with pytest.raises(chainerdqn.InputError, match=r"leave .* out"):
+        chainerdqn.resume(run, **surplus)
+
+
+def test_runs_that_start_together_get_their_own_folders():
+    assert len({default_folder("mlp") for _ in range(3)}) > 1
+
+
 def test_a_later_releases_checkpoint_is_not_taken_for_damage(cli, run, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(checkpoints, "VERSION", 2)
@@ -192,3 +234,9 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state():
     with pytest.raises(chainerdqn.RunError, match="no longer finite"):
         chainerdqn.resume("run", steps=900, env=gymnasium.wrappers.TransformReward(env, lambda _: next(rewards, 1e30)))
     assert (contents(Path("run/checkpoints")), Path("run/model.npz").read_bytes()) == before
+
+
+def test_a_non_finite_observation_is_blamed_on_the_environment():
+    env = gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda x: x * float("nan"), None)
+    with pytest.raises(chainerdqn.RunError, match="observation with NaN"):
+        chainerdqn.train("mlp", env=env)

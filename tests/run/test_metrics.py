@@ -54,7 +54,7 @@ def test_plot_draws_a_band_across_seeds_and_a_line_for_other_settings(cli):
     (axes,) = plots.draw(["a", "b", "c"]).axes
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
     assert labels == [
-        "mlp on CartPole-v1 gamma=0.99 (2 seeds: mean and range)",
+        "mlp on CartPole-v1 gamma=0.995 (2 seeds: mean and range)",
         "mlp on CartPole-v1 gamma=0.5",
     ]
     assert len(axes.collections) == 1
