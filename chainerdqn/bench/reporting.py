@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +33,11 @@ def markdown(rows: list[list[str]]) -> str:
         "| " + " | ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
         for label, *cells in (rows[0], rule, *rows[1:])
     )
+
+
+def calls_per_second(call: Callable[[], object], seconds: float) -> float:
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < seconds:
+        call()
+        calls += 1
+    return calls / (time.perf_counter() - start)

@@ -16,10 +16,11 @@ import numpy as np
 import chainerdqn
 from chainerdqn import ops
 from chainerdqn.agent.calling import predict
+from chainerdqn.bench import nature_loop
 from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
 from chainerdqn.bench.update_loop import measure_loop
-from chainerdqn.bench.update_report import LOOPS, OURS, STOCK, TORCH, table
+from chainerdqn.bench.update_report import LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.errors import InputError
 from chainerdqn.recipes import find_recipe
 
@@ -46,13 +47,16 @@ def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), 
             raise InputError(f"{name} has no network of its own; choose from {', '.join(NETWORKS)}")
     if not threads or not all(1 <= count <= 64 for count in threads) or not 0 < seconds <= 60:
         raise InputError("threads must be from 1 to 64, and seconds above 0 and at most 60")
-    has_torch = importlib.util.find_spec("torch") is not None
+    peers = {TORCH: "torch"} | ({SB3: "stable_baselines3"} if "nature" in networks else {})
+    missing = [peer for peer, module in peers.items() if importlib.util.find_spec(module) is None]
+    has_torch = TORCH not in missing
     result: dict[str, Any] = {
         "hardware": {**hardware(), "instruction_set": ops.instruction_set()},
         "versions": _versions(has_torch),
         "cases": [],
         "loops": [],
-        "skipped": [] if has_torch else [f"{TORCH}: not installed; the extra chainerdqn[bench] brings it"],
+        "nature_loops": [],
+        "skipped": [f"{peer}: not installed; the extra `bench` brings it" for peer in missing],
     }
     with contextlib.ExitStack() as stack:
         stack.callback(ops.set_threads, ops.get_threads())
@@ -60,6 +64,9 @@ def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), 
             ops.set_threads(count)
             peak = _peak_gflops(seconds)
             result["cases"] += [_compare(name, count, peak, has_torch, seconds) for name in networks]
+            if "nature" in networks and not missing:
+                print(f"nature's training loop, threads: {count}", file=sys.stderr, flush=True)
+                result["nature_loops"].append({"threads": count} | nature_loop.steps_per_second(count, 10 * seconds))
     if "mspacman" in networks:
         result["loops"] = [_compare_loops(count, 10 * seconds) for count in threads]
     return result

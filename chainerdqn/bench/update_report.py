@@ -4,7 +4,7 @@ from typing import Any
 
 from chainerdqn.bench.reporting import markdown, rounded
 
-OURS, STOCK, TORCH = "chainerdqn", "stock Chainer", "PyTorch"
+OURS, STOCK, TORCH, SB3 = "chainerdqn", "stock Chainer", "PyTorch", "Stable-Baselines3"
 LOOPS = (OURS, "chainerdqn, kernels off", STOCK)
 _COMPARISON = [OURS, STOCK, TORCH, "stock / ours", f"{TORCH} / ours"]
 
@@ -29,6 +29,12 @@ def table(result: dict[str, Any]) -> str:
     if result["loops"]:
         heading = ["mspacman's training loop", "threads", "steps/s", "ours / this", "peak MB"]
         parts.append(markdown([heading, *(_loop_row(loop, name) for loop in result["loops"] for name in LOOPS)]))
+    if result["nature_loops"]:
+        rows = [["nature's training loop, steps/s", "threads", OURS, SB3, f"ours / {SB3}"]]
+        for loop in result["nature_loops"]:
+            rates = loop[OURS], loop[SB3]
+            rows.append(["MsPacman", str(loop["threads"]), *map(rounded, rates), f"{rates[0] / rates[1]:.1f}x"])
+        parts.append(markdown(rows))
     return "\n\n".join(parts + [f"Skipped {reason}." for reason in result["skipped"]])
 
 

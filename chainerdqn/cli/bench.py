@@ -37,7 +37,7 @@ def _replay(parser: Parser, argv: list[str]) -> None:
 
 
 def _update(parser: Parser, argv: list[str]) -> None:
-    """Updates, actions and the mspacman loop beside stock Chainer and PyTorch."""
+    """Updates, actions and whole loops beside stock Chainer, PyTorch and Stable-Baselines3."""
     parser.add_argument("--networks", metavar="RECIPE", nargs="+", help="whose networks to time (default: all)")
     parser.add_argument("--threads", metavar="N", nargs="+", type=int, help="thread counts (default: 1 2)")
     parser.add_argument("--seconds", metavar="X", help="time for each figure")

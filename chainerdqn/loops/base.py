@@ -30,7 +30,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def advance(self, limit: Limit) -> list[Record]:
-        """Take at least one step, none past `limit`, and return soon with what there is to report."""
+        """Do a little work, take no step past `limit`, and return soon with what there is to report."""
 
     @abc.abstractmethod
     def statistics(self) -> Record:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from chainerdqn.envs.stream import Step, Stream
 from chainerdqn.errors import InputError
@@ -49,15 +50,24 @@ class Recorder:
         return {"buffer": self.buffer, "streams": [stream.get_state() for stream in self.streams]}
 
     def set_state(self, state: State) -> list[str]:
-        wanted = {name: getattr(self.buffer, name) for name in _SHAPE}
+        wanted = buffer_settings(self.buffer)
         del self.buffer  # two may not fit in memory
-        self.buffer = state["buffer"]()
-        for name, value in wanted.items():
-            if getattr(self.buffer, name) != value:
-                raise InputError(f"its replay has another {name} than config.json asks for")
+        self.buffer = load_buffer(state["buffer"], wanted)
         notices = []
         for index, (stream, saved) in enumerate(zip(self.streams, state["streams"], strict=True)):
             if not stream.set_state(saved):
                 self.buffer.begin(stream.frame, index)
                 notices = [EPISODES_RESTARTED]
         return notices
+
+
+def buffer_settings(buffer: ReplayBuffer) -> dict[str, Any]:
+    return {name: getattr(buffer, name) for name in _SHAPE}
+
+
+def load_buffer(load: Callable[[], ReplayBuffer], wanted: dict[str, Any]) -> ReplayBuffer:
+    buffer = load()
+    for name, value in buffer_settings(buffer).items():
+        if value != wanted[name]:
+            raise InputError(f"its replay has another {name} than config.json asks for")
+    return buffer

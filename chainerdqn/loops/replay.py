@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.learner import Learner, checked_priorities
+from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.loops.base import Limit, Loop, Record, State
 from chainerdqn.loops.recording import Recorder
+from chainerdqn.loops.updates import ReplayUpdates
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayTiming:
-    batch_size: int
     warmup: int
     random_warmup: bool
     update_every: int
@@ -21,19 +21,18 @@ class ReplayTiming:
     target_episodes: int | None = None
     exploration: Schedule
     exploration_name: str = "epsilon"
-    beta: Schedule
-    learning_rate: Schedule
 
 
 class ReplayLoop(Loop):
     """All streams' actions are chosen in one batch, and before learning, so that remote streams emulate meanwhile."""
 
-    def __init__(self, recorder: Recorder, actor: Actor, learner: Learner, timing: ReplayTiming) -> None:
-        self._recorder, self._actor, self._learner, self._timing = recorder, actor, learner, timing
+    def __init__(
+        self, recorder: Recorder, actor: Actor, learner: Learner, updates: ReplayUpdates, timing: ReplayTiming
+    ) -> None:
+        self._recorder, self._actor, self._learner = recorder, actor, learner
+        self._updates, self._timing = updates, timing
         # The actions of the streams that have yet to step in this round.
         self._actions: list[int] = []
-        # The last update's keys and errors, read only once the next batch is ready: a GPU works meanwhile.
-        self._priorities: tuple[Any, Any] | None = None
 
     @property
     def model(self) -> Any:
@@ -49,7 +48,7 @@ class ReplayLoop(Loop):
         self._choose_actions()
         if self.steps >= timing.warmup:
             if self.steps % timing.update_every == 0 and len(self._recorder.buffer):
-                self._learn()
+                self._updates.make(self._learner, self._recorder.buffer, self.steps)
             if timing.target_episodes is None:
                 target_is_due = self.steps % timing.target_every == 0
             else:
@@ -72,16 +71,6 @@ class ReplayLoop(Loop):
         for stream, action in zip(self._recorder.streams[-len(self._actions) :], self._actions, strict=False):
             stream.announce(action)
 
-    def _learn(self) -> None:
-        buffer, timing = self._recorder.buffer, self._timing
-        batch = buffer.sample(timing.batch_size, timing.beta(self.steps))
-        if self._priorities:
-            keys, errors = self._priorities
-            buffer.update_priorities(keys, checked_priorities(errors))
-        self._learner.set_learning_rate(timing.learning_rate(self.steps))
-        errors = self._learner.update(batch)
-        self._priorities = (batch.keys, errors) if buffer.alpha else None
-
     def _exploration(self) -> Record:
         return {self._timing.exploration_name: self._timing.exploration(self.steps)}
 
@@ -92,7 +81,7 @@ class ReplayLoop(Loop):
         return {
             **self._get_counters(),
             "actions": list(self._actions),
-            "priorities": self._priorities and [self._priorities[0], checked_priorities(self._priorities[1])],
+            "priorities": self._updates.get_state(),
             "actor": self._actor.get_state(),
             "learner": self._learner.get_state(),
             "recorder": self._recorder.get_state(),
@@ -102,7 +91,7 @@ class ReplayLoop(Loop):
         self._set_counters(state)
         streams = self._recorder.streams
         self._actions = [range(streams[0].actions).index(action) for action in state["actions"]][: len(streams)]
-        self._priorities = state["priorities"] and (state["priorities"][0], state["priorities"][1])
+        self._updates.set_state(state["priorities"])
         self._actor.set_state(state["actor"])
         self._learner.set_state(state["learner"])
         notices = self._recorder.set_state(state["recorder"])

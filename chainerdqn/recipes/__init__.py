@@ -1,6 +1,7 @@
 """Each recipe is a frozen dataclass of settings, with methods that wire parts into a loop."""
 
 from chainerdqn.errors import InputError, nearest
+from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.asynchronous import Async
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.dueling import Dueling
@@ -18,6 +19,7 @@ RECIPES: dict[str, type[Recipe]] = {
     "nature": Nature,
     "rainbow": Rainbow,
     "quick": Quick,
+    "apex": Apex,
 }
 
 

@@ -35,6 +35,9 @@ class Quick(PixelRecipe):
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1)
 
     def layout(self, stream: Stream) -> dict[str, Any]:
-        # Windows that do not overlap make each convolution a plain matrix product.
-        convolutions = ((self.channels[0], 4, 4, 0), (self.channels[1], 3, 3, 0))
-        return {"scale": 1 / 255, "convolutions": convolutions, "hidden": self.hidden, "layer_norm": True}
+        return {**quick_body(self.channels), "hidden": self.hidden, "layer_norm": True}
+
+
+def quick_body(channels: tuple[int, int]) -> dict[str, Any]:
+    """Windows that do not overlap read each pixel once."""
+    return {"scale": 1 / 255, "convolutions": ((channels[0], 4, 4, 0), (channels[1], 3, 3, 0))}

@@ -95,11 +95,11 @@ class Driver:
         return self._plan.checkpoint_seconds or max(DEFAULT_CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * duration)
 
     def _advance(self) -> None:
-        loop, plan = self._loop, self._plan
+        loop, plan, before = self._loop, self._plan, self._loop.steps
         pause = min(_next_multiple(loop.steps, STATISTICS_EVERY), _next_multiple(loop.steps, plan.eval_every))
         for record in loop.advance(Limit(min(plan.limit.steps, pause), plan.limit.episodes)):
             self._record(record)
-        if loop.steps % STATISTICS_EVERY == 0:
+        if loop.steps > before and loop.steps % STATISTICS_EVERY == 0:
             self._record({"kind": "training", "step": loop.steps, **loop.statistics()})
 
     def _evaluate_if_due(self, stop: StopRequest) -> None:

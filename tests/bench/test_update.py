@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from chainerdqn import ops
-from chainerdqn.bench import plain_program, update
+from chainerdqn.bench import apex, nature_loop, plain_program, update
 from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
 from chainerdqn.bench.update_loop import measure_loop
 from chainerdqn.errors import InputError
@@ -44,9 +44,11 @@ def test_the_table_compares_with_the_quicker_pytorch():
         "stock Chainer": {"steps_per_second": 3, "peak_mb": 900},
     }
     result = {"hardware": {"cpu": "", "instruction_set": ""}, "versions": {}, "skipped": [], "loops": [loop]}
+    result["nature_loops"] = [{"threads": 2, "chainerdqn": 180, "Stable-Baselines3": 80}]
     text = update.table(result | {"cases": [case | {"gflops": 30, "peak_gflops": 50}]}).replace(" ", "")
     assert "|quick|1|32|2|50|7|25.0x|3.5x|60%|" in text
     assert "|stockChainer|1|3|40.0x|900|" in text
+    assert "|MsPacman|2|180|80|2.2x|" in text
 
 
 @pytest.mark.parametrize("name", update.NETWORKS)
@@ -68,6 +70,16 @@ def test_pytorch_does_the_same_work(name):
 def test_counts_the_operations_of_the_legacy_update():
     first, rest = 51 * 51 * 10 * 300, 16 * 16 * 10 * 90 + 160 * 160 + 160 * 9
     assert operations_per_update(*learner_and_batch("mspacman")) == 100 * 2 * (3 * first + 4 * rest)
+
+
+def test_nature_runs_beside_stable_baselines(monkeypatch):
+    pytest.importorskip("stable_baselines3")
+    monkeypatch.setattr(nature_loop, "ROUNDS", 1)
+    assert set(nature_loop.steps_per_second(1, 0.01)) == {"chainerdqn", "Stable-Baselines3"}
+
+
+def test_an_apex_step_costs_little_more_than_its_frame():
+    assert 84 * 84 < apex.run(0.01, capacity=1000)["bytes a step"] < 1.05 * 84 * 84
 
 
 def test_the_plain_program_trains(monkeypatch):

@@ -1,0 +1,72 @@
+"""Joining a Ray cluster, or starting a private one."""
+
+import contextlib
+import logging
+import os
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants
+
+from chainerdqn.errors import InputError, RunError, first_line
+
+_STORE_BYTES = 2**29
+
+
+@contextlib.contextmanager
+def private_ray() -> Iterator[None]:
+    """A Ray that is started in here stays on loopback, and calls nobody."""
+    switches = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
+    with (
+        mock.patch.dict(os.environ, switches),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Even with no dashboard and no usage statistics, this server would ask the clouds' metadata services.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def connection(address: str | None, actors: int) -> Iterator[None]:
+    """A connection that the calling program has made already is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    with contextlib.ExitStack() as stack:
+        if address is None:
+            stack.enter_context(private_ray())
+        else:
+            _require_answer(address)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its notices there
+        stack.callback(ray.shutdown)
+        try:
+            if address is None:
+                resources = {"num_cpus": actors, "num_gpus": 0, "object_store_memory": _STORE_BYTES}
+                ray.init("local", include_dashboard=False, **resources, **quiet)
+            else:
+                ray.init(address, **quiet)
+        except Exception as error:
+            raise RunError(
+                f"Ray did not start ({first_line(error)}); check that every node runs this Python and this Ray"
+            ) from error
+        yield
+
+
+def _require_answer(address: str) -> None:
+    """Ray itself keeps trying a wrong address for minutes."""
+    if address == "auto":
+        return
+    match = re.fullmatch(r"\[?([\w.:-]+?)\]?:([0-9]{1,5})", address)
+    if not match or int(match[2]) > 65535:
+        raise InputError(f"address must be HOST:PORT or auto, not {address!r:.80}; run on a node of the cluster")
+    try:
+        socket.create_connection((match[1], int(match[2])), timeout=5).close()
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"nothing answers at {address} ({first_line(error)}); start Ray there, or leave --address out"
+        ) from None

@@ -1,0 +1,88 @@
+"""An Ape-X actor. It holds nothing that matters, so a new one can always take its place."""
+
+import copy
+import uuid
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from chainerdqn import ops
+from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.learner import checked_priorities
+from chainerdqn.distributed.chunks import Chunk, Row, RowLog, initial_priorities
+from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.recording import Recorder
+from chainerdqn.replay import ReplayBuffer
+from chainerdqn.seeds import generator
+from chainerdqn.serialization import restore
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """All that is sent to an actor when it starts."""
+
+    index: int
+    epsilon: float
+    model: Any
+    make_env: EnvMaker
+    envs: int
+    chunk_steps: int
+    rewards: str
+    life_loss: bool
+    gamma: float
+    n_step: int
+    seed: int
+    kernels: bool
+
+
+class Collector:
+    def __init__(self, assignment: Assignment) -> None:
+        self._job = assignment
+        self._envs: list[Any] = []
+        self._series: str | None = None
+
+    def collect(self, weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk:
+        """`request` never comes twice in a run. It seeds a new series, so a replacement repeats no episode."""
+        job = self._job
+        if afresh or self._series is None:
+            self._start_series(request)
+        assert self._series is not None
+        restore(job.model, weights)
+        streams, values, episodes = self._recorder.streams, [], {}
+        for _ in range(job.chunk_steps):
+            values.append(self._actor.values(streams))
+            for index, action in enumerate(self._actor.act(streams, job.epsilon, values[-1])):
+                row = len(self._log.rows)
+                if episode := self._recorder.step(index, action).episode:
+                    episodes[row] = episode
+        values.append(self._actor.values(streams))
+        rows = self._log.take()
+        is_step = np.flatnonzero(~rows.begins).reshape(job.chunk_steps, job.envs)
+        steps = Row._make(column[is_step] if column.ndim == 1 else None for column in rows)
+        rows.priorities[is_step] = checked_priorities(
+            initial_priorities(np.array(values), steps, job.gamma, job.n_step)
+        )
+        self._number += 1
+        return Chunk(self._series, self._number - 1, job.epsilon, rows, episodes)
+
+    def _start_series(self, request: int) -> None:
+        job = self._job
+        self._envs = self._envs or [job.make_env() for _ in range(job.envs)]
+        rng = generator(job.seed, "series", request)
+        streams = [Stream(env, job.make_env.spec.stack, rng) for env in self._envs]
+        self._log = RowLog(job.index * job.envs, streams[0].goal_size)
+        self._recorder = Recorder(streams, cast(ReplayBuffer, self._log), job.rewards, job.life_loss)
+        self._actor = Actor(job.model, rng)
+        self._series, self._number = uuid.uuid4().hex, 0
+
+
+class CollectorProcess(Collector):
+    """A collector that has its process, and one core, to itself."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        ops.set_threads(1)
+        ops.set_kernels(assignment.kernels)
+        # Ray's arrays are read-only views of its store.
+        super().__init__(copy.deepcopy(assignment))

@@ -1,0 +1,112 @@
+"""Real Ray, on loopback."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from chainerdqn.run.checkpoints import read
+
+from ..support import COMMAND, ROOT, newest_checkpoint, records, wait_for
+from .counting import assert_sound
+
+pytest.importorskip("ray")
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+
+
+@contextlib.contextmanager
+def program(*argv):
+    command = [sys.executable, "-m", "tests.distributed.programs", *map(str, argv)]
+    with open("log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:  # noqa: PTH123
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def stored_steps():
+    loop = read(newest_checkpoint("run"))["loop"]
+    assert_sound(loop["buffer"](), loop["steps"])
+    return loop["steps"]
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def episodes_by_actor():
+    text = Path("run/metrics.jsonl").read_text() if Path("run/metrics.jsonl").exists() else ""
+    return [text.count(f'"actor": {index}') for index in range(2)]
+
+
+def test_a_private_ray_replaces_killed_actors_and_a_killed_learner_resumes():
+    with program("endless") as process:
+        wait_for(lambda: min(episodes_by_actor()), process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        sockets = [each for member in family for each in member.net_connections()]
+        hosts = {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+        assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+        assert not any("dashboard.py" in word for member in family for word in member.cmdline())
+
+        actors = [member for member in family if member.cmdline()[0].startswith("ray::Collector")]
+        assert len(actors) == 2
+        for actor in actors:
+            actor.kill()
+        before = max(episodes_by_actor())
+        wait_for(lambda: min(episodes_by_actor()) > before + 20, process)
+        saved = len(list(Path("run/checkpoints").glob("[0-9]*"))) and newest_checkpoint("run")
+        wait_for(lambda: any(Path("run/checkpoints").glob("[0-9]*")) and newest_checkpoint("run") != saved, process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        workers = [member for member in family if member.cmdline()[:1] and "Agent" not in member.cmdline()[0]]
+    psutil.wait_procs(workers, 30)
+    assert not any(map(is_running, workers))
+    # Ray's idle agents would take another minute to leave.
+    for member in filter(is_running, family):
+        member.kill()
+
+    total = stored_steps() + 1500
+    with program("resume", total) as process:
+        assert process.wait(120) == 0
+    assert stored_steps() == total
+    assert [each["step"] for each in records("run", "training")] == list(range(1000, total + 1, 1000))
+
+
+def test_a_run_survives_the_loss_of_its_worker_node():
+    with program("two_nodes") as process:
+        assert process.wait(180) == 0
+    assert {"actors on 2", "both are back"} <= set(Path("log").read_text().splitlines())
+    assert stored_steps() > 500
+
+
+def test_an_actors_error_stops_the_run_with_that_error():
+    with program("failing") as process:
+        assert process.wait(120) == 1
+    assert "failed: ZeroDivisionError: on purpose" in Path("log").read_text()
+
+
+def test_an_atari_run_is_like_any_other(cli):
+    settings = ["--steps", "600", "--warmup", "400", "--capacity", "1k", "--actors", "1", "--envs", "2", "--out", "run"]
+    subprocess.run([*COMMAND, "train", "apex", *settings], check=True, timeout=120)
+    assert read(newest_checkpoint("run"))["loop"]["updates"] > 0
+    assert "MsPacman" in cli("eval", "run", "--episodes", 1).out
+
+
+def test_a_wrong_address_is_refused_at_once(cli):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{ours.getsockname()[1]}"
+        cli("train", "apex", "--env", "CartPole-v1", "--address", address).refused("nothing answers at")
+    cli("train", "apex", "--env", "CartPole-v1", "--address", "ray://head").refused("HOST:PORT")
+    assert not Path("runs").exists()
