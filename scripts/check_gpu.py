@@ -33,19 +33,8 @@ def main() -> None:
         "Installation",
         "\n".join(f"- {name}: {value}" for name, value in reports.about_installation().items()),
     )
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "gpu",
-        "-rfEs",
-        "--tb=short",
-        "-p",
-        "no:cacheprovider",
-        str(TESTS),
-    ]
+    flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", *flags, str(TESTS)]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     report("Tests", f"```\n{tests.stdout}```")
     failed = tests.returncode != 0

@@ -10,7 +10,7 @@ if [[ ! -f $runtime ]]; then
     echo "error: $compiler has no libasan.so; install GCC's AddressSanitizer runtime" >&2
     exit 2
 fi
-(($#)) || set -- tests/replay tests/ops
+(($#)) || set -- tests/replay tests/ops tests/envs/test_screens.py
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

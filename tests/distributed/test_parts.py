@@ -1,22 +1,17 @@
-"""Collectors and the learner's loop, joined directly instead of through Ray."""
-
-import itertools
 import math
 
 import numpy as np
 import pytest
 
-from chainerdqn.agent.calling import snapshot
 from chainerdqn.devices import Device
 from chainerdqn.distributed.chunks import Row, initial_priorities
-from chainerdqn.distributed.collector import Collector
-from chainerdqn.distributed.loop import ApexLoop
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.parts import Parts
 
 from .counting import SETTINGS, Counting, assert_sound
+from .direct import direct_loop
 
 
 def test_initial_priorities_by_hand():
@@ -34,39 +29,16 @@ def test_initial_priorities_by_hand():
     assert initial_priorities(values, cut, 0.5, 2)[0, 0] == 1 + 1 / 2
 
 
-class Direct:
-    """Answers one poll in `slowness`, and now and then replaces a collector."""
-
-    def __init__(self, assignments, slowness):
-        self.requests, self._polls, self._slowness = 0, itertools.count(), slowness
-        self._assignments, self._collectors = assignments, [Collector(each) for each in assignments]
-
-    def publish(self, weights):
-        self._weights = weights
-
-    def next_chunk(self, timeout):
-        if next(self._polls) % self._slowness:
-            return None
-        self.requests += 1
-        index = self.requests % len(self._collectors)
-        if self.requests % 7 == 0:
-            self._collectors[index] = Collector(self._assignments[index])
-        return index, self._collectors[index].collect(self._weights, self.requests, False)
-
-
 @pytest.mark.parametrize(("slowness", "ratio"), [(1, 40), (50, 20)])
 def test_the_ratio_is_held_whichever_side_is_slower(tmp_path, slowness, ratio):
     recipe = Apex(env=None, **SETTINGS)
     parts = Parts(0, EnvMaker(recipe.environment(), Counting), Device(), tmp_path)
-    (sample,) = parts.streams()
-    learner, buffer = recipe.learner(parts, sample), recipe.buffer(parts, sample, 4)
-    source = Direct([recipe.assignment(parts, snapshot(learner.model), index) for index in range(2)], slowness)
-    loop, episodes = ApexLoop(source, buffer, learner, recipe.updates(), recipe.timing()), []
+    loop, episodes = direct_loop(recipe, parts, slowness), []
     while loop.steps < 3001:
         episodes += loop.advance(Limit(3001, math.inf))
-        learnable, updates = max(loop.steps - 200, 0), learner.optimizer.t
+        learnable, updates = max(loop.steps - 200, 0), loop._learner.optimizer.t
         assert 20 * updates <= learnable <= 40 * (updates + 1) + 64
     assert learnable / updates == pytest.approx(ratio, 0.05)
-    assert_sound(buffer, 3001)
+    assert_sound(loop._buffer, 3001)
     assert {(each["actor"], each["epsilon"]) for each in episodes} == {(0, 0.4), (1, 0.4**8)}
     assert all(each["score"] == math.comb(each["length"] + 1, 2) for each in episodes)

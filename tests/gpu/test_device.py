@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ from chainerdqn.recipes.parts import Parts
 from chainerdqn.run.checkpoints import read
 from chainerdqn.serialization import arrays_of
 
-from ..support import BEACON, LEGACY, arrays, assert_same_run, legacy_screens, newest_checkpoint
+from ..distributed.direct import direct_loop
+from ..support import BEACON, COMMAND, LEGACY, arrays, assert_same_run, flags, legacy_screens, newest_checkpoint
 
 pytestmark = pytest.mark.gpu
 
@@ -79,6 +81,29 @@ def test_a_run_resumes_on_the_gpu_and_moves_to_the_cpu_and_back(gpu, name):
     assert chainerdqn.resume("parts", steps=60, device=gpu, quiet=True).steps == 60
     if name != "mspacman":
         assert chainerdqn.evaluate("parts", 2, device=gpu).scores == chainerdqn.evaluate("parts", 2).scores
+
+
+def test_the_apex_learner_agrees_with_the_cpu(gpu):
+    def loss(device):
+        recipe = RECIPES["apex"](env=BEACON, capacity=100, warmup=16, batch_size=4, envs=1, chunk_steps=8, epsilon=1)
+        parts = Parts(0, EnvMaker(recipe.environment()), select_device(device), Path())
+        with parts.resources, working_on(parts.device.chainer):
+            loop = direct_loop(recipe, parts)
+            while loop.steps < 64:
+                loop.advance(Limit(64, math.inf))
+            return loop.statistics()["loss"]
+
+    assert loss(gpu) == pytest.approx(loss("cpu"), rel=5e-3)
+
+
+def test_apex_trains_and_resumes_on_the_gpu(gpu, monkeypatch, tmp_path):
+    pytest.importorskip("ray")
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
+    small = flags({"env": BEACON, "capacity": 100, "warmup": 16, "batch-size": 4, "actors": 1, "chunk-steps": 2})
+    for argv in (["train", "apex", "--out", "run", "--steps", "40", *small], ["resume", "run", "--steps", "80"]):
+        subprocess.run([*COMMAND, *argv, "--device", gpu], check=True)
+    assert read(newest_checkpoint("run"))["loop"]["updates"] >= 6
+    assert chainerdqn.evaluate("run", 2, device=gpu).scores == chainerdqn.evaluate("run", 2).scores
 
 
 def test_free_threads_share_the_gpu(gpu):

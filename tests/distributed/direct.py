@@ -1,0 +1,35 @@
+"""Collectors and the learner's loop, joined directly instead of through Ray."""
+
+import itertools
+
+from chainerdqn.agent.calling import snapshot
+from chainerdqn.distributed.collector import Collector
+from chainerdqn.distributed.loop import ApexLoop
+
+
+class Direct:
+    """Answers one poll in `slowness`, and now and then replaces a collector."""
+
+    def __init__(self, assignments, slowness):
+        self.requests, self._polls, self._slowness = 0, itertools.count(), slowness
+        self._assignments, self._collectors = assignments, [Collector(each) for each in assignments]
+
+    def publish(self, weights):
+        self._weights = weights
+
+    def next_chunk(self, timeout):
+        if next(self._polls) % self._slowness:
+            return None
+        self.requests += 1
+        index = self.requests % len(self._collectors)
+        if self.requests % 7 == 0:
+            self._collectors[index] = Collector(self._assignments[index])
+        return index, self._collectors[index].collect(self._weights, self.requests, False)
+
+
+def direct_loop(recipe, parts, slowness=1):
+    (sample,) = parts.streams()
+    learner, buffer = recipe.learner(parts, sample), recipe.buffer(parts, sample, recipe.actors * recipe.envs)
+    models = [snapshot(learner.model).to_device("@numpy") for _ in range(recipe.actors)]
+    source = Direct([recipe.assignment(parts, model, index) for index, model in enumerate(models)], slowness)
+    return ApexLoop(source, buffer, learner, recipe.updates(), recipe.timing())
