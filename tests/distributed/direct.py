@@ -1,5 +1,6 @@
 """Collectors and the learner's loop, joined directly instead of through Ray."""
 
+import copy
 import itertools
 
 from chainerdqn.agent.calling import snapshot
@@ -15,7 +16,7 @@ class Direct:
         self._assignments, self._collectors = assignments, [Collector(each) for each in assignments]
 
     def publish(self, weights):
-        self._weights = weights
+        self._weights = copy.deepcopy(weights)
 
     def next_chunk(self, timeout):
         if next(self._polls) % self._slowness:

@@ -23,13 +23,10 @@ ARCHITECTURES = ("75", "90")
 def log_from_standin(scratch):
     environment = os.environ | {"PYTHONPATH": str(HERE / "standin"), "CUPY_STANDIN_LOG": str(scratch)}
     script = HERE.parents[1] / "scripts" / "check_gpu.py"
-    subprocess.run(
-        [sys.executable, script, "--rehearse"],
-        env=environment,
-        cwd=scratch,
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
+    command = [sys.executable, script, "--rehearse"]
+    rehearsal = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
+    if rehearsal.returncode:
+        sys.exit(rehearsal.stdout + rehearsal.stderr)
     logs = [json.loads(path.read_text()) for path in scratch.glob("*.json")]
     calls = {tuple(call) for log in logs for call in log["calls"]}
     return sorted(calls), [json.loads(kernel) for kernel in sorted({k for log in logs for k in log["kernels"]})]
