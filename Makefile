@@ -26,6 +26,7 @@ bench: $(VENV)/.with-bench
 	$(BIN)/chainerdqn bench update
 
 sanitize: $(VENV)/.with-test
+	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"
 	PYTHON=$(BIN)/python scripts/sanitize.sh $(ARGS)
 
 test-kills: $(VENV)/.with-test
