@@ -32,13 +32,13 @@ sanitize: $(VENV)/.with-test
 test-kills: $(VENV)/.with-test
 	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP tests/run/test_faults.py -k kills
 
-# The real CuPy goes into a folder of its own, so that it stays out of the other targets.
-check-cupy: $(VENV)/.with-test
-	$(BIN)/pip install --quiet --upgrade --target $(VENV)/cupy "cupy-cuda12x>=14" "cuda-toolkit[nvrtc,cudart,cublas]==12.*"
-	$(BIN)/python tests/gpu/check_real_cupy.py $(VENV)/cupy
+# The real CuPy gets an environment of its own, so that it stays out of the other targets.
+check-cupy:
+	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-test $(VENV)-cuda/.with-cuda12
+	$(VENV)-cuda/bin/python tests/gpu/check_real_cupy.py
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info chainerdqn/_bundled chainerdqn/_ext/*.so
+	rm -rf $(VENV) $(VENV)-cuda build dist *.egg-info chainerdqn/_bundled chainerdqn/_ext/*.so
 
 $(VENV)/.installed: pyproject.toml setup.py $(shell find ext -type f ! -name '*.pyc')
 	$(PYTHON) -m venv $(VENV)

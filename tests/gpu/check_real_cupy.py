@@ -1,4 +1,4 @@
-"""What the real CuPy can show with no GPU: `make check-cupy`, or `python check_real_cupy.py FOLDER_WITH_CUPY`.
+"""What the real CuPy can show with no GPU: `make check-cupy`.
 
 The GPU check runs on the stand-in, which logs every name, argument and kernel. Each call is then held against
 the real signature, and each kernel goes through CuPy's own code generator and NVRTC.
@@ -51,7 +51,7 @@ def problem_with(name, positional, *keywords):
     return None
 
 
-def compile_kernel(kernel, site, architecture):
+def compile_kernel(kernel, architecture):
     import cupy
     from cupy._core import _carray, _kernel, _scalar, core
     from cupy_backends.cuda.libs import nvrtc
@@ -70,6 +70,7 @@ def compile_kernel(kernel, site, architecture):
         tuple(arguments), types, real.params, real.operation, real.name, real.preamble, **real.kwargs
     )
     source = "".join(f"#include <{header}>\n" for header in core._cupy_header_list) + body
+    site = Path(cupy.__file__).parents[1]
     headers = site / "cupy" / "_core" / "include"
     folders = [headers, *headers.glob("cupy/_cccl/*/"), *site.glob("nvidia/*/include")]
     options = ["--std=c++17", f"-arch=sm_{architecture}", "--device-as-default-execution-space"]
@@ -81,32 +82,31 @@ def compile_kernel(kernel, site, architecture):
     return None if nvrtc.getCUBIN(program) else "no machine code came out"
 
 
-def problem_with_cpu_training(site, scratch):
+def problem_with_cpu_training(scratch):
     command = [sys.executable, "-W", "error", "-m", "chainerdqn", "train", "mlp", "--steps", "2000"]
-    environment = os.environ | {"PYTHONPATH": str(site), "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(command, env=environment, cwd=scratch, capture_output=True, text=True)
     print(result.stderr + result.stdout, end="")
     fell_back = "device: cpu (no GPU is usable: the NVIDIA driver" in result.stderr
     return None if result.returncode == 0 and fell_back else "it did not fall back to the CPU for want of a driver"
 
 
-def main(site):
+def main():
     with tempfile.TemporaryDirectory() as scratch:
         calls, kernels = log_from_standin(Path(scratch))
-        problems = {"training": problem_with_cpu_training(site, scratch)}
-    sys.path.insert(0, str(site))
+        problems = {"training": problem_with_cpu_training(scratch)}
     problems |= {str(call): problem_with(*call) for call in calls}
     for number, kernel in enumerate(kernels):
         for architecture in ARCHITECTURES:
             problems[f"{number} {kernel['definition']['name']} sm_{architecture}"] = compile_kernel(
-                kernel, site, architecture
+                kernel, architecture
             )
 
     broken = kernels[0] | {"definition": kernels[0]["definition"] | {"operation": "no_such_function()"}}
     controls = [
         problem_with("cupy.no_such_name", 0),
         problem_with("cupy.ones", 1, "bad"),
-        compile_kernel(broken, site, "90"),
+        compile_kernel(broken, "90"),
     ]
     problems["controls"] = None if all(controls) else "a fault that was planted went unnoticed"
     failures = [f"{what}: {problem}" for what, problem in problems.items() if problem]
@@ -120,4 +120,4 @@ def main(site):
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]).resolve()))
+    sys.exit(main())
