@@ -92,13 +92,13 @@ static void unpool(const conv_call *c, float *to, const float *g, const int32_t 
 }
 
 /* g [pixels, filters] times one row of the kernel [filters, kernel.x * channels] adds to a line of each patch. */
-static void spread_to_input(const conv_backward_job *job, dim item, const float *g, float *spare) {
+static void spread_to_input(const conv_backward_job *job, dim item, dim images, const float *g, float *spare) {
     const conv_call *c = job->call;
     image_layout layout = job->input_gradient;
     float *gx = c->gx + item * input_size(c), *padded = is_padded(c) || c->scale != 1 ? spare : gx;
-    zero(padded, layout.size);
+    zero(padded, images * layout.size);
     product p = job->to_input;
-    p.a = g;
+    p.a = g, p.rows = images * area(c->convolved);
     for (dim y = 0; y < c->kernel.y; y++) {
         p.b = job->to_input.b + y * p.columns;
         p.c = padded + y * layout.row;
@@ -117,21 +117,23 @@ static void conv_backward_task(const void *context, dim part, int thread) {
     float *g = is_pooled(c) ? buffer(job->unpooled, thread) : gated;
     zero(gw, job->part_gw.stride);
     zero(gb, job->part_gb.stride);
-    for (dim first = c->batch * part / job->parts, item = first; item < c->batch * (part + 1) / job->parts; item++) {
+    dim first = c->batch * part / job->parts, end = c->batch * (part + 1) / job->parts;
+    for (dim item = first, images; item < end; item += images) {
+        images = min(images_at_once(c), end - item);
         dim start = item * output_size(c);
-        gate_rows(gated, gb, c->gy + start, c->y + start, area(c->output), c->filters, c->slope);
+        gate_rows(gated, gb, c->gy + start, c->y + start, images * area(c->output), c->filters, c->slope);
         if (is_pooled(c)) {
             if (item == first || !job->sparse) zero(g, area(c->convolved) * c->filters);
             unpool(c, g, gated, c->winners + start);
         }
-        if (c->gx) spread_to_input(job, item, g, buffer(job->padded_gx, thread));
+        if (c->gx) spread_to_input(job, item, images, g, buffer(job->padded_gx, thread));
         if (job->sparse) {
             copy_image(c, item, job->image, spare); /* Spans reach beyond the image. */
             add_winning_patches(job, gw, spare, g, c->winners + start, thread);
         } else {
             product p = job->to_weights;
             p.a = read_image(c, item, job->image, spare);
-            p.b = g;
+            p.b = g, p.steps = images * area(c->convolved);
             p.c = gw;
             multiply(&p);
         }
@@ -141,8 +143,8 @@ static void conv_backward_task(const void *context, dim part, int thread) {
 /* Patches [taps, pixels] times g [pixels, filters], with the taps in the order of the image's memory. */
 static product weight_product(workspace *space, const conv_call *c, image_layout image, const dim *patches) {
     dim taps = tap_count(c), filters = c->filters;
-    product p = {.rows = taps, .steps = area(c->convolved), .columns = filters,
-                 .a_steps = patches, .b_steps = offsets(space, area(c->convolved), filters), .ending = ADD};
+    product p = {.rows = taps, .columns = filters, .a_steps = patches,
+                 .b_steps = offsets(space, images_at_once(c) * area(c->convolved), filters), .ending = ADD};
     if (c->channels_last) {
         p.a_rows = offsets2(space, (axis){c->kernel.y, image.row}, (axis){c->kernel.x * c->channels, 1});
         p.c_rows = offsets2(space, (axis){area(c->kernel), filters}, (axis){c->channels, area(c->kernel) * filters});
@@ -158,16 +160,18 @@ static product weight_product(workspace *space, const conv_call *c, image_layout
 /* Goes down the image's columns: along a line, each sum would wait for the overlapping store before it. */
 static product input_product(workspace *space, const conv_call *c, image_layout layout) {
     pair size = c->convolved;
-    dim taps = tap_count(c), kernel = area(c->kernel);
+    dim taps = tap_count(c), kernel = area(c->kernel), images = images_at_once(c);
     float *weights = take(space, c->filters * taps, sizeof(float));
     for (dim f = 0; weights && f < c->filters; f++)
         transpose(weights + f * taps, c->channels, c->w + f * taps, kernel, c->channels, kernel);
     return (product){
-        .rows = area(size), .steps = c->filters, .columns = c->kernel.x * c->channels,
-        .a_rows = offsets2(space, (axis){size.x, c->filters}, (axis){size.y, size.x * c->filters}),
+        .steps = c->filters, .columns = c->kernel.x * c->channels,
+        .a_rows = offsets3(space, (axis){images, output_size(c)}, (axis){size.x, c->filters},
+                           (axis){size.y, size.x * c->filters}),
         .a_steps = offsets(space, c->filters, 1),
         .b = weights, .b_steps = offsets(space, c->filters, taps),
-        .c_rows = offsets2(space, (axis){size.x, c->stride.x * layout.pixel}, (axis){size.y, c->stride.y * layout.row}),
+        .c_rows = offsets3(space, (axis){images, layout.size}, (axis){size.x, c->stride.x * layout.pixel},
+                           (axis){size.y, c->stride.y * layout.row}),
         .ending = ADD,
     };
 }
@@ -181,7 +185,7 @@ static void conv_backward(workspace *space, const void *call) {
         .image = padded_layout(c, c->channels_last),
         .input_gradient = padded_layout(c, true),
     };
-    job.patches = patch_offsets(space, c, job.image);
+    job.patches = patch_offsets(space, c, job.image, images_at_once(c));
     if (is_pooled(c)) {
         job.spans = cut_into_spans(space, c, job.image);
         job.sparse = 2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES);
@@ -191,7 +195,7 @@ static void conv_backward(workspace *space, const void *call) {
     job.part_gw = take_buffers(space, job.parts, c->filters * (job.sparse ? job.spans.count * LANES : taps));
     job.part_gb = take_buffers(space, job.parts, c->filters);
     job.images = take_buffers(space, threads, job.image.size + LANES);
-    job.gated = take_buffers(space, threads, output_size(c));
+    job.gated = take_buffers(space, threads, images_at_once(c) * output_size(c));
     job.unpooled = take_buffers(space, threads, is_pooled(c) ? pixels * c->filters : 1);
     job.lists = take(space, threads * c->output.x * c->filters, sizeof(winning_patch));
     job.lengths = take(space, threads * c->filters, sizeof(dim));

@@ -45,10 +45,12 @@ typedef struct {
     buffers images, convolved;
 } by_filter_job;
 
-static void by_filter_task(const void *context, dim item, int thread) {
+static void by_filter_task(const void *context, dim task, int thread) {
     const by_filter_job *job = context;
     const conv_call *c = job->call;
+    dim item = task * images_at_once(c);
     product p = job->product;
+    p.rows = min(images_at_once(c), c->batch - item) * area(c->convolved);
     p.a = read_image(c, item, job->image, buffer(job->images, thread));
     p.c = is_pooled(c) ? buffer(job->convolved, thread) : c->y + item * output_size(c);
     multiply(&p);
@@ -56,17 +58,21 @@ static void by_filter_task(const void *context, dim item, int thread) {
 }
 
 static void convolve_by_filter(workspace *space, const conv_call *c) {
-    dim pixels = area(c->convolved), taps = tap_count(c);
+    dim pixels = area(c->convolved), taps = tap_count(c), images = images_at_once(c);
     image_layout image = padded_layout(c, c->channels_last);
     float *weights = take(space, taps * c->filters, sizeof(float));
+    /* The taps go in the order of the image's memory. */
+    dim line = c->kernel.x * c->channels, kernel = area(c->kernel);
+    dim *a_steps = c->channels_last ? offsets2(space, (axis){c->kernel.y, image.row}, (axis){line, 1})
+                                    : tap_offsets(space, c, image);
     by_filter_job job = {
         .call = c,
         .image = image,
         .product = {
-            .rows = pixels, .steps = taps, .columns = c->filters,
-            .a_rows = patch_offsets(space, c, image), .a_steps = tap_offsets(space, c, image),
+            .steps = taps, .columns = c->filters,
+            .a_rows = patch_offsets(space, c, image, images), .a_steps = a_steps,
             .b = weights, .b_steps = offsets(space, taps, c->filters),
-            .c_rows = offsets(space, pixels, c->filters),
+            .c_rows = offsets(space, images * pixels, c->filters),
             .ending = is_pooled(c) || c->slope == 1 ? STORE : ACTIVATE,
             .bias = is_pooled(c) ? NULL : c->b, .slope = c->slope,
         },
@@ -74,8 +80,13 @@ static void convolve_by_filter(workspace *space, const conv_call *c) {
         .convolved = take_buffers(space, space->threads, is_pooled(c) ? pixels * c->filters + LANES : 1),
     };
     if (space->out_of_memory) return;
-    transpose(weights, c->filters, c->w, taps, c->filters, taps);
-    run_tasks(space, by_filter_task, &job, c->batch, conv_cycles(c));
+    if (c->channels_last)
+        for (dim channel = 0; channel < c->channels; channel++)
+            transpose(weights + channel * c->filters, c->channels * c->filters, c->w + channel * kernel, taps,
+                      c->filters, kernel);
+    else
+        transpose(weights, c->filters, c->w, taps, c->filters, taps);
+    run_tasks(space, by_filter_task, &job, ceil_div(c->batch, images), conv_cycles(c));
 }
 
 static void conv_forward(workspace *space, const void *call) {

@@ -14,9 +14,9 @@ static image_layout padded_layout(const conv_call *c, bool channels_last) {
     return (image_layout){height * width, width, 1, size};
 }
 
-/* Where the patch of each convolved pixel starts. */
-static dim *patch_offsets(workspace *space, const conv_call *c, image_layout image) {
-    return offsets2(space, (axis){c->convolved.y, c->stride.y * image.row},
+/* Where the patch of each convolved pixel starts, in so many images. */
+static dim *patch_offsets(workspace *space, const conv_call *c, image_layout image, dim images) {
+    return offsets3(space, (axis){images, image.size}, (axis){c->convolved.y, c->stride.y * image.row},
                     (axis){c->convolved.x, c->stride.x * image.pixel});
 }
 
@@ -32,6 +32,11 @@ INLINE dim output_size(const conv_call *c) { return c->filters * area(c->output)
 INLINE bool is_padded(const conv_call *c) { return c->pad.y || c->pad.x; }
 INLINE bool is_pooled(const conv_call *c) { return area(c->window) > 1; }
 INLINE bool is_ready(const conv_call *c) { return !c->bytes && !is_padded(c) && c->scale == 1; }
+
+/* Small images that can be read in place share a product, so that each pass over the weights does more. */
+INLINE dim images_at_once(const conv_call *c) {
+    return is_ready(c) && !is_pooled(c) ? min(ceil_div(96, area(c->convolved)), 8) : 1;
+}
 
 INLINE double conv_cycles(const conv_call *c) {
     return multiply_cycles(c->batch * area(c->convolved), tap_count(c), c->filters);

@@ -13,7 +13,7 @@ typedef struct {
 
 INLINE vec clipped_gradient(const optimizer_job *job, const tensor *t, dim i) {
     vec g = load_up_to(t->gradient + i, t->size - i), limit = splat(job->call.clip_value);
-    return if_greater(g, limit, limit, if_greater(-limit, g, -limit, g)) * job->gradient_scale;
+    return -larger(-limit, -larger(-limit, g)) * job->gradient_scale;
 }
 
 /* Moves a running mean in memory towards `sample`. */
@@ -27,12 +27,14 @@ INLINE vec follow(float *mean, vec sample, float speed, dim left) {
 static void square_task(const void *context, dim piece, int thread) {
     const optimizer_job *job = context;
     const tensor t = job->pieces[piece];
-    vec sum = {0};
-    for (dim i = 0; i < t.size; i += LANES) {
-        vec g = clipped_gradient(job, &t, i);
-        sum += g * g;
-    }
-    job->squares[piece] = sum_lanes(sum);
+    vec sums[4] = {0}; /* Each addition waits for the one before it in its own sum only. */
+    for (dim i = 0; i < t.size; i += 4 * LANES)
+        UNROLLED for (int j = 0; j < 4; j++)
+            if (i + j * LANES < t.size) {
+                vec g = clipped_gradient(job, &t, i + j * LANES);
+                sums[j] += g * g;
+            }
+    job->squares[piece] = sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 static void step_task(const void *context, dim piece, int thread) {
