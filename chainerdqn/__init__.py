@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "RunError", "evaluate", "load_model", "play", "resume", "save_model", "train"]
 
 # Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
+_MODULES = ("envs", "legacy", "replay")
 _HOMES = {
     "evaluate": "run.evaluation",
     "load_model": "models",
@@ -29,7 +30,7 @@ bootstrap.expose_bundled_chainer()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("envs", "legacy", "replay"):
+    if name in _MODULES:
         return importlib.import_module(f"chainerdqn.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'chainerdqn' has no attribute {name!r}")
@@ -38,4 +39,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted([*__all__, *_MODULES, "__version__"])

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from chainerdqn.devices import select_device, working_on
 from chainerdqn.envs.spec import EnvMaker, OwnEnv
 from chainerdqn.errors import InputError, RunError
 from chainerdqn.files import StrPath
-from chainerdqn.loops.base import Limit, Loop
+from chainerdqn.loops.base import Limit, Loop, OutsideFailure
 from chainerdqn.messages import tell
 from chainerdqn.networks.qnetwork import set_frozen_statistics
 from chainerdqn.recipes import Recipe, find_recipe
@@ -103,9 +104,9 @@ def resume(
 
     A run on your own environment or chain needs them again, since no code is ever stored.
     """
-    stored = folders.read_config(run)
-    if not Path(run).is_dir():
+    if os.path.isfile(run):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise InputError(f"{run} is a file; give the run's folder")
+    stored = folders.read_config(run)
     if env is not None and (isinstance(env, str) or stored.get("env") is not None):
         raise InputError("env= takes only your own environment, for a run that began on it; leave it out")
     if model is not None and not stored.get("own_model"):
@@ -153,6 +154,8 @@ def _request(
 def _assembled(request: _Request, init: str | None) -> Iterator[tuple[Driver, Loop]]:
     """Build everything that can be refused, without touching the run's folder."""
     recipe, device = request.recipe, select_device(request.recipe.device)
+    if recipe.tensorboard_dir and os.path.isfile(recipe.tensorboard_dir):  # noqa: PTH113
+        raise InputError(f"{recipe.tensorboard_dir} is a file; give a folder for tensorboard_dir")
     spec = recipe.environment()
     parts = Parts(recipe.seed, EnvMaker(spec, request.own_env), device, request.folder, request.own_model, init)
     with parts.resources, working_on(device.chainer):
@@ -199,6 +202,8 @@ def _finish(request: _Request, driver: Driver, loop: Loop) -> Run:
             f"cannot write {error.filename or request.folder}: {error.strerror}; "
             f"mend that, then go on from the last good checkpoint with: {request.how_to_resume}"
         ) from error
+    except OutsideFailure as error:
+        raise RunError(f"{error}; saved at step {loop.steps:,}. To continue: {request.how_to_resume}") from error
     except RunError as error:
         raise RunError(
             f"stopped at step {loop.steps:,}, leaving the last good checkpoint as it was: {error}"

@@ -4,7 +4,6 @@ import argparse
 import sys
 
 import chainerdqn
-from chainerdqn.cli import exit_status
 
 TEST_STEPS = 1000
 
@@ -30,4 +29,11 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status(main))
+    try:
+        main()
+    except (chainerdqn.InputError, chainerdqn.RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, chainerdqn.InputError) else 1)
+    except KeyboardInterrupt as interruption:
+        print(str(interruption) or "Interrupted.", file=sys.stderr)
+        sys.exit(130)

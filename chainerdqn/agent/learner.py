@@ -15,7 +15,9 @@ from chainerdqn.serialization import arrays_of, restore
 
 class Diverged(RunError):
     def __init__(self) -> None:
-        super().__init__("the loss or the weights are no longer finite; try a lower --learning-rate")
+        super().__init__(
+            "the loss or the weights are no longer finite; lower learning_rate in config.json and resume"
+        )
 
 
 class Learner:
@@ -72,6 +74,8 @@ class Learner:
         return {**arrays, "generator": self._rng.bit_generator.state, "loss": [loss_sum, self._loss_count]}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if surplus := state["model"].keys() - arrays_of(self.model).keys():
+            raise InputError(f"its network has {min(surplus)}, which this one lacks")
         restore(self.model, state["model"])
         restore(self.target, state["target"])
         for parameter in self.model.params():

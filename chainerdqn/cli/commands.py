@@ -53,7 +53,9 @@ def play(parser: Parser, argv: list[str]) -> None:
 
 
 def _add_game_arguments(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an .npz file or a run folder")
+    parser.add_argument(
+        "model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)"
+    )
     parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same games (default: 0)")
     parser.add_argument("--epsilon", metavar="X", help="the share of random actions (default: the model's own)")

@@ -34,9 +34,8 @@ class Parser(argparse.ArgumentParser):
         for word in others:
             flag = word.partition("=")[0]
             if flag.startswith("--"):
-                raise InputError(
-                    f"unknown flag {flag!r:.80}; did you mean {nearest(flag, self._option_string_actions)}?"
-                )
+                meant = nearest(flag, self._option_string_actions.keys() - {"-h", "--help"} or {"--help"})
+                raise InputError(f"unknown flag {flag!r:.80}; did you mean {meant}? `{self.prog} --help` lists all")
             self.error(f"unexpected argument {word!r:.80}")
         return vars(found)
 

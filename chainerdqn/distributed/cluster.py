@@ -13,8 +13,10 @@ import ray
 from ray._private import node, ray_constants
 
 from chainerdqn.errors import InputError, RunError, first_line
+from chainerdqn.memory import require_memory
 
-_STORE_BYTES = 2**29
+_STORE_BYTES, _ACTOR_BYTES = 2**29, 150 * 10**6
+_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 @contextlib.contextmanager
@@ -36,24 +38,26 @@ def connection(address: str | None, actors: int) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     with contextlib.ExitStack() as stack:
         if address is None:
+            require_memory(actors * _ACTOR_BYTES, f"a Ray of {actors} actors", "lower --actors, or use a cluster")
             stack.enter_context(private_ray())
+            options = {
+                "include_dashboard": False,
+                "num_cpus": actors,
+                "num_gpus": 0,
+                "object_store_memory": _STORE_BYTES,
+            }
+            remedy = "set RAY_TMPDIR to a short path with free space"
         else:
             _require_answer(address)
+            options, remedy = {}, "check that every node runs this Python and this Ray"
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its notices there
         stack.callback(ray.shutdown)
         try:
-            if address is None:
-                resources = {"num_cpus": actors, "num_gpus": 0, "object_store_memory": _STORE_BYTES}
-                ray.init("local", include_dashboard=False, **resources, **quiet)
-            else:
-                ray.init(address, **quiet)
+            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:
-            raise RunError(
-                f"Ray did not start ({first_line(error)}); check that every node runs this Python and this Ray"
-            ) from error
+            raise RunError(f"Ray did not start ({first_line(error)}); {remedy}") from error
         yield
 
 
@@ -65,8 +69,11 @@ def _require_answer(address: str) -> None:
     if not match or int(match[2]) > 65535:
         raise InputError(f"address must be HOST:PORT or auto, not {address!r:.80}; run on a node of the cluster")
     try:
-        socket.create_connection((match[1], int(match[2])), timeout=5).close()
+        with socket.create_connection((match[1], int(match[2])), timeout=5) as link:
+            link.sendall(_HTTP2_GREETING)
+            if link.recv(5) == b"HTTP/":
+                raise ConnectionError("a web server does, such as the dashboard")
     except (OSError, UnicodeError) as error:
         raise InputError(
-            f"nothing answers at {address} ({first_line(error)}); start Ray there, or leave --address out"
+            f"no Ray answers at {address} ({first_line(error)}); give the address that `ray start` prints, or none"
         ) from None

@@ -1,13 +1,11 @@
 """An Ape-X actor. It holds nothing that matters, so a new one can always take its place."""
 
-import copy
 import uuid
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
-from chainerdqn import ops
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import checked_priorities
 from chainerdqn.distributed.chunks import Chunk, Row, RowLog, initial_priorities
@@ -44,7 +42,7 @@ class Collector:
         self._series: str | None = None
 
     def collect(self, weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk:
-        """`request` never comes twice in a run. It seeds a new series, so a replacement repeats no episode."""
+        """`request` counts up through the run and seeds a new series, so a replacement repeats no stored episode."""
         job = self._job
         if afresh or self._series is None:
             self._start_series(request)
@@ -76,13 +74,3 @@ class Collector:
         self._recorder = Recorder(streams, cast(ReplayBuffer, self._log), job.rewards, job.life_loss)
         self._actor = Actor(job.model, rng)
         self._series, self._number = uuid.uuid4().hex, 0
-
-
-class CollectorProcess(Collector):
-    """A collector that has its process, and one core, to itself."""
-
-    def __init__(self, assignment: Assignment) -> None:
-        ops.set_threads(1)
-        ops.set_kernels(assignment.kernels)
-        # Ray's arrays are read-only views of its store.
-        super().__init__(copy.deepcopy(assignment))

@@ -3,84 +3,99 @@
 import collections
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import ray
 
 from chainerdqn.distributed.chunks import Chunk
-from chainerdqn.distributed.collector import Assignment, CollectorProcess
-from chainerdqn.errors import InputError, RunError, first_line
+from chainerdqn.distributed.collector import Assignment
+from chainerdqn.distributed.remote import Failure, RemoteCollector, pack
+from chainerdqn.loops.base import OutsideFailure
 from chainerdqn.messages import tell
 
 # One to work on while the other travels. A new request goes out only when a chunk is taken.
 REQUESTS_PER_ACTOR = 2
 _PATIENCE_SECONDS = 60
+_TRIES_ON_ONE_MACHINE = 5
 
-# Ray restarts a dead actor wherever there is room, and gives it the open requests again.
-_RemoteCollector = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(
-    CollectorProcess
-)
+
+@dataclass
+class _Member:
+    index: int
+    actor: Any
+    packed: list[Any]
+    requests: collections.deque[Any] = field(default_factory=collections.deque)
+    # The series and number of the chunk that continues the last one taken.
+    expected: tuple[str, int] | None = None
+    # None once its silence has been reported.
+    heard_at: float | None = field(default_factory=time.monotonic)
 
 
 class Fleet:
-    def __init__(self, assignments: Sequence[Assignment]) -> None:
-        try:
-            self._actors = [_RemoteCollector.remote(assignment) for assignment in assignments]
-        except TypeError as error:
-            raise InputError(
-                f"Ray cannot send the environment or the model ({first_line(error.__cause__ or error)}); "
-                "pass a function that makes the environment"
-            ) from error
+    """Ray restarts a dead actor wherever there is room, and gives it the open requests again.
+
+    A cluster may take any time to replace a node, so there Ray never gives up.
+    """
+
+    def __init__(self, assignments: Sequence[Assignment], on_cluster: bool) -> None:
+        remote = RemoteCollector.options(max_task_retries=-1 if on_cluster else _TRIES_ON_ONE_MACHINE)  # type: ignore[attr-defined]
+        # In the order of their turns, so that none is starved when the learner is the slower side.
+        self._members = [_Member(each.index, remote.remote(), pack(each)) for each in assignments]
         self.requests = 0
-        # In the order of their turns, so that no actor is starved when the learner is the slower side.
-        self._open: dict[int, collections.deque[Any]] = {
-            index: collections.deque() for index in range(len(assignments))
-        }
-        self._expected: dict[int, tuple[str, int]] = {}
-        self._warn_at = time.monotonic() + _PATIENCE_SECONDS
 
     def publish(self, weights: dict[str, np.ndarray]) -> None:
         """Later requests carry these."""
         self._weights = ray.put(weights)
 
     def next_chunk(self, timeout: float) -> tuple[int, Chunk] | None:
-        """An actor's number and a chunk that begins new episodes, or continues the last one that it gave."""
-        for index, requests in self._open.items():
-            while len(requests) < REQUESTS_PER_ACTOR:
-                afresh = not requests and index not in self._expected
-                requests.append(self._actors[index].collect.remote(self._weights, self.requests, afresh))
-                self.requests += 1
-        oldest = {requests[0]: index for index, requests in self._open.items()}
-        ready, _ = ray.wait(list(oldest), timeout=timeout)
+        """An actor's number, and a chunk that begins new episodes or continues the last one that it gave."""
+        for member in self._members:
+            self._keep_busy(member)
+        oldest = [member.requests[0] for member in self._members]
+        ready, _ = ray.wait(oldest, timeout=timeout)
+        position = oldest.index(ready[0]) if ready else len(oldest)
+        for member in self._members[:position]:
+            _report_long_silence(member)
         if not ready:
-            if timeout and time.monotonic() > self._warn_at:
-                tell("warning: no actor has answered for a minute; each needs a free CPU, as `ray status` shows")
-                self._warn_at = time.monotonic() + _PATIENCE_SECONDS
             return None
-        self._warn_at = time.monotonic() + _PATIENCE_SECONDS
-        index = oldest[ready[0]]
-        self._open[index] = self._open.pop(index)
-        chunk = self._fetch(index, self._open[index].popleft())
+        member = self._members.pop(position)
+        self._members.append(member)
+        chunk = _take(member)
         # A request that Ray ran twice leaves a gap, which must not be sewn shut.
-        if chunk.number and (chunk.series, chunk.number) != self._expected.get(index):
-            self._expected.pop(index, None)
-            self._open[index].clear()
+        if chunk.number and (chunk.series, chunk.number) != member.expected:
+            member.expected = None
+            member.requests.clear()
             return None
-        self._expected[index] = chunk.series, chunk.number + 1
-        return index, chunk
+        member.expected = chunk.series, chunk.number + 1
+        return member.index, chunk
 
     def close(self) -> None:
         """Ray ends an actor once nothing refers to it."""
-        self._actors.clear()
-        self._open.clear()
+        self._members.clear()
 
-    @staticmethod
-    def _fetch(index: int, request: Any) -> Chunk:
-        try:
-            return ray.get(request)
-        except ray.exceptions.RayTaskError as error:
-            raise RunError(f"actor {index} failed: {type(error.cause).__name__}: {first_line(error.cause)}") from error
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().rpartition("\n")[2][:300]
-            raise RunError(f"actor {index} is lost ({cause}); check that every node has this chainerdqn") from error
+    def _keep_busy(self, member: _Member) -> None:
+        while len(member.requests) < REQUESTS_PER_ACTOR:
+            afresh = not member.requests and member.expected is None
+            member.requests.append(member.actor.collect.remote(member.packed, self._weights, self.requests, afresh))
+            self.requests += 1
+
+
+def _take(member: _Member) -> Chunk:
+    try:
+        answer = ray.get(member.requests.popleft())
+    except ray.exceptions.RayError as error:
+        raise OutsideFailure(
+            f"actor {member.index} keeps dying ({type(error).__name__}); see Ray's logs, and the free memory"
+        ) from error
+    if isinstance(answer, Failure):
+        raise OutsideFailure(f"actor {member.index} failed: {answer.summary}") from Exception(answer.traceback)
+    member.heard_at = time.monotonic()
+    return answer
+
+
+def _report_long_silence(member: _Member) -> None:
+    if member.heard_at is not None and time.monotonic() - member.heard_at > _PATIENCE_SECONDS:
+        member.heard_at = None
+        tell(f"warning: actor {member.index} is silent; it lacks a free CPU, hangs or keeps dying: see `ray status`")

@@ -5,7 +5,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
@@ -69,7 +69,8 @@ def _make_registered(name: str, max_steps: int | None, render: bool) -> gymnasiu
             extra = {"render_mode": "rgb_array"} if render else {}
             return gymnasium.make(name, max_steps, disable_env_checker=True, **extra)
     except Exception as error:
-        raise InputError(f"cannot make {name}: {first_line(error)}; mend that, or choose another --env") from error
+        remedy = "install it or put its folder on PYTHONPATH" if isinstance(error, ModuleNotFoundError) else "mend that"
+        raise InputError(f"cannot make {name}: {first_line(error)}; {remedy}, or choose another --env") from error
 
 
 class EnvMaker:
@@ -78,17 +79,25 @@ class EnvMaker:
     def __init__(self, spec: EnvSpec, own: OwnEnv | None = None) -> None:
         self.spec, self._own = spec, own
         self._lent = False
+        self._made: list[gymnasium.Env] = []
 
     def __call__(self, render: bool = False) -> gymnasium.Env:
         env = make_env(self.spec, render) if self._own is None else self._make_own()
         check_spaces(env, self.spec.id or "the environment")
         return env
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts afresh."""
+        return EnvMaker, (self.spec, self._own)
+
     def _make_own(self) -> gymnasium.Env:
         if not isinstance(self._own, gymnasium.Env):
             env = self._own() if callable(self._own) else self._own
             if not isinstance(env, gymnasium.Env):
                 raise InputError(f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}")
+            if any(env.unwrapped is earlier for earlier in self._made):
+                raise InputError("your function gave the same environment twice; let it make a new one at each call")
+            self._made.append(env.unwrapped)
             return env
         if not self._lent:
             self._lent = True

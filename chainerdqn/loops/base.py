@@ -4,11 +4,16 @@ import abc
 from typing import Any, NamedTuple
 
 from chainerdqn.envs.stream import Episode
+from chainerdqn.errors import RunError
 
 Record = dict[str, Any]
 State = dict[str, Any]
 
 EPISODES_RESTARTED = "the environment does not repeat itself from a seed, so its open episode starts again"
+
+
+class OutsideFailure(RunError):
+    """`advance` failed, but left the loop's state whole, so that it can still be saved."""
 
 
 class Limit(NamedTuple):

@@ -80,7 +80,9 @@ class Apex(LearningRecipe, GameSettings):
         learner, buffer = self.learner(parts, sample), self.buffer(parts, sample, self.actors * self.envs)
         on_host = snapshot(learner.model).to_device("@numpy")
         parts.resources.enter_context(connection(self.address, self.actors))
-        fleet = Fleet([self.assignment(parts, on_host, index) for index in range(self.actors)])
+        fleet = Fleet(
+            [self.assignment(parts, on_host, index) for index in range(self.actors)], self.address is not None
+        )
         parts.resources.callback(fleet.close)
         return ApexLoop(fleet, buffer, learner, self.updates(), self.timing())
 

@@ -65,7 +65,7 @@ class Parts:
         """The caller's chain or else a new one, with initial weights if asked for, on the device, and tried once."""
         model = make(self.generator("weights", index)) if self.own_model is None else self.own_model
         if not isinstance(model, chainer.Link):
-            raise InputError(f"model must be a chainer.Chain, not {type(model).__name__}")
+            raise InputError(f"model must be an instance of a chainer.Chain, not {model!r:.80}")
         model.to_device("@numpy")
         # Chainer fills lazy layers from NumPy's global generator.
         before = np.random.get_state()  # noqa: NPY002

@@ -10,7 +10,7 @@ from typing import Any
 
 from chainerdqn.agent.calling import snapshot
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.loops.base import Limit, Loop, Record, State
+from chainerdqn.loops.base import Limit, Loop, OutsideFailure, Record, State
 from chainerdqn.messages import tell
 from chainerdqn.models import save_model
 from chainerdqn.run.checkpoints import Checkpoints, NoCheckpoint
@@ -80,7 +80,11 @@ class Driver:
             # An evaluation that a signal cut short is still due.
             self._evaluate_if_due(stop)
             while not (self.is_done or stop.is_set):
-                self._advance()
+                try:
+                    self._advance()
+                except OutsideFailure:
+                    self._checkpoint()
+                    raise
                 self._evaluate_if_due(stop)
                 if watch:
                     watch(loop)

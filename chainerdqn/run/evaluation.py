@@ -38,7 +38,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: Any,
+    model: Any = None,
     episodes: int = 30,
     *,
     env: str | OwnEnv | None = None,
@@ -50,8 +50,8 @@ def evaluate(
 ) -> Evaluation:
     """Play whole games one after another, so that short ones are not favoured, and count raw scores.
 
-    `model` is a chain, or a path to load onto `device`. The environment and epsilon are the model's own unless
-    given. `protocol` is "sticky" or "nature". `video` records the first game.
+    `model` is a chain, a path to load onto `device`, or None for the shipped agent. The environment and epsilon are
+    the model's own unless given. `protocol` is "sticky" or "nature". `video` records the first game.
     """
     episodes = convert("episodes", episodes, int, Rule(low=1, high=10**6))
     seed = convert("seed", seed, int)

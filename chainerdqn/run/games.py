@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import chainer
@@ -20,6 +21,8 @@ from chainerdqn.models.foreign import ORIGINAL_ENVIRONMENT
 from chainerdqn.networks import AgentPerGoal, ConvNet, QNetwork
 from chainerdqn.schema import Rule, convert
 from chainerdqn.seeds import generator
+
+SHIPPED_AGENT = Path(__file__).with_name("mspacman.npz")
 
 # For environments that have no time limit of their own.
 LONGEST_GAME = 100_000
@@ -42,6 +45,8 @@ class Move(NamedTuple):
 
 
 def as_model(model: Any, device: str) -> Any:
+    if model is None:
+        return load_model(SHIPPED_AGENT, device)
     if isinstance(model, chainer.Link):
         return model
     if isinstance(model, str | os.PathLike):

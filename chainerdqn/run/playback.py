@@ -31,7 +31,7 @@ class Playback(NamedTuple):
 
 
 def play(
-    model: Any,
+    model: Any = None,
     *,
     video: StrPath | None = None,
     env: str | OwnEnv | None = None,

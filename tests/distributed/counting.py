@@ -26,7 +26,7 @@ SETTINGS = {
     "n_step": 1,
     "rewards": "raw",
     "envs": 2,
-    "hidden": 8,
+    "hidden": (256, 128),  # large enough that Ray keeps the model in its store
     "warmup": 200,
     "capacity": 2_000_000,
     "steps_per_update": (20, 40),

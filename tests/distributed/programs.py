@@ -7,6 +7,8 @@ import threading
 import time
 from pathlib import Path
 
+import chainer
+import gymnasium
 import ray
 from ray.cluster_utils import Cluster
 
@@ -53,12 +55,27 @@ def two_nodes():
 
 
 class Failing(Counting):
+    total = 0
+
     def step(self, action):
-        raise ZeroDivisionError("on purpose")
+        self.total += 1
+        return super().step(action) if self.total < 200 else 1 / 0
+
+
+class Own(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.only = chainer.links.Linear(3)
+
+    def forward(self, x):
+        return self.only(x)
 
 
 def failing():
-    chainerdqn.train("apex", env=Failing, **SETTINGS)
+    """With a chain and a registration that exist in this script alone."""
+    gymnasium.register("Failing-v0", Failing)
+    chainerdqn.train("apex", env="Failing-v0", model=Own(), out="run", actors=1, **SETTINGS)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from chainerdqn.distributed.chunks import Chunk
 from chainerdqn.run.checkpoints import read
 
 from ..support import COMMAND, ROOT, newest_checkpoint, records, wait_for
@@ -60,7 +62,7 @@ def test_a_private_ray_replaces_killed_actors_and_a_killed_learner_resumes():
         assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
         assert not any("dashboard.py" in word for member in family for word in member.cmdline())
 
-        actors = [member for member in family if member.cmdline()[0].startswith("ray::Collector")]
+        actors = [member for member in family if member.cmdline()[0].startswith("ray::RemoteCollector")]
         assert len(actors) == 2
         for actor in actors:
             actor.kill()
@@ -90,10 +92,11 @@ def test_a_run_survives_the_loss_of_its_worker_node():
     assert stored_steps() > 500
 
 
-def test_an_actors_error_stops_the_run_with_that_error():
+def test_an_actors_error_saves_the_run_and_stops_it_with_that_error():
     with program("failing") as process:
         assert process.wait(120) == 1
-    assert "failed: ZeroDivisionError: on purpose" in Path("log").read_text()
+    assert "actor 0 failed: ZeroDivisionError: division by zero; saved at step 384" in Path("log").read_text()
+    assert stored_steps() == 384
 
 
 def test_an_atari_run_is_like_any_other(cli):
@@ -103,10 +106,29 @@ def test_an_atari_run_is_like_any_other(cli):
     assert "MsPacman" in cli("eval", "run", "--episodes", 1).out
 
 
+def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch):
+    from chainerdqn.distributed import fleet
+
+    answers, asked_afresh = iter([("a", 0), ("a", 1), ("a", 3), ("a", 4), ("b", 0), ("b", 1)]), []
+
+    def collect(packed, weights, request, afresh):
+        asked_afresh.append(afresh)
+        return Chunk(*next(answers), 0, None, {})
+
+    actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
+    monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))
+    source = fleet.Fleet([], on_cluster=False)
+    source._members.append(fleet._Member(0, actor, []))
+    source.publish({})
+    taken = [source.next_chunk(0) for _ in range(4)]
+    assert [each and each[1][:2] for each in taken] == [("a", 0), ("a", 1), None, ("b", 0)]
+    assert asked_afresh == [True, False, False, False, True, False]
+
+
 def test_a_wrong_address_is_refused_at_once(cli):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{ours.getsockname()[1]}"
-        cli("train", "apex", "--env", "CartPole-v1", "--address", address).refused("nothing answers at")
+        cli("train", "apex", "--env", "CartPole-v1", "--address", address).refused("no Ray answers at")
     cli("train", "apex", "--env", "CartPole-v1", "--address", "ray://head").refused("HOST:PORT")
     assert not Path("runs").exists()

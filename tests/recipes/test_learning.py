@@ -107,3 +107,9 @@ def test_a_trained_model_answers_as_its_file_does_and_can_be_trained_again():
     before = model.batch_norm[0].avg_mean.copy()
     chainerdqn.train("dueling", model=model, out="second", **settings)
     assert not np.array_equal(model.batch_norm[0].avg_mean, before)
+
+
+def test_a_function_that_always_gives_the_same_environment_is_refused():
+    env = gymnasium.make("CartPole-v1")
+    with pytest.raises(chainerdqn.InputError, match="same environment twice"):
+        chainerdqn.train("mlp", env=lambda: env)

@@ -1,5 +1,6 @@
 """Real processes, real signals and real damage."""
 
+import json
 import os
 import random
 import resource
@@ -185,11 +186,14 @@ def test_a_run_without_its_checkpoints_is_not_started_over(cli, run):
     assert cli(*shlex.split(outcome.err.partition(": chainerdqn")[2])).status == 0
 
 
-def test_a_changed_config_is_not_taken_for_damage(cli, run):
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"capacity": 600}, "another capacity"), ({"dueling": False}, "value/0/W")]
+)
+def test_a_changed_config_is_not_taken_for_damage(cli, run, change, cause):
     config = run / "config.json"
-    config.write_text(config.read_text().replace('"capacity": 500', '"capacity": 600'))
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
     before = contents(run)
-    cli("resume", run).refused("another capacity", "settings")
+    cli("resume", run).refused(cause, "settings")
     assert contents(run) == before
 
 

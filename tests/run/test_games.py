@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import chainerdqn
+from chainerdqn.run.games import SHIPPED_AGENT
 
 from ..support import BEACON, COMMAND, LEGACY, ROOT, wait_for
 
@@ -35,6 +36,12 @@ def test_an_old_file_is_scored_on_whole_games_and_names_the_protocol():
     assert result.protocol.startswith("MsPacman, epsilon 0.05, no sticky actions, up to 30 no-ops")
     # One life takes under 300 steps, and a dot is worth 10.
     assert result.lengths[0] > 400 and result.mean >= 60 and result.mean % 10 == 0
+
+
+def test_the_shipped_agent_is_small_and_plays_well(cli):
+    assert SHIPPED_AGENT.stat().st_size < 2e6
+    assert json.loads(cli("eval", "--episodes", 4, "--json").out)["mean"] > 1500
+    assert "game.mp4" in cli("play", "--steps", 2).out
 
 
 def test_with_no_display_the_game_goes_to_a_new_video_and_says_so(cli):
