@@ -15,9 +15,7 @@ from chainerdqn.serialization import arrays_of, restore
 
 class Diverged(RunError):
     def __init__(self) -> None:
-        super().__init__(
-            "the loss or the weights are no longer finite; lower learning_rate in config.json and resume"
-        )
+        super().__init__("the loss or the weights are no longer finite; lower learning_rate in config.json and resume")
 
 
 class Learner:

@@ -31,6 +31,23 @@ def q_targets(returns: Array, discounts: Array, next_values: Array, chooser: Arr
     return returns + discounts * next_values[rows, chooser.argmax(axis=1)]
 
 
+def munchausen_targets(
+    returns: Array, discounts: Array, actions: Array, values: Array, next_values: Array, temperature: float
+) -> Array:
+    """Soft Q-learning, plus the clipped log-policy of the action taken, which widens the gaps between actions.
+
+    Vieillard et al. 2020, with its constants. Both `values` are the target network's.
+    """
+    xp = get_array_module(values)
+
+    def soft_maximum(q: Array) -> Array:
+        best = q.max(axis=1)
+        return best + temperature * xp.log(xp.exp((q - best[:, None]) / temperature).sum(axis=1))
+
+    log_policy = values[xp.arange(len(values)), actions] - soft_maximum(values)
+    return returns + 0.9 * xp.maximum(log_policy, -1) + discounts * soft_maximum(next_values)
+
+
 def td_loss(values: Array, actions: Array, targets: Array, weights: Array, huber: float | None = None) -> Loss:
     """The weighted mean of the squared error, or of Huber's loss with threshold `huber`."""
     xp = get_array_module(values)

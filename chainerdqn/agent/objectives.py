@@ -21,6 +21,8 @@ class QLearning:
     huber: float | None = None
     # The first program averages its squared error over all actions, though only one has any.
     mean_over_actions: bool = False
+    # The temperature of Munchausen targets, which take the place of double Q-learning.
+    munchausen: float | None = None
 
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
         targets = batch.returns if batch.next_observations is None else self._targets(online, target, batch, rng)
@@ -31,6 +33,11 @@ class QLearning:
     def _targets(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> Any:
         with inference():
             next_values = q_values(target, batch.next_observations, batch.goals, rng).array
+            if self.munchausen:
+                values = q_values(target, batch.observations, batch.goals, rng).array
+                return losses.munchausen_targets(
+                    batch.returns, batch.discounts, batch.actions, values, next_values, self.munchausen
+                )
             chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
         return losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
 

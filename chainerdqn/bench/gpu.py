@@ -58,12 +58,19 @@ class _StockLearner:
             return cuda.to_cpu(self._model(self._upload(observations)).array)
 
     def update(self, batch: Batch) -> float:
-        following = self._upload(batch.next_observations)
+        now, following = self._upload(batch.observations), self._upload(batch.next_observations)
+        actions, returns = self._upload(batch.actions, np.int32), self._upload(batch.returns)
         with inference():
             next_values = self._target(following)
-            best = F.argmax(self._model(following) if self._objective.double else next_values, axis=1)
-            targets = self._upload(batch.returns) + self._upload(batch.discounts) * F.select_item(next_values, best)
-        taken = F.select_item(self._model(self._upload(batch.observations)), self._upload(batch.actions, np.int32))
+            if temperature := self._objective.munchausen:
+                log_policy = temperature * F.select_item(F.log_softmax(self._target(now) / temperature), actions)
+                returns = returns + 0.9 * F.clip(log_policy, -1.0, 0.0)
+                future = temperature * F.logsumexp(next_values / temperature, axis=1)
+            else:
+                best = F.argmax(self._model(following) if self._objective.double else next_values, axis=1)
+                future = F.select_item(next_values, best)
+            targets = returns + self._upload(batch.discounts) * future
+        taken = F.select_item(self._model(now), actions)
         if self._objective.huber:
             loss = F.mean(F.huber_loss(taken, targets, self._objective.huber, reduce="no"))
         else:

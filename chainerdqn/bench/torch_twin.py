@@ -149,13 +149,21 @@ class Agent:
         actions, returns, discounts, weights = (torch.as_tensor(column, device=self._device) for column in columns)
         rows = torch.arange(len(actions), device=self._device)
         self._train_statistics(False)
+        observations = self.online.prepare(batch.observations, self._device)
+        temperature = getattr(self._objective, "munchausen", None)
         with torch.no_grad():
             following = self.online.prepare(batch.next_observations, self._device)
             outputs = self.target(following)
-            best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
+            if temperature:
+                log_policy = temperature * (self.target(observations) / temperature).log_softmax(1)[rows, actions]
+                returns = returns + 0.9 * log_policy.clamp_(min=-1)
+                chosen = temperature * (outputs / temperature).logsumexp(1)
+            else:
+                best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
+                chosen = outputs[rows, best]
         self._train_statistics(True)
-        all_actions = self.online(self.online.prepare(batch.observations, self._device))
-        taken, chosen = all_actions[rows, actions], outputs[rows, best]
+        all_actions = self.online(observations)
+        taken = all_actions[rows, actions]
         if isinstance(self._objective, CategoricalQLearning):
             targets = self._project(returns, discounts, chosen.softmax(1))
             losses = functional.cross_entropy(taken, targets, reduction="none")

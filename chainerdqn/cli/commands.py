@@ -53,9 +53,7 @@ def play(parser: Parser, argv: list[str]) -> None:
 
 
 def _add_game_arguments(parser: Parser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)"
-    )
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
     parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same games (default: 0)")
     parser.add_argument("--epsilon", metavar="X", help="the share of random actions (default: the model's own)")
@@ -67,6 +65,7 @@ def plot(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders")
     parser.add_argument("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
+    parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
     arguments = parser.parse(argv)
     from chainerdqn.run import plots
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.stream import Stream
+from chainerdqn.errors import InputError
 from chainerdqn.recipes.replay_family import PixelRecipe
 from chainerdqn.schema import option
 
@@ -24,7 +26,10 @@ class Quick(PixelRecipe):
     capacity: int = 400_000
     warmup: int = 5000
     target_every: int = 2000
-    n_step: int = 5
+    n_step: int = 3
+    double: bool = False
+    huber: float | None = None
+    clip_norm: float | None = 10.0
     epsilon_end: float = 0.01
     rewards: Literal["raw", "clip", "root"] = "root"
     envs: int = 16
@@ -33,6 +38,15 @@ class Quick(PixelRecipe):
     noops: int = 0
     channels: tuple[int, int] = option((16, 32), "the channels of the two convolutions", low=1, high=4096)
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1)
+    munchausen: float | None = option(0.03, "the temperature of Munchausen targets; none: plain Q-learning", 1e-6, 1e6)
+
+    def check(self) -> None:
+        super().check()
+        if self.munchausen and self.double:
+            raise InputError("Munchausen targets have no double form; add --munchausen none, or leave --double out")
+
+    def objective(self) -> Objective:
+        return QLearning(self.double, self.huber, munchausen=self.munchausen)
 
     def layout(self, stream: Stream) -> dict[str, Any]:
         return {**quick_body(self.channels), "hidden": self.hidden, "layer_norm": True}

@@ -11,6 +11,7 @@ from chainerdqn.errors import InputError
 from chainerdqn.files import StrPath, atomic_write
 from chainerdqn.run.folder import read_config
 from chainerdqn.run.metrics import read_metrics
+from chainerdqn.schema import LARGEST, Rule, convert
 
 Axis = Literal["steps", "minutes"]
 Curve = tuple[np.ndarray, np.ndarray]
@@ -29,11 +30,13 @@ _INCIDENTAL = {
 }
 
 
-def plot(runs: Sequence[StrPath], out: StrPath, axis: Axis = "steps") -> None:
+def plot(runs: Sequence[StrPath], out: StrPath, axis: Axis = "steps", marks: Sequence[str] = ()) -> None:
     suffix = Path(out).suffix.lower()
     if suffix not in _FORMATS:
         raise InputError(f"cannot write a picture named {out}; end the name in {', '.join(_FORMATS)}")
     figure = draw(runs, axis)
+    for mark in marks:
+        _draw_mark(figure.axes[0], mark)
     with atomic_write(out) as file:
         figure.savefig(file, format=suffix[1:], dpi=110)
 
@@ -61,6 +64,14 @@ def draw(runs: Sequence[StrPath], axis: Axis = "steps") -> Any:
     for text in axes.legend(lines, [str(line.get_label()) for line in lines]).get_texts():
         text.set_parse_math(False)
     return figure
+
+
+def _draw_mark(axes: Any, mark: str) -> None:
+    name, _, text = mark.rpartition("=")
+    score = convert("the score after --mark NAME=", text, float, Rule(low=-LARGEST))
+    axes.axhline(score, color="grey", linestyle="--", linewidth=0.8)
+    place = {"xycoords": ("axes fraction", "data"), "xytext": (0, 2), "textcoords": "offset points"}
+    axes.annotate(name, (0.99, score), ha="right", color="dimgrey", fontsize=8, parse_math=False, **place)
 
 
 def _groups(folders: list[Path]) -> dict[str, list[Path]]:

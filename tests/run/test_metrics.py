@@ -67,3 +67,10 @@ def test_plot_draws_a_band_across_seeds_and_a_line_for_other_settings(cli):
         assert picture.size == (770, 440)
     cli("plot", "a", "--out", "x.txt").refused(".png")
     cli("plot", "nowhere").refused("does not exist")
+
+
+def test_a_mark_is_drawn_with_its_name_as_typed(cli):
+    chainerdqn.train("mlp", steps=100, out="run")
+    assert cli("plot", "run", "--out", "a.svg", "--mark", r"$a=\b$=475", "--mark", "low=-1k").status == 0
+    assert r"$a=\b$" in Path("a.svg").read_text()
+    cli("plot", "run", "--mark", "solved").refused("NAME=", "a number")
