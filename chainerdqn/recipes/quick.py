@@ -14,14 +14,14 @@ from chainerdqn.schema import option
 class Quick(PixelRecipe):
     """An Atari agent in half an hour on two CPU cores: one emulates while the other learns."""
 
-    default_length = ("steps", 1_500_000)
+    default_length = ("steps", 1_200_000)
 
     threads: int | None = 1
-    eval_every: int = 250_000
+    eval_every: int = 300_000
     eval_episodes: int = 5
     learning_rate: float = 5e-4
     final_learning_rate: float | None = 2e-5
-    decay_steps: int = 1_500_000
+    decay_steps: int = 1_200_000
     adam_eps: float = 1.5e-4
     capacity: int = 400_000
     warmup: int = 5000
