@@ -14,7 +14,7 @@ from chainerdqn.loops.base import Limit, Loop, OutsideFailure, Record, State
 from chainerdqn.messages import tell
 from chainerdqn.models import save_model
 from chainerdqn.run.checkpoints import Checkpoints, NoCheckpoint
-from chainerdqn.run.metrics import Metrics
+from chainerdqn.run.metrics import METRICS, Metrics, read_metrics
 from chainerdqn.run.progress import Progress
 from chainerdqn.run.signals import StopRequest
 
@@ -64,6 +64,10 @@ class Driver:
             if (self._folder / "model.npz").exists():
                 raise NoCheckpoint(f"the checkpoints of {self._folder} are gone")
             tell("The run has no checkpoint yet, so it starts again from step 0.")
+        if notices and (self._folder / METRICS).exists():
+            # best.npz may be newer than the checkpoint, and this run will not come upon that model again.
+            scores = [each.get("score") for each in read_metrics(self._folder) if each["kind"] == "evaluation"]
+            self._best_score = max((each for each in scores if isinstance(each, float)), default=self._best_score)
         for notice in notices or []:
             tell(f"warning: all that was learnt is back, but the run will not continue bit for bit: {notice}")
 
@@ -118,6 +122,7 @@ class Driver:
         self._record({"kind": "evaluation", "step": step, "score": score})
         if self._best_score is None or score >= self._best_score:
             self._best_score = score
+            self._metrics.commit()
             save_model(model, self._folder / "best.npz")
 
     def _record(self, record: Record) -> None:

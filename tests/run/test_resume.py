@@ -100,6 +100,17 @@ def test_free_threads_resume_and_the_user_is_told(cli):
     assert "not continue bit for bit" in outcome.err and "200 steps" in outcome.out
 
 
+def test_a_worse_model_does_not_replace_a_best_one_that_is_newer_than_the_checkpoint(monkeypatch):
+    scores = iter([1.0, 9.0, 5.0])
+    monkeypatch.setattr("chainerdqn.training.mean_score", lambda *_: next(scores))
+    chainerdqn.train("async", env=BEACON, steps=100, eval_every=100, out="run")
+    chainerdqn.resume("run", steps=200)
+    best = Path("run/best.npz").read_bytes()
+    shutil.rmtree(newest_checkpoint("run"))
+    chainerdqn.resume("run")
+    assert Path("run/best.npz").read_bytes() == best and records("run", "evaluation")[-1]["score"] == 5
+
+
 def test_init_starts_from_a_model_that_may_later_vanish():
     chainerdqn.train("mlp", steps=100, out="teacher", **GRID)
     pupil = chainerdqn.train("mlp", steps=1, seed=1, device="cpu", init="teacher", out="pupil", **GRID)
