@@ -14,10 +14,7 @@ class RunError(RuntimeError):
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The choice that `word` was most likely meant to be."""
-    return max(
-        sorted(choices),
-        key=lambda choice: difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio(),
-    )
+    return max(sorted(choices), key=lambda choice: difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio())
 
 
 def first_line(error: BaseException) -> str:

@@ -15,16 +15,7 @@ from chainerdqn.errors import InputError, nearest
 
 LARGEST = 10**15
 _SUFFIXES = {"k": 10**3, "m": 10**6}
-_BOOLEANS = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
 class Rule(NamedTuple):
@@ -35,11 +26,7 @@ class Rule(NamedTuple):
 
 
 def option(
-    default: Any = dataclasses.MISSING,
-    help: str = "",
-    low: float = 0,
-    high: float = LARGEST,
-    alias: str | None = None,
+    default: Any = dataclasses.MISSING, help: str = "", low: float = 0, high: float = LARGEST, alias: str | None = None
 ) -> Any:
     """A field with help text and a range. A subclass that only changes the default keeps both."""
     return dataclasses.field(default=default, metadata={"rule": Rule(help, low, high, alias)})

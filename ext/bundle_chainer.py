@@ -21,25 +21,13 @@ OFFLINE_VARIABLE = "CHAINERDQN_CHAINER_SDIST"
 EDITS = [
     # The check needs numpy.distutils and pkg_resources, and only warns about CuPy versions of 2020.
     ("chainer/__init__.py", r"(?m)^.*_environment_check.*\n", ""),
-    (
-        "chainer/functions/array/as_strided.py",
-        r"np\.sctypes\['int'\]",
-        "(np.int8, np.int16, np.int32, np.int64)",
-    ),
-    (
-        "chainer/functions/array/as_strided.py",
-        r"np\.sctypes\['float'\]",
-        "(np.float16, np.float32, np.float64)",
-    ),
+    ("chainer/functions/array/as_strided.py", r"np\.sctypes\['int'\]", "(np.int8, np.int16, np.int32, np.int64)"),
+    ("chainer/functions/array/as_strided.py", r"np\.sctypes\['float'\]", "(np.float16, np.float32, np.float64)"),
     ("chainer/functions/array/resize_images.py", r"numpy\.float\b", "float"),
     ("chainer/testing/helper.py", r"(?m)^import pkg_resources\n", ""),
     ("chainer/testing/helper.py", r"(?m)^(?=    ws = pkg_resources)", "    import pkg_resources\n"),
     # CuPy 14 has no cuDNN, so the advice to reinstall it with cuDNN cannot be followed.
-    (
-        "chainer/backends/cuda.py",
-        r"(?m)^(?=        libcudnn = object\(\))",
-        "        _cudnn_disabled_by_user = True\n",
-    ),
+    ("chainer/backends/cuda.py", r"(?m)^(?=        libcudnn = object\(\))", "        _cudnn_disabled_by_user = True\n"),
 ]
 
 

@@ -29,10 +29,7 @@ def main() -> None:
                 print(f"## {title}\n\n{text}\n", file=place, flush=True)
 
     options.out.write_text("# GPU check\n\n")
-    report(
-        "Installation",
-        "\n".join(f"- {name}: {value}" for name, value in reports.about_installation().items()),
-    )
+    report("Installation", "\n".join(f"- {name}: {value}" for name, value in reports.about_installation().items()))
     flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     command = [sys.executable, "-m", "pytest", *flags, str(TESTS)]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

@@ -48,18 +48,7 @@ def xvfb(tmp_path, monkeypatch):
     if not shutil.which("Xvfb"):
         pytest.skip("needs Xvfb")
     reader, writer = os.pipe()
-    command = [
-        "Xvfb",
-        "-displayfd",
-        str(writer),
-        "-screen",
-        "0",
-        "800x600x24",
-        "-fbdir",
-        tmp_path,
-        "-nolisten",
-        "tcp",
-    ]
+    command = ["Xvfb", "-displayfd", str(writer), "-screen", "0", "800x600x24", "-fbdir", tmp_path, "-nolisten", "tcp"]
     with subprocess.Popen(command, pass_fds=[writer], stderr=subprocess.DEVNULL) as server:
         os.close(writer)
         with os.fdopen(reader) as announcement:

@@ -7,14 +7,7 @@ from chainerdqn.schema import Rule, convert
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [
-        ("1e6", 10**6),
-        ("1_000_000", 10**6),
-        ("100k", 10**5),
-        ("1.1M", 1_100_000),
-        (5e4, 50_000),
-        (np.int64(3), 3),
-    ],
+    [("1e6", 10**6), ("1_000_000", 10**6), ("100k", 10**5), ("1.1M", 1_100_000), (5e4, 50_000), (np.int64(3), 3)],
 )
 def test_counts(text, count):
     result = convert("steps", text, int)

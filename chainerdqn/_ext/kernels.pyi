@@ -72,18 +72,8 @@ class Dueling:
     def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
 
 def adam_step(
-    tensors: _Tensors,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    clip_value: float | None,
-    clip_norm: float | None,
+    tensors: _Tensors, beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...
 def rmsprop_graves_step(
-    tensors: _Tensors,
-    alpha: float,
-    momentum: float,
-    eps: float,
-    clip_value: float | None,
-    clip_norm: float | None,
+    tensors: _Tensors, alpha: float, momentum: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...

@@ -31,12 +31,7 @@ _draw_chart = chart  # main's flag has the same name
 
 
 def main(
-    *,
-    json: bool = False,
-    out: Path | None = None,
-    chart: Path | None = None,
-    scale: float = 1.0,
-    seconds: float = 0.5,
+    *, json: bool = False, out: Path | None = None, chart: Path | None = None, scale: float = 1.0, seconds: float = 0.5
 ) -> None:
     """Time the replay buffer beside cpprb, a Python sum-tree and a deque.
 
@@ -154,11 +149,7 @@ def _time(call: Callable[[], None], repeats: int) -> float:
 
 
 def _versions() -> dict[str, str]:
-    versions = {
-        "chainerdqn": chainerdqn.__version__,
-        "python": platform.python_version(),
-        "numpy": np.__version__,
-    }
+    versions = {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), "numpy": np.__version__}
     if importlib.util.find_spec("cpprb"):
         versions["cpprb"] = importlib.metadata.version("cpprb")
     return versions

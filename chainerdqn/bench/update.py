@@ -119,10 +119,7 @@ def _torch(name: str, threads: int, channels_last: bool) -> Contender:
             torch.set_num_threads(before)
 
     learner, batch = learner_and_batch(name)
-    agent, state = (
-        Agent(learner.model, learner.optimizer, learner._objective, channels_last),
-        batch.observations[:1],
-    )
+    agent, state = (Agent(learner.model, learner.optimizer, learner._objective, channels_last), batch.observations[:1])
     return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), setting)
 
 

@@ -42,8 +42,7 @@ def exit_status(program: Callable[[], object]) -> int:
         return FAILED
     except OSError as error:
         return _report(
-            f"error: {error.filename or 'a file'}: {error.strerror or error}; check the path and the disk",
-            BAD_INPUT,
+            f"error: {error.filename or 'a file'}: {error.strerror or error}; check the path and the disk", BAD_INPUT
         )
     except MemoryError:
         return _report("error: out of memory; lower --capacity or --batch-size", FAILED)

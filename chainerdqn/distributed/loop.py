@@ -35,13 +35,8 @@ class ApexLoop(Loop):
     def __init__(
         self, source: Source, buffer: ReplayBuffer, learner: Learner, updates: ReplayUpdates, timing: ApexTiming
     ) -> None:
-        self._source, self._buffer, self._learner, self._updates, self._timing = (
-            source,
-            buffer,
-            learner,
-            updates,
-            timing,
-        )
+        self._source, self._buffer, self._learner = source, buffer, learner
+        self._updates, self._timing = updates, timing
         self._updates_made = 0
         # An actor's number, its chunk, and the first row that is not stored yet.
         self._arriving: tuple[int, Chunk, int] | None = None

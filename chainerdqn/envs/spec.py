@@ -22,10 +22,7 @@ OwnEnv = gymnasium.Env | Callable[[], gymnasium.Env]
 GoalSet = Literal["montezuma", "corners"]
 
 # The environment that each set of goals belongs to, and its wrapper.
-GOAL_SETS = {
-    "montezuma": ("MontezumaRevenge", first_room_goals),
-    "corners": ("chainerdqn/Room-v0", corner_goals),
-}
+GOAL_SETS = {"montezuma": ("MontezumaRevenge", first_room_goals), "corners": ("chainerdqn/Room-v0", corner_goals)}
 
 
 @dataclass(frozen=True, kw_only=True)

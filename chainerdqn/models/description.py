@@ -53,9 +53,7 @@ class Description(Checked):
         # A subclass may compute anything, so only the exact classes count as ours.
         if type(model) is ConvNet:
             return cls(
-                architecture="convnet",
-                convnet=ConvNetShape(actions=model.actions, screen=model.screen),
-                **shared,
+                architecture="convnet", convnet=ConvNetShape(actions=model.actions, screen=model.screen), **shared
             )
         if type(model) is QNetwork:
             return cls(architecture="qnetwork", qnetwork=model.layout, **shared)

@@ -52,12 +52,7 @@ def _chainerrl(output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: A
             atoms = {"atoms": count, "support": (float(values[0]), float(values[-1]))}
         actions = _rows(arrays, output) // atoms["atoms"]
         shape = Layout(
-            observation=(4, 84, 84),
-            actions=actions,
-            scale=1 / 255,
-            convolutions=convolutions,
-            **layout,
-            **atoms,
+            observation=(4, 84, 84), actions=actions, scale=1 / 255, convolutions=convolutions, **layout, **atoms
         )
         return Description(architecture="qnetwork", qnetwork=shape, environment=CHAINERRL_ENVIRONMENT)
 
@@ -93,18 +88,13 @@ LAYOUTS = [
     Foreign({name: name for name in ("c1", "c2", "l3", "l4")}, _original),
     Foreign(_NATURE_HEAD | {"1": "advantage/0"}, _chainerrl("advantage/0/W", hidden=(512,))),
     Foreign(
-        _NATURE_HEAD | {"1/model/0/output": "advantage/0"},
-        _chainerrl("advantage/0/W", hidden=(512,)),
-        ("1/z_values",),
+        _NATURE_HEAD | {"1/model/0/output": "advantage/0"}, _chainerrl("advantage/0/W", hidden=(512,)), ("1/z_values",)
     ),
     Foreign(
         _convolutions("0", 2) | {"0/2": "hidden/0", "1": "advantage/0"},
         _chainerrl("advantage/0/W", ((16, 8, 4, 0), (32, 4, 2, 0)), hidden=(256,)),
     ),
-    Foreign(
-        _convolutions("conv_layers", 3) | _DUELING_STREAMS,
-        _chainerrl("advantage/1/W", stream=512, dueling=True),
-    ),
+    Foreign(_convolutions("conv_layers", 3) | _DUELING_STREAMS, _chainerrl("advantage/1/W", stream=512, dueling=True)),
     Foreign(
         _convolutions("conv_layers", 3)
         | {

@@ -70,11 +70,7 @@ class Layout(Checked):
         return [self.shared_widths()[-1], *([self.stream] if self.stream else []), outputs * self.atoms]
 
     def weights(self) -> int:
-        stacks = [
-            self.shared_widths(),
-            self.stream_widths(self.actions),
-            self.stream_widths(1) if self.dueling else [],
-        ]
+        stacks = [self.shared_widths(), self.stream_widths(self.actions), self.stream_widths(1) if self.dueling else []]
         total = sum(a * b for widths in stacks for a, b in itertools.pairwise(widths))
         if self.convolutions:
             layers = zip(self.feature_maps(), self.convolutions, strict=False)

@@ -36,15 +36,7 @@ def conv_block(
         w, b, differentiable = link.W, link.b, chainer.config.enable_backprop
         try:
             layer = kernels.Convolution(
-                array_of(x),
-                array_of(w),
-                array_of(b),
-                link.stride,
-                link.pad,
-                slope,
-                pool,
-                scale,
-                differentiable,
+                array_of(x), array_of(w), array_of(b), link.stride, link.pad, slope, pool, scale, differentiable
             )
             return record(layer, x if x.dtype == np.float32 else None, w, b)
         except Unsupported:
@@ -64,13 +56,7 @@ def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
 
 
 def noisy_dense(
-    x: Tensor,
-    mu: L.Linear,
-    sigma: L.Linear,
-    noise_in: Any,
-    noise_out: Any,
-    *,
-    slope: float | None = None,
+    x: Tensor, mu: L.Linear, sigma: L.Linear, noise_in: Any, noise_out: Any, *, slope: float | None = None
 ) -> Variable:
     """`dense` with W = mu.W + sigma.W * outer(noise_out, noise_in) and b = mu.b + sigma.b * noise_out."""
     if _is_plain(mu, L.Linear) and _is_plain(sigma, L.Linear):

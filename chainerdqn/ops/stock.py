@@ -49,13 +49,7 @@ def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = N
 
 
 def noisy_dense(
-    x: Tensor,
-    mu: L.Linear,
-    sigma: L.Linear,
-    noise_in: Tensor,
-    noise_out: Tensor,
-    *,
-    slope: float | None = None,
+    x: Tensor, mu: L.Linear, sigma: L.Linear, noise_in: Tensor, noise_out: Tensor, *, slope: float | None = None
 ) -> Variable:
     flat = F.reshape(x, (len(x), noise_in.size))
     # Scaling the input and the output by the noise equals adding its outer product to the weights.

@@ -62,8 +62,7 @@ class Async(Recipe):
         def network(rng: np.random.Generator) -> QNetwork:
             shape = {"scale": 1 / 255, "convolutions": ((16, 8, 4, 2), (32, 4, 2, 2)), "hidden": (256,)}
             return QNetwork(
-                Layout.from_mapping({"observation": first.observation_shape, "actions": first.actions, **shape}),
-                rng,
+                Layout.from_mapping({"observation": first.observation_shape, "actions": first.actions, **shape}), rng
             )
 
         model = parts.network(first, network)

@@ -68,13 +68,7 @@ class Dueling(PixelRecipe):
         def start_stage(frozen: Sequence[Any]) -> Loop:
             goal = len(frozen)
             streams = [
-                Stage(
-                    env,
-                    self.stack,
-                    parts.generator(f"episodes of goal {goal}", index),
-                    frozen,
-                    self.eval_epsilon,
-                )
+                Stage(env, self.stack, parts.generator(f"episodes of goal {goal}", index), frozen, self.eval_epsilon)
                 for index, env in enumerate(envs)
             ]
             parts.require_pixels(streams[0])

@@ -56,14 +56,7 @@ def test_a_quarter_of_frames_keep_the_last_action():
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "ALE/MsPacmanNoFrameskip-v4",
-        "mspacman",
-        "ms_pacman",
-        "Ms. Pac-Man",
-        "MsPacmanDeterministic-v4",
-        "MsPacman-v0",
-    ],
+    ["ALE/MsPacmanNoFrameskip-v4", "mspacman", "ms_pacman", "Ms. Pac-Man", "MsPacmanDeterministic-v4", "MsPacman-v0"],
 )
 def test_spellings_of_a_game(name):
     assert canonical_id(name) == "MsPacman"

@@ -15,12 +15,7 @@ def test_goals_come_in_order_and_patience_runs_out():
     env.unwrapped.position = (1, 1)
     steps = [env.step(0) for _ in range(4)]
     assert steps[0][0]["goal"].tolist() == [0, 1]
-    assert [step[1:4] for step in steps] == [
-        (1, False, False),
-        (0, False, False),
-        (0, False, False),
-        (0, False, True),
-    ]
+    assert [step[1:4] for step in steps] == [(1, False, False), (0, False, False), (0, False, False), (0, False, True)]
 
 
 def play(route):

@@ -103,11 +103,7 @@ def main():
             )
 
     broken = kernels[0] | {"definition": kernels[0]["definition"] | {"operation": "no_such_function()"}}
-    controls = [
-        problem_with("cupy.no_such_name", 0),
-        problem_with("cupy.ones", 1, "bad"),
-        compile_kernel(broken, "90"),
-    ]
+    controls = [problem_with("cupy.no_such_name", 0), problem_with("cupy.ones", 1, "bad"), compile_kernel(broken, "90")]
     problems["controls"] = None if all(controls) else "a fault that was planted went unnoticed"
     failures = [f"{what}: {problem}" for what, problem in problems.items() if problem]
     version = importlib.import_module("cupy").__version__

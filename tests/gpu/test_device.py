@@ -32,14 +32,8 @@ PIXELS = REPLAY | {"env": BEACON}
 RUNS = {
     "mspacman": ("mspacman", {"capacity": 4, "batch_size": 2, "sweep_every": 16, "target_every": 16}),
     "dueling": ("dueling", REPLAY | {"goals": "corners", "hidden": 16}),
-    "curriculum": (
-        "dueling",
-        REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3},
-    ),
-    "async": (
-        "async",
-        {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 4, "target_every": 16},
-    ),
+    "curriculum": ("dueling", REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3}),
+    "async": ("async", {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 4, "target_every": 16}),
     "mlp": ("mlp", REPLAY),
     "nature": ("nature", PIXELS),
     "rainbow": ("rainbow", PIXELS | {"hidden": 16}),

@@ -69,10 +69,7 @@ def test_a_real_trainer_snapshot(tmp_path):
 
 def test_a_model_brings_its_environment_and_answers_from_stored_statistics():
     layout = Layout(observation=(2, 8, 8), actions=3, convolutions=((4, 3, 2, 0),), batch_norm=True, dueling=True)
-    model, x = (
-        AgentPerGoal(QNetwork(layout), QNetwork(layout)),
-        np.arange(256, dtype=np.uint8).reshape(2, 2, 8, 8),
-    )
+    model, x = (AgentPerGoal(QNetwork(layout), QNetwork(layout)), np.arange(256, dtype=np.uint8).reshape(2, 2, 8, 8))
     model.environment, goals = EnvSpec(id="Pong", stack=2), np.eye(2, dtype=np.float32)
     model(x, goals)
     save_model(model, "model.npz")

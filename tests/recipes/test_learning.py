@@ -28,10 +28,7 @@ def test_a_goal_vector_makes_the_same_screen_lead_to_different_actions():
 
 
 def there_and_back():
-    goals = [
-        Goal("top", lambda grid: grid.position[0] == 0),
-        Goal("bottom", lambda grid: grid.position[0] == 3),
-    ]
+    goals = [Goal("top", lambda grid: grid.position[0] == 0), Goal("bottom", lambda grid: grid.position[0] == 3)]
     return GoalWrapper(Grid(beacon=False), goals, patience=6)
 
 

@@ -85,15 +85,7 @@ def test_the_reproduction_script_trains_saves_reloads_and_plays():
     assert all(word in result.stderr for word in ("device: ", "score", "epsilon", "steps/s", "left"))
     assert "test game: score" in result.stdout and "run/game.mp4" in result.stdout
     names = {path.name.partition(".out")[0] for path in Path("run").iterdir()}
-    assert names >= {
-        "config.json",
-        "metrics.jsonl",
-        "model.npz",
-        "checkpoints",
-        "events",
-        "curve.png",
-        "game.mp4",
-    }
+    assert names >= {"config.json", "metrics.jsonl", "model.npz", "checkpoints", "events", "curve.png", "game.mp4"}
 
 
 def test_the_original_async_flags_train_and_test(cli):
@@ -103,14 +95,7 @@ def test_the_original_async_flags_train_and_test(cli):
     original += "--summary_interval 1 --checkpoint_interval 9 --noshow_training --eval_dir e --num_eval_episodes 3"
     assert cli("train", "async", *original.split(), "--testing=False").status == 0
     config = json.loads(Path("c/x/config.json").read_text())
-    expected = {
-        "actors": 2,
-        "steps": 200,
-        "stack": 2,
-        "update_every": 4,
-        "width": 42,
-        "checkpoint_seconds": 9,
-    }
+    expected = {"actors": 2, "steps": 200, "stack": 2, "update_every": 4, "width": 42, "checkpoint_seconds": 9}
     assert config | expected == config
     assert len(list(Path("s/x").glob("events.out.tfevents.*"))) == 1
     assert "over 3 games" in cli("train", "async", *original.split(), "--testing", "--checkpoint_path", "c/x").out

@@ -53,10 +53,7 @@ def test_plot_draws_a_band_across_seeds_and_a_line_for_other_settings(cli):
         chainerdqn.train("mlp", steps=300, out=name, **settings)
     (axes,) = plots.draw(["a", "b", "c"]).axes
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert labels == [
-        "mlp on CartPole-v1 gamma=0.995 (2 seeds: mean and range)",
-        "mlp on CartPole-v1 gamma=0.5",
-    ]
+    assert labels == ["mlp on CartPole-v1 gamma=0.995 (2 seeds: mean and range)", "mlp on CartPole-v1 gamma=0.5"]
     assert len(axes.collections) == 1
     assert axes.lines[1].get_ydata()[-1] == pytest.approx(records("c", "episode")[-1]["score"])
 

@@ -29,15 +29,9 @@ RUNS = {
         "mspacman",
         {"capacity": 30, "batch_size": 8, "max_steps": 70, "explore_steps": 0, "epsilon_drop": 0.3},
     ),
-    "dueling": (
-        "dueling",
-        PONG | {"n_step": 3, "hidden": 16, "schedule": "tanh", "exploration": "boltzmann"},
-    ),
+    "dueling": ("dueling", PONG | {"n_step": 3, "hidden": 16, "schedule": "tanh", "exploration": "boltzmann"}),
     "goals": ("dueling", GRID | EVALUATED | {"goals": "corners", "envs": 3}),
-    "curriculum": (
-        "dueling",
-        GRID | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 5},
-    ),
+    "curriculum": ("dueling", GRID | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 5}),
     "async": ("async", EVALUATED | {"env": BEACON, "round_robin": True, "actors": 3, "target_every": 30}),
     "mlp": ("mlp", GRID | EVALUATED | {"alpha": 0.5}),
     "nature": ("nature", PONG | {"update_every": 20}),
@@ -123,11 +117,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     shutil.copytree(DATA / "run_v1", "run")
     assert chainerdqn.load_model("run").environment.id == "CartPole-v1"
     state = read(newest_checkpoint("run"))["loop"]
-    assert (state["steps"], len(state["recorder"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (
-        100,
-        60,
-        16,
-    )
+    assert (state["steps"], len(state["recorder"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
     before = records("run")
     assert chainerdqn.resume("run", steps=200).steps == 200
     assert records("run")[: len(before)] == before

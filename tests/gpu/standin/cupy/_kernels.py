@@ -14,15 +14,7 @@ import numpy
 from ._arrays import unwrap, wrap
 from ._ledger import ledger
 
-_C_TYPES = {
-    "f": "float",
-    "d": "double",
-    "i": "int",
-    "l": "long",
-    "b": "signed char",
-    "B": "unsigned char",
-    "?": "bool",
-}
+_C_TYPES = {"f": "float", "d": "double", "i": "int", "l": "long", "b": "signed char", "B": "unsigned char", "?": "bool"}
 _PRELUDE = """
 #define __device__
 template <class T> T sqrt(T x) { return __builtin_sqrt(x); }
@@ -64,12 +56,7 @@ def _compile(source):
 
 class ElementwiseKernel:
     def __init__(self, in_params, out_params, operation, name="kernel", **options):
-        self._definition = {
-            "in_params": in_params,
-            "out_params": out_params,
-            "operation": operation,
-            "name": name,
-        }
+        self._definition = {"in_params": in_params, "out_params": out_params, "operation": operation, "name": name}
         self._definition |= options
         self._inputs = len(_parse(in_params))
         self._parameters = _parse(in_params) + _parse(out_params)
