@@ -13,7 +13,8 @@ def arrays_of(owner: Any) -> dict[str, np.ndarray]:
     """Host arrays under Chainer's own names. On the CPU they share memory with `owner`."""
     serializer = chainer.serializers.DictionarySerializer()
     serializer.save(owner)
-    return serializer.target
+    # Chainer walks a set, whose order changes from process to process.
+    return dict(sorted(serializer.target.items()))
 
 
 def restore(owner: Any, arrays: Mapping[str, np.ndarray]) -> None:

@@ -59,7 +59,7 @@ def assert_same_run(first, second):
     for name in ("model.npz", "best.npz"):
         assert (Path(first) / name).exists() == (Path(second) / name).exists()
         if (Path(first) / name).exists():
-            np.testing.assert_equal(arrays(Path(first) / name), arrays(Path(second) / name))
+            assert (Path(first) / name).read_bytes() == (Path(second) / name).read_bytes()
     states = [_comparable(checkpoints.read(newest_checkpoint(folder))["loop"]) for folder in (first, second)]
     np.testing.assert_equal(*states)
 
