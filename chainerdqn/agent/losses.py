@@ -31,21 +31,19 @@ def q_targets(returns: Array, discounts: Array, next_values: Array, chooser: Arr
     return returns + discounts * next_values[rows, chooser.argmax(axis=1)]
 
 
-def munchausen_targets(
-    returns: Array, discounts: Array, actions: Array, values: Array, next_values: Array, temperature: float
-) -> Array:
-    """Soft Q-learning, plus the clipped log-policy of the action taken, which widens the gaps between actions.
+def soft_maximum(values: Array, temperature: float) -> Array:
+    xp = get_array_module(values)
+    best = values.max(axis=1)
+    return best + temperature * xp.log(xp.exp((values - best[:, None]) / temperature).sum(axis=1))
 
-    Vieillard et al. 2020, with its constants. Both `values` are the target network's.
+
+def munchausen_bonus(values: Array, actions: Array, temperature: float) -> Array:
+    """The clipped log-policy of the action taken. Added to soft Q-learning's target, it widens the gaps between
+    actions (Vieillard et al. 2020, with its constants).
     """
     xp = get_array_module(values)
-
-    def soft_maximum(q: Array) -> Array:
-        best = q.max(axis=1)
-        return best + temperature * xp.log(xp.exp((q - best[:, None]) / temperature).sum(axis=1))
-
-    log_policy = values[xp.arange(len(values)), actions] - soft_maximum(values)
-    return returns + 0.9 * xp.maximum(log_policy, -1) + discounts * soft_maximum(next_values)
+    log_policy = values[xp.arange(len(values)), actions] - soft_maximum(values, temperature)
+    return 0.9 * xp.maximum(log_policy, -1)
 
 
 def td_loss(values: Array, actions: Array, targets: Array, weights: Array, huber: float | None = None) -> Loss:
@@ -74,7 +72,9 @@ def categorical_targets(returns: Array, discounts: Array, probabilities: Array, 
     low, spacing = support[0], (support[1] - support[0]) / (len(atoms) - 1)
     moved = (returns[:, None] + discounts[:, None] * (low + spacing * atoms) - low) / spacing
     moved = xp.minimum(xp.maximum(moved, 0), len(atoms) - 1)
-    shares = xp.maximum(1 - abs(moved[:, :, None] - atoms), 0)
+    # In place: fresh arrays of this size cost more than the arithmetic.
+    shares = moved[:, :, None] - atoms
+    xp.maximum(xp.subtract(1, xp.abs(shares, out=shares), out=shares), 0, out=shares)
     return xp.matmul(probabilities[:, None, :], shares)[:, 0]
 
 

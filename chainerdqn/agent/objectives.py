@@ -27,18 +27,18 @@ class QLearning:
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
         targets = batch.returns if batch.next_observations is None else self._targets(online, target, batch, rng)
         values = q_values(online, batch.observations, batch.goals, rng)
+        if self.munchausen:
+            # The paper asks the target network, which would take one more forward pass.
+            targets = targets + losses.munchausen_bonus(values.array, batch.actions, self.munchausen)
         weights = batch.weights / values.shape[1] if self.mean_over_actions else batch.weights
         return values, losses.td_loss(values.array, batch.actions, targets, weights, self.huber)
 
     def _targets(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> Any:
         with inference():
             next_values = q_values(target, batch.next_observations, batch.goals, rng).array
-            if self.munchausen:
-                values = q_values(target, batch.observations, batch.goals, rng).array
-                return losses.munchausen_targets(
-                    batch.returns, batch.discounts, batch.actions, values, next_values, self.munchausen
-                )
             chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
+        if self.munchausen:
+            return batch.returns + batch.discounts * losses.soft_maximum(next_values, self.munchausen)
         return losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
 
 
@@ -48,16 +48,13 @@ class CategoricalQLearning:
 
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
         xp, layout = online.xp, online.layout
-
-        def distributions(model: Any) -> Any:
-            with inference():
-                return losses.softmax(model.outputs(batch.next_observations, batch.goals, noise=rng).array)
-
-        following = distributions(target)
-        chooser = distributions(online) if self.double else following
+        with inference():
+            following = chooser = target.outputs(batch.next_observations, batch.goals, noise=rng).array
+            if self.double:
+                chooser = online.outputs(batch.next_observations, batch.goals, noise=rng).array
         # The atoms are evenly spaced, so their numbers rank actions as their values would.
-        best = (chooser * xp.arange(layout.atoms, dtype=np.float32)).sum(axis=2).argmax(axis=1)
-        chosen = following[xp.arange(len(best)), best]
+        best = (losses.softmax(chooser) * xp.arange(layout.atoms, dtype=np.float32)).sum(axis=2).argmax(axis=1)
+        chosen = losses.softmax(following[xp.arange(len(best)), best])
         targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, layout.support)
         logits = online.outputs(batch.observations, batch.goals, noise=rng)
         return logits, losses.categorical_loss(logits.array, batch.actions, targets, batch.weights)

@@ -60,17 +60,18 @@ class _StockLearner:
     def update(self, batch: Batch) -> float:
         now, following = self._upload(batch.observations), self._upload(batch.next_observations)
         actions, returns = self._upload(batch.actions, np.int32), self._upload(batch.returns)
+        values = self._model(now)
         with inference():
             next_values = self._target(following)
             if temperature := self._objective.munchausen:
-                log_policy = temperature * F.select_item(F.log_softmax(self._target(now) / temperature), actions)
+                log_policy = temperature * F.select_item(F.log_softmax(values.array / temperature), actions)
                 returns = returns + 0.9 * F.clip(log_policy, -1.0, 0.0)
                 future = temperature * F.logsumexp(next_values / temperature, axis=1)
             else:
                 best = F.argmax(self._model(following) if self._objective.double else next_values, axis=1)
                 future = F.select_item(next_values, best)
             targets = returns + self._upload(batch.discounts) * future
-        taken = F.select_item(self._model(now), actions)
+        taken = F.select_item(values, actions)
         if self._objective.huber:
             loss = F.mean(F.huber_loss(taken, targets, self._objective.huber, reduce="no"))
         else:

@@ -155,8 +155,6 @@ class Agent:
             following = self.online.prepare(batch.next_observations, self._device)
             outputs = self.target(following)
             if temperature:
-                log_policy = temperature * (self.target(observations) / temperature).log_softmax(1)[rows, actions]
-                returns = returns + 0.9 * log_policy.clamp_(min=-1)
                 chosen = temperature * (outputs / temperature).logsumexp(1)
             else:
                 best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
@@ -164,6 +162,9 @@ class Agent:
         self._train_statistics(True)
         all_actions = self.online(observations)
         taken = all_actions[rows, actions]
+        if temperature:
+            log_policy = temperature * (all_actions.detach() / temperature).log_softmax(1)[rows, actions]
+            returns = returns + 0.9 * log_policy.clamp_(min=-1)
         if isinstance(self._objective, CategoricalQLearning):
             targets = self._project(returns, discounts, chosen.softmax(1))
             losses = functional.cross_entropy(taken, targets, reduction="none")

@@ -80,7 +80,6 @@ def operations_per_update(learner: Any, batch: Batch) -> int:
     """The multiplications and additions of the update's matrix products, done in full."""
     with kernels_switched(False), _LayerCosts() as costs:
         predict(learner.model, batch.observations[:1], None)
-    objective = learner._objective
-    forward_passes = 3 if objective.double or getattr(objective, "munchausen", None) else 2
+    forward_passes = 3 if learner._objective.double else 2
     # Backward, each layer has two products, but the first layer's input needs no gradient.
     return len(batch.actions) * ((forward_passes + 2) * sum(costs.operations) - costs.operations[0])

@@ -16,6 +16,8 @@ from chainerdqn.errors import InputError
 from chainerdqn.schema import Checked, option
 
 _UNKNOWN_GREY = 256
+# Models depend on this number. It is odd, so that each median is a value that was seen.
+_BACKGROUND_FRAMES = 63
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,8 @@ class AtariProtocol(Checked):
 
     # "raw" is the RGB screen reshaped, not transposed, to 3 x height x width, as the first program had it.
     screen: Literal["grey", "raw"] = "grey"
+    # Show each pixel's distance from the background, so that what moves or has gone stands alone on black.
+    subtract_background: bool = False
     size: tuple[int, int] = option((84, 84), low=1, high=160)
     skip: tuple[int, int] = option((4, 4), low=1, high=32)
     max_of_two: bool = True
@@ -70,7 +74,12 @@ class Atari(gymnasium.Env):
         self.ale.reset_game()
         self._start = self.ale.cloneState(include_rng=True)
         self._start_rgb = self.ale.getScreenRGB()
+        self._background: np.ndarray | None = None
         self._start_observation = self._observe(None)
+        if protocol.subtract_background:
+            self._background = self._find_background()
+            self._start_observation = _distance(self._start_observation, self._background)
+            self.ale.restoreState(self._start)
         self._at_start = True
         self._held = Action.NOOP
         self._steps = 0
@@ -109,7 +118,19 @@ class Atari(gymnasium.Env):
     def render(self) -> Any:
         return self._start_rgb.copy() if self._at_start else self.ale.getScreenRGB()
 
+    def _find_background(self) -> np.ndarray:
+        """The median of the game's first second. Its first screen won't do: Pong's has other colours."""
+        screens = []
+        for _ in range(_BACKGROUND_FRAMES):
+            self.ale.act(Action.NOOP)
+            screens.append(self._screen(None))
+        return np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2]
+
     def _observe(self, previous: np.ndarray | None) -> np.ndarray:
+        screen = self._screen(previous)
+        return screen if self._background is None else _distance(screen, self._background)
+
+    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
         if self.protocol.screen == "raw":
             rgb = self.ale.getScreenRGB()
             return rgb.reshape(3, *rgb.shape[:2])
@@ -136,6 +157,10 @@ class Atari(gymnasium.Env):
         # OpenCV's fixed-point weights for RGB to grey.
         self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
         self._known = known.astype(np.uint8).tobytes()
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum(first, second) - np.minimum(first, second)
 
 
 def _load(game: str) -> ALEInterface:

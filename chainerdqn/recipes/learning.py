@@ -90,10 +90,13 @@ class LearningRecipe(Recipe):
 @dataclass(frozen=True, kw_only=True)
 class GameSettings(Recipe):
     stack: int = option(4, "frames in each observation", low=1, high=64)
+    subtract_background: bool = option(False, "Atari: show only how each screen differs from the game's opening")
     sticky: float = option(0.0, "Atari: the chance that a frame repeats the last action", high=1)
     noops: int = option(30, "Atari: the most no-op frames at the start of a game", high=1000)
     max_steps: int = option(27_000, "Atari: the time limit of a game", low=1, high=10**6)
 
     def environment(self) -> EnvSpec:
-        atari = AtariProtocol(sticky=self.sticky, noops=self.noops, max_steps=self.max_steps)
+        atari = AtariProtocol(
+            subtract_background=self.subtract_background, sticky=self.sticky, noops=self.noops, max_steps=self.max_steps
+        )
         return EnvSpec(id=self.env, stack=self.stack, atari=atari, epsilon=self.eval_epsilon)

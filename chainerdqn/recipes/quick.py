@@ -35,6 +35,7 @@ class Quick(PixelRecipe):
     rewards: Literal["raw", "clip", "root"] = "root"
     envs: int = 16
     emulator_processes: int = 1
+    subtract_background: bool = True
     sticky: float = 0.25
     noops: int = 0
     channels: tuple[int, int] = option((16, 32), "the channels of the two convolutions", low=1, high=4096)

@@ -21,12 +21,17 @@ def test_q_targets_take_the_maximum_or_the_choosers_pick():
     assert_allclose(losses.q_targets(returns, discounts, following, f32([[1, 0], [0, 1]])), [1 + 0.5 * 4, 2])
 
 
-def test_munchausen_targets():
-    # At temperature 0.5 the policy of the first row is (1/4, 3/4), and its next soft maximum is 2 + 0.5 log 2.
-    values, following = f32([[0, 0.5 * math.log(3)], [0, 1e30]]), f32([[2, 2], [1e30, 0]])
-    targets = losses.munchausen_targets(f32([1, 2]), f32([0.5, 0]), np.array([0, 0]), values, following, 0.5)
-    assert_allclose(targets, [1 + 0.9 * 0.5 * math.log(1 / 4) + 0.5 * (2 + 0.5 * math.log(2)), 2 - 0.9], rtol=1e-6)
-    assert targets.dtype == np.float32
+def test_the_soft_maximum_does_not_overflow():
+    soft = losses.soft_maximum(f32([[2, 2], [1e30, 0]]), 0.5)
+    assert_allclose(soft, [2 + 0.5 * math.log(2), 1e30], rtol=1e-6)
+    assert soft.dtype == np.float32
+
+
+def test_the_munchausen_bonus_is_the_clipped_log_policy():
+    # At temperature 0.5 the policy of the first row is (1/4, 3/4).
+    bonus = losses.munchausen_bonus(f32([[0, 0.5 * math.log(3)], [0, 1e30]]), np.array([0, 0]), 0.5)
+    assert_allclose(bonus, [0.9 * 0.5 * math.log(1 / 4), -0.9], rtol=1e-6)
+    assert bonus.dtype == np.float32
 
 
 def test_squared_error():

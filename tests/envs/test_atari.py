@@ -28,6 +28,26 @@ def test_frames_match_ales_own_env_with_opencv_in_every_episode(game):
             assert abs(frame - cv2.resize(grey.astype(np.float32), (84, 84), interpolation=cv2.INTER_AREA)).max() < 0.51
 
 
+@pytest.mark.parametrize("game", ["ms_pacman", "pong", "breakout"])
+def test_subtracting_the_background_leaves_the_same_game_and_little_but_sprites(game):
+    plain = Atari(game, AtariProtocol(sticky=0.25))
+    subtracted = Atari(game, AtariProtocol(sticky=0.25, subtract_background=True))
+    idle = Atari(game, AtariProtocol(skip=(1, 1), noops=0))
+    idle.reset()
+    background = np.median([idle.step(0)[0] for _ in range(63)], axis=0)
+    assert np.array_equal(subtracted.reset(seed=0)[0], abs(plain.reset(seed=0)[0] - background))
+    for action in np.random.default_rng(0).integers(plain.action_space.n, size=120):
+        (screen, *outcome), (changes, *same_outcome) = plain.step(action), subtracted.step(action)
+        assert outcome == same_outcome
+        assert changes.dtype == np.uint8 and np.array_equal(changes, abs(screen - background))
+    assert 0 < np.count_nonzero(changes) < 0.1 * changes.size
+
+
+def test_the_first_observation_has_no_background_either():
+    observation, _ = Atari("ms_pacman", AtariProtocol(noops=0, subtract_background=True)).reset()
+    assert np.count_nonzero(observation) < 0.1 * observation.size
+
+
 def test_the_v0_protocol_reshapes_skips_two_to_four_and_has_a_time_limit():
     env = Atari("ms_pacman", AtariProtocol(**vars(GYM_V0) | {"max_steps": 60}))
     env.reset(seed=0)
