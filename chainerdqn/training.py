@@ -175,6 +175,7 @@ def _assembled(request: _Request, init: str | None) -> Iterator[tuple[Driver, Lo
         work = f"; {kernels}, threads: {ops.get_threads()}" if device.gpu is None else ""
         plan = Plan(
             headline=f"{request.name} on {parts.env_name} in {request.folder}\ndevice: {device.description}{work}",
+            task=recipe.task(),
             limit=Limit(recipe.steps or math.inf, recipe.episodes or math.inf),
             eval_every=recipe.eval_every,
             checkpoint_seconds=recipe.checkpoint_seconds,

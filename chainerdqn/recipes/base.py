@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
@@ -10,6 +10,8 @@ from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Loop
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.schema import Checked, option
+
+_DEFINING_THE_TASK = ("env", "goals", "subtract_background", "rewards", "life_loss")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,10 @@ class Recipe(Checked, abc.ABC):
                 f"{lower} ({getattr(self, lower):,}) is more than {higher} ({getattr(self, higher):,}); "
                 "lower the first or raise the second"
             )
+
+    def task(self) -> dict[str, Any]:
+        """The settings that give stored experience its meaning, though not its shape. A run cannot change them."""
+        return {name: getattr(self, name) for name in _DEFINING_THE_TASK if hasattr(self, name)}
 
     @property
     def shows_training(self) -> bool:

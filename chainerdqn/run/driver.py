@@ -1,6 +1,7 @@
 """Driving a loop to its end, with metrics, evaluation and checkpoints on the way."""
 
 import contextlib
+import json
 import math
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any
 
 from chainerdqn.agent.calling import snapshot
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Limit, Loop, OutsideFailure, Record, State
 from chainerdqn.messages import tell
 from chainerdqn.models import save_model
@@ -30,6 +32,7 @@ Evaluator = Callable[[Any, Callable[[], bool]], float | None]
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     headline: str
+    task: dict[str, Any]
     limit: Limit
     eval_every: int
     checkpoint_seconds: float | None
@@ -134,6 +137,7 @@ class Driver:
 
     def _checkpoint(self) -> None:
         state = {
+            "task": self._plan.task,
             "loop": self._loop.get_state(),
             "metrics_position": self._metrics.commit(),
             "evaluated_at": self._evaluated_at,
@@ -144,6 +148,9 @@ class Driver:
         save_model(self.model, self._folder / "model.npz")
 
     def _set_state(self, state: State) -> list[str]:
+        for name, began in dict(state.get("task", {})).items():
+            if self._plan.task.get(name, began) != began:
+                raise InputError(f"the run began with {name} {json.dumps(began):.80}; put that back in config.json")
         self._metrics_position = max(int(state["metrics_position"]), 0)
         self._evaluated_at, self._earlier_seconds = int(state["evaluated_at"]), float(state["seconds"])
         self._best_score = None if state["best_score"] is None else float(state["best_score"])

@@ -1,5 +1,6 @@
 """N steps equal K steps and a resume, bit for bit."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -62,6 +63,17 @@ def test_a_config_repeats_its_run_and_another_seed_does_not(cli):
     assert_same_run("first", "second")
     assert cli("train", "--config", "first", "--seed", 1, "--out", "third").status == 0
     assert records("third") != records("first")
+
+
+@pytest.mark.parametrize("edit", [{"env": "Alien"}, {"rewards": "clip"}, {"subtract_background": False}])
+def test_a_run_cannot_change_what_its_replay_means(cli, edit):
+    chainerdqn.train("quick", env="Seaquest", steps=20, capacity=100, envs=1, emulator_processes=0, out="run")
+    config = Path("run/config.json")
+    original = config.read_text()
+    config.write_text(json.dumps(json.loads(original) | edit))
+    cli("resume", "run", "--steps", 30).refused(f"began with {next(iter(edit))}")
+    config.write_text(original)
+    assert cli("resume", "run", "--steps", 30).status == 0
 
 
 def test_a_length_in_episodes_is_extended_in_steps(cli):
