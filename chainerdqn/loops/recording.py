@@ -9,11 +9,17 @@ from chainerdqn.errors import InputError
 from chainerdqn.loops.base import EPISODES_RESTARTED, State
 from chainerdqn.replay import ReplayBuffer
 
+
+def _root(reward: float) -> float:
+    """As clipping up to 8. Beyond that it keeps the order of rewards, in a range that one learning rate suits."""
+    size = abs(reward)
+    return math.copysign(max(min(size, 1), (math.sqrt(size + 1) - 1) / 2), reward)
+
+
 REWARDS: dict[str, Callable[[float], float]] = {
     "raw": float,
     "clip": lambda reward: min(max(reward, -1.0), 1.0),
-    # Keeps the order of rewards, which clipping loses, in a range that one learning rate suits.
-    "root": lambda reward: math.copysign(math.sqrt(abs(reward) + 1) - 1, reward) / 2,
+    "root": _root,
 }
 _SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size")
 

@@ -14,14 +14,14 @@ from chainerdqn.schema import option
 class Quick(PixelRecipe):
     """An Atari agent within half an hour on two CPU cores: one emulates while the other learns."""
 
-    default_length = ("steps", 800_000)
+    default_length = ("steps", 600_000)
 
     threads: int | None = 1
     eval_every: int = 200_000
     eval_episodes: int = 5
     learning_rate: float = 5e-4
     final_learning_rate: float | None = 2e-5
-    decay_steps: int = 800_000
+    decay_steps: int = 600_000
     adam_eps: float = 1.5e-4
     capacity: int = 400_000
     warmup: int = 5000

@@ -1,6 +1,7 @@
 /* The gradients of a convolution block. The batch is cut into parts by its shape alone; each part sums its own
  * gradient of the weights, and the parts are added in order, so that threads cannot change the rounding. */
 #pragma once
+#include "conv_changes.h"
 #include "conv_image.h"
 
 /* Pooling leaves a gradient at the winners only. When they are few, each adds its patch to its filter's
@@ -178,6 +179,7 @@ static product input_product(workspace *space, const conv_call *c, image_layout 
 
 static void conv_backward(workspace *space, const void *call) {
     const conv_call *c = call;
+    if (differentiate_changes(space, c)) return;
     dim pixels = area(c->convolved), taps = tap_count(c), threads = space->threads;
     conv_backward_job job = {
         .call = c,

@@ -1,6 +1,7 @@
 /* Convolution, bias, activation and max pooling of one image at a time, while it is in the cache. */
 #pragma once
 #include "conv_by_pixel.h"
+#include "conv_changes.h"
 #include "conv_image.h"
 
 /* Pools one image's [pixels, filters], which may be read a whole vector at a time.
@@ -96,6 +97,6 @@ static void conv_forward(workspace *space, const void *call) {
     double lanes_by_filter = (double)round_up(c->filters, LANES) * c->convolved.x;
     if (can_deal && 1.2 * lanes_by_pixel < lanes_by_filter)
         convolve_by_pixel(space, c);
-    else
+    else if (!convolve_changes(space, c))
         convolve_by_filter(space, c);
 }

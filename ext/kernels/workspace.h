@@ -5,7 +5,7 @@
 
 typedef ptrdiff_t dim;
 
-enum { MAX_THREADS = 64, MAX_BLOCKS = 32, CACHE_LINE = 64 };
+enum { MAX_THREADS = 64, MAX_BLOCKS = 48, CACHE_LINE = 64 };
 
 /* Belongs to one call at a time, and keeps its blocks for the next one: fresh pages are slow. */
 typedef struct {

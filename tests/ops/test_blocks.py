@@ -48,6 +48,37 @@ def test_conv_block_on_chosen_shapes(dtype, shape, convolution, pool):
     check_against_stock(partial(ops.conv_block, slope=0.2, pool=pool), [images(rng, dtype, *shape)], [link], rng)
 
 
+def screens(rng, batch, *shape):
+    """One picture with some pixels changed: in no image, in few places or everywhere."""
+    x = np.repeat(images(rng, np.uint8, 1, *shape), batch, axis=0)
+    for image in x:
+        places = rng.integers(image.size, size=pick(rng, 0, 1, 1, 10, 10, 10, image.size))
+        image.flat[places] ^= (1 << rng.integers(8, size=len(places))).astype(np.uint8)
+    x[int(rng.integers(batch)), -1, -1, -1] ^= 1
+    return x
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_conv_block_on_images_that_are_mostly_alike(seed):
+    rng = np.random.default_rng(seed)
+    kernel = tuple(rng.integers(1, 10, size=2).tolist())
+    stride = tuple(int(rng.integers((side + 1) // 2, side + 2)) for side in kernel)
+    channels, height, width = pick(rng, 1, 3, 4), int(rng.integers(9, 30)), pick(rng, 31, 32, 33, 47, 64, 84)
+    link = L.Convolution2D(channels, pick(rng, 3, 16, 19, 32, 48), kernel, stride, nobias=pick(rng, False, True))
+    x = screens(rng, pick(rng, 8, 13, 32, 70), channels, height, width)
+    block = partial(ops.conv_block, slope=pick(rng, *SLOPES), scale=pick(rng, 1.0, 0.25))
+    check_against_stock(block, [x], [filled(link, rng)], rng)
+
+
+@pytest.mark.parametrize("convolution", [(16, 4, 4), (32, 5, 5), (32, 8, 4)])
+def test_the_output_for_a_screen_does_not_depend_on_the_rest_of_its_batch(convolution):
+    rng = np.random.default_rng(0)
+    link, x = filled(L.Convolution2D(4, *convolution), rng, normal), screens(rng, 16, 4, 84, 84)
+    x[1] = x[2] = x[-1]
+    block = partial(ops.conv_block, link=link, slope=0.0, scale=1 / 255)
+    assert np.array_equal(block(x).array, np.concatenate([block(image[None]).array for image in x]))
+
+
 @pytest.mark.parametrize("seed", range(50))
 def test_dense(seed):
     rng = np.random.default_rng(seed)

@@ -1,0 +1,205 @@
+/* The screens of one game are mostly alike. So a batch of byte images gets a common image, which is convolved once,
+ * and of each image only the patches that differ from it go through a product. Nothing is approximated. */
+#pragma once
+#include "conv_image.h"
+
+enum { LEAST_IMAGES = 8, WORD = sizeof(uint64_t), CHUNK = 32 };
+
+typedef uint8_t chunk __attribute__((vector_size(CHUNK), aligned(1), may_alias));
+
+/* One thread's list of an image's changed patches. */
+typedef struct {
+    dim count;
+    dim *outputs;   /* where each one's filters lie in an image of y */
+    float *patches; /* [count, taps] */
+} changes;
+
+typedef struct {
+    const conv_call *call;
+    uint8_t *common;
+    const dim *starts, *lines; /* of each patch in an image, and of each line in a patch */
+    const dim *ones, *by_taps, *by_filters;
+    buffers differences, patches;
+    dim *outputs;
+} change_finder;
+
+INLINE const uint8_t *byte_image(const conv_call *c, dim item) { return (const uint8_t *)c->x + item * input_size(c); }
+
+static void gather_patch(const change_finder *f, float *to, const uint8_t *image, dim start) {
+    const conv_call *c = f->call;
+    const dim width = c->kernel.x, count = c->channels * c->kernel.y, *lines = f->lines;
+    const float scale = c->scale;
+    if (width <= LANES && start + lines[count - 1] + LANES <= input_size(c))
+        /* Each line overwrites the surplus of the one before it. */
+        for (dim i = 0; i < count; i++) store(to + i * width, load_bytes(image + start + lines[i]) * scale);
+    else
+        for (dim i = 0; i < count; i++) scale_bytes(to + i * width, image + start + lines[i], width, scale);
+}
+
+/* For the line of patches at `start`, marks each column of the image in which any of them has changed. */
+static void compare_columns(const change_finder *f, uint8_t *to, const uint8_t *image, dim start) {
+    const dim width = f->call->input.x, count = f->call->channels * f->call->kernel.y, *lines = f->lines;
+    for (dim next = 0; next < width; next += CHUNK) {
+        dim x = min(next, width - CHUNK);
+        const uint8_t *own = image + start + x, *common = f->common + start + x;
+        chunk any = {0};
+        for (dim i = 0; i < count; i++) any |= *(const chunk *)(own + lines[i]) ^ *(const chunk *)(common + lines[i]);
+        *(chunk *)(to + x) = any;
+    }
+}
+
+static changes own_changes(const change_finder *f, int thread) {
+    return (changes){0, f->outputs + thread * area(f->call->convolved), buffer(f->patches, thread)};
+}
+
+static changes find_changes(const change_finder *f, dim item, int thread) {
+    const conv_call *c = f->call;
+    const dim width = c->convolved.x, stride = c->stride.x, *starts = f->starts;
+    const uint8_t *image = byte_image(c, item);
+    uint8_t *differences = (uint8_t *)buffer(f->differences, thread);
+    for (dim y = 0; y < c->convolved.y; y++) compare_columns(f, differences + y * c->input.x, image, starts[y * width]);
+
+    uint64_t patch_mask = 0, columns;
+    memset(&patch_mask, 0xFF, c->kernel.x);
+    changes found = own_changes(f, thread);
+    for (dim y = 0; y < c->convolved.y; y++, differences += c->input.x)
+        for (dim x = 0; x < width; x++) {
+            memcpy(&columns, differences + x * stride, WORD);
+            found.outputs[found.count] = y * width + x;
+            found.count += (columns & patch_mask) != 0;
+        }
+    for (dim i = 0; i < found.count; i++) {
+        gather_patch(f, found.patches + i * tap_count(c), image, starts[found.outputs[i]]);
+        found.outputs[i] *= c->filters;
+    }
+    return found;
+}
+
+static changes common_patches(const change_finder *f) {
+    const conv_call *c = f->call;
+    changes all = own_changes(f, 0);
+    for (; all.count < area(c->convolved); all.count++) {
+        gather_patch(f, all.patches + all.count * tap_count(c), f->common, f->starts[all.count]);
+        all.outputs[all.count] = all.count * c->filters;
+    }
+    return all;
+}
+
+/* False if the ordinary way is the one to take. */
+static bool prepare_finder(workspace *space, const conv_call *c, change_finder *f) {
+    dim pixels = area(c->convolved), taps = tap_count(c), size = input_size(c);
+    if (!c->bytes || c->channels_last || is_padded(c) || is_pooled(c)) return false;
+    if (c->batch < LEAST_IMAGES || c->input.x < CHUNK || c->kernel.x > WORD || pixels * taps > 4 * size) return false;
+    image_layout image = padded_layout(c, false);
+    *f = (change_finder){
+        .call = c,
+        .common = take(space, size, 1),
+        .starts = patch_offsets(space, c, image, 1),
+        .lines = offsets2(space, (axis){c->channels, image.channel}, (axis){c->kernel.y, image.row}),
+        .ones = offsets(space, taps, 1),
+        .by_taps = offsets(space, pixels, taps),
+        .by_filters = offsets(space, taps, c->filters),
+        .differences = take_buffers(space, space->threads, ceil_div(c->convolved.y * c->input.x + WORD, sizeof(float))),
+        .patches = take_buffers(space, space->threads, pixels * taps + LANES),
+        .outputs = take(space, space->threads * pixels, sizeof(dim)),
+    };
+    if (space->out_of_memory) return false;
+    /* A vote of three images leaves out each one's sprites. */
+    const uint8_t *first = byte_image(c, 0), *second = byte_image(c, 1), *third = byte_image(c, 2);
+    uint8_t *restrict common = f->common;
+    for (dim i = 0; i < size; i++) common[i] = (first[i] & second[i]) | (third[i] & (first[i] | second[i]));
+    /* The last image stands for all. */
+    return find_changes(f, c->batch - 1, 0).count <= pixels * 3 / 4;
+}
+
+typedef struct {
+    change_finder finder;
+    float *weights, *common_y;
+} changes_forward_job;
+
+static void convolve_patches(const changes_forward_job *job, changes found, float *y) {
+    const change_finder *f = &job->finder;
+    const conv_call *c = f->call;
+    if (found.count) multiply(&(product){
+        .rows = found.count, .steps = tap_count(c), .columns = c->filters,
+        .a = found.patches, .a_rows = f->by_taps, .a_steps = f->ones,
+        .b = job->weights, .b_steps = f->by_filters,
+        .c = y, .c_rows = found.outputs,
+        .ending = c->slope == 1 ? STORE : ACTIVATE, .bias = c->b, .slope = c->slope,
+    });
+}
+
+static void changes_forward_task(const void *context, dim item, int thread) {
+    const changes_forward_job *job = context;
+    const conv_call *c = job->finder.call;
+    float *y = memcpy(c->y + item * output_size(c), job->common_y, output_size(c) * sizeof(float));
+    convolve_patches(job, find_changes(&job->finder, item, thread), y);
+}
+
+/* Returns whether it has dealt with the call. */
+static bool convolve_changes(workspace *space, const conv_call *c) {
+    changes_forward_job job;
+    if (!prepare_finder(space, c, &job.finder)) return false;
+    job.weights = take(space, tap_count(c) * c->filters, sizeof(float));
+    job.common_y = take(space, output_size(c), sizeof(float));
+    if (space->out_of_memory) return true;
+    transpose(job.weights, c->filters, c->w, tap_count(c), c->filters, tap_count(c));
+    convolve_patches(&job, common_patches(&job.finder), job.common_y);
+    run_tasks(space, changes_forward_task, &job, c->batch, conv_cycles(c) / 2);
+    return true;
+}
+
+/* Backward, the gradients at unchanged patches are added up over the batch, and meet the common image once. */
+
+typedef struct {
+    change_finder finder;
+    dim parts;
+    buffers part_gw, part_gb, part_unchanged, gated;
+} changes_backward_job;
+
+static void add_weight_gradient(const change_finder *f, changes found, const float *g, float *gw) {
+    const conv_call *c = f->call;
+    if (found.count) multiply(&(product){
+        .rows = tap_count(c), .steps = found.count, .columns = c->filters,
+        .a = found.patches, .a_rows = f->ones, .a_steps = f->by_taps, .row_run = tap_count(c),
+        .b = g, .b_steps = found.outputs,
+        .c = gw, .c_rows = f->by_filters, .ending = ADD,
+    });
+}
+
+static void changes_backward_task(const void *context, dim part, int thread) {
+    const changes_backward_job *job = context;
+    const conv_call *c = job->finder.call;
+    float *gw = buffer(job->part_gw, part), *gb = buffer(job->part_gb, part);
+    float *unchanged = buffer(job->part_unchanged, part), *g = buffer(job->gated, thread);
+    zero(gw, job->part_gw.stride);
+    zero(gb, job->part_gb.stride);
+    zero(unchanged, job->part_unchanged.stride);
+    dim size = output_size(c), filters = c->filters;
+    for (dim item = c->batch * part / job->parts; item < c->batch * (part + 1) / job->parts; item++) {
+        gate_rows(g, gb, c->gy + item * size, c->y + item * size, area(c->output), filters, c->slope);
+        changes found = find_changes(&job->finder, item, thread);
+        add_weight_gradient(&job->finder, found, g, gw);
+        for (dim i = 0; i < found.count; i++) zero(g + found.outputs[i], filters);
+        for (dim i = 0; i < size; i++) unchanged[i] += g[i];
+    }
+}
+
+/* Returns whether it has dealt with the call. */
+static bool differentiate_changes(workspace *space, const conv_call *c) {
+    changes_backward_job job = {.parts = min(max(c->batch / 8, 2), 8)};
+    if (c->gx || !prepare_finder(space, c, &job.finder)) return false;
+    job.part_gw = take_buffers(space, job.parts, tap_count(c) * c->filters);
+    job.part_gb = take_buffers(space, job.parts, c->filters);
+    job.part_unchanged = take_buffers(space, job.parts, output_size(c));
+    job.gated = take_buffers(space, space->threads, output_size(c));
+    if (space->out_of_memory) return true;
+    run_tasks(space, changes_backward_task, &job, job.parts, conv_cycles(c) / 2);
+    sum_buffers(job.part_gw, job.parts);
+    sum_buffers(job.part_gb, job.parts);
+    sum_buffers(job.part_unchanged, job.parts);
+    add_weight_gradient(&job.finder, common_patches(&job.finder), job.part_unchanged.memory, job.part_gw.memory);
+    memcpy(c->gb, job.part_gb.memory, c->filters * sizeof(float));
+    transpose(c->gw, tap_count(c), job.part_gw.memory, c->filters, tap_count(c), c->filters);
+    return true;
+}
