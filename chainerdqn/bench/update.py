@@ -1,6 +1,7 @@
 """Times an update and a greedy action of each recipe's network, beside stock Chainer and PyTorch."""
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 import platform
@@ -16,6 +17,7 @@ import numpy as np
 import chainerdqn
 from chainerdqn import ops
 from chainerdqn.agent.calling import predict
+from chainerdqn.agent.learner import Learner
 from chainerdqn.bench import nature_loop
 from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
@@ -23,6 +25,7 @@ from chainerdqn.bench.update_loop import measure_loop
 from chainerdqn.bench.update_report import LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.errors import InputError
 from chainerdqn.recipes import find_recipe
+from chainerdqn.replay import Batch
 
 __all__ = ["NETWORKS", "run", "table"]
 
@@ -38,8 +41,13 @@ class Contender(NamedTuple):
     setting: Callable[[], contextlib.AbstractContextManager[None]]
 
 
-def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), seconds: float = 1.0) -> dict[str, Any]:
-    """Each time is a median, in milliseconds, over about `seconds` of calls made in turns with the others."""
+def run(
+    networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), seconds: float = 1.0, noise: bool = False
+) -> dict[str, Any]:
+    """Each time is a median, in milliseconds, over about `seconds` of calls made in turns with the others.
+
+    With `noise`, batches hold random pixels: the worst case for kernels that skip what screens have in common.
+    """
     networks = networks or NETWORKS
     for name in networks:
         find_recipe(name)
@@ -53,6 +61,7 @@ def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), 
     result: dict[str, Any] = {
         "hardware": {**hardware(), "instruction_set": ops.instruction_set()},
         "versions": _versions(has_torch),
+        "screens": "random pixels" if noise else "MsPacman",
         "cases": [],
         "loops": [],
         "nature_loops": [],
@@ -63,7 +72,7 @@ def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), 
         for count in threads:
             ops.set_threads(count)
             peak = _peak_gflops(seconds)
-            result["cases"] += [_compare(name, count, peak, has_torch, seconds) for name in networks]
+            result["cases"] += [_compare(name, count, peak, has_torch, seconds, noise) for name in networks]
             if "nature" in networks and not missing:
                 print(f"nature's training loop, threads: {count}", file=sys.stderr, flush=True)
                 result["nature_loops"].append({"threads": count} | nature_loop.steps_per_second(count, 10 * seconds))
@@ -72,14 +81,15 @@ def run(networks: Sequence[str] | None = None, threads: Sequence[int] = (1, 2), 
     return result
 
 
-def _compare(name: str, threads: int, peak: float, has_torch: bool, seconds: float) -> dict[str, Any]:
+def _compare(name: str, threads: int, peak: float, has_torch: bool, seconds: float, noise: bool) -> dict[str, Any]:
     print(f"{name}, threads: {threads}", file=sys.stderr, flush=True)
-    learner, batch = learner_and_batch(name)
-    contenders = {OURS: _chainer(name, kernels=True), STOCK: _chainer(name, kernels=False)}
+    case = functools.partial(learner_and_batch, name, noise)
+    learner, batch = case()
+    contenders = {OURS: _chainer(*case(), kernels=True), STOCK: _chainer(*case(), kernels=False)}
     if has_torch:
-        contenders[TORCH] = _torch(name, threads, channels_last=False)
+        contenders[TORCH] = _torch(*case(), threads, channels_last=False)
         if batch.observations.ndim == 4:
-            contenders[f"{TORCH} channels-last"] = _torch(name, threads, channels_last=True)
+            contenders[f"{TORCH} channels-last"] = _torch(*case(), threads, channels_last=True)
     updates, actions = (_time_in_turns(contenders, job, seconds) for job in ("update", "action"))
     return {
         "network": name,
@@ -92,8 +102,7 @@ def _compare(name: str, threads: int, peak: float, has_torch: bool, seconds: flo
     }
 
 
-def _chainer(name: str, kernels: bool) -> Contender:
-    learner, batch = learner_and_batch(name)
+def _chainer(learner: Learner, batch: Batch, kernels: bool) -> Contender:
     state, noise = batch.observations[:1], np.random.default_rng(0)
     return Contender(
         lambda: learner.update(batch),
@@ -102,7 +111,7 @@ def _chainer(name: str, kernels: bool) -> Contender:
     )
 
 
-def _torch(name: str, threads: int, channels_last: bool) -> Contender:
+def _torch(learner: Learner, batch: Batch, threads: int, channels_last: bool) -> Contender:
     import torch
 
     from chainerdqn.bench.torch_twin import Agent
@@ -118,7 +127,6 @@ def _torch(name: str, threads: int, channels_last: bool) -> Contender:
             torch.set_flush_denormal(False)
             torch.set_num_threads(before)
 
-    learner, batch = learner_and_batch(name)
     agent, state = (Agent(learner.model, learner.optimizer, learner._objective, channels_last), batch.observations[:1])
     return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), setting)
 

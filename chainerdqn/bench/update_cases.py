@@ -1,6 +1,7 @@
-"""What the update benchmark runs: each recipe's own learner, a made-up batch, and their arithmetic."""
+"""What the update benchmark runs: each recipe's own learner, a batch, and their arithmetic."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from chainerdqn import ops
 from chainerdqn.agent.calling import predict
 from chainerdqn.agent.learner import Learner
 from chainerdqn.devices import Device
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
+from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import ConvNet
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.base import Recipe
@@ -22,6 +24,8 @@ from chainerdqn.replay import Batch
 
 # An update needs neither a large replay nor many emulators.
 _SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
+# A few games' worth, so that a batch's screens differ as they do in a replay.
+_PLAYED_STEPS = 1500
 
 
 @contextlib.contextmanager
@@ -41,14 +45,31 @@ def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
         yield recipe.build(parts)
 
 
-def learner_and_batch(name: str) -> tuple[Learner, Batch]:
-    """The same at every call."""
+def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
+    """The same at every call. The screens are those of the recipe's game, or with `noise`, random pixels."""
     kind = find_recipe(name)
     recipe: Any = kind(**{setting: value for setting, value in _SMALL.items() if hasattr(kind, setting)})
     with built(recipe) as loop:
         learner = loop._learner
     size = recipe.batch_size if hasattr(recipe, "batch_size") else recipe.update_every
-    return learner, random_batch(learner.model, size)
+    batch = random_batch(learner.model, size)
+    if recipe.environment().game and not noise:
+        now, then = _played_screens(recipe.environment(), size)
+        batch = batch._replace(observations=now.copy(), next_observations=then.copy())
+    return learner, batch
+
+
+@functools.cache
+def _played_screens(spec: EnvSpec, size: int) -> np.ndarray:
+    """Two batches of observations, from moments spread evenly over random play."""
+    rng, seen = np.random.default_rng(0), []
+    with make_env(spec) as env:
+        stream = Stream(env, spec.stack, rng)
+        for _ in range(2 * size):
+            for action in rng.integers(stream.actions, size=_PLAYED_STEPS // (2 * size)).tolist():
+                stream.step(action)
+            seen.append(stream.observation)
+    return rng.permutation(np.array(seen)).reshape(2, size, *stream.observation_shape)
 
 
 def random_batch(model: Any, size: int) -> Batch:

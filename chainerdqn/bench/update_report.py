@@ -23,7 +23,7 @@ def table(result: dict[str, Any]) -> str:
         markdown(updates),
         "The peak is that of a large matrix product in BLAS: "
         + ", ".join(f"{peak:.0f} GFLOP/s at threads={threads}" for threads, peak in peaks.items())
-        + ". The share counts products in full, even where pooling lets the kernels skip some.",
+        + ". The share counts products in full, even where the kernels skip some.",
         markdown(actions),
     ]
     if result["loops"]:

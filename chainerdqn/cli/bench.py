@@ -41,6 +41,7 @@ def _update(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--networks", metavar="RECIPE", nargs="+", help="whose networks to time (default: all)")
     parser.add_argument("--threads", metavar="N", nargs="+", type=int, help="thread counts (default: 1 2)")
     parser.add_argument("--seconds", metavar="X", help="time for each figure")
+    parser.add_argument("--noise", action="store_true", help="learn from random pixels in place of a game's screens")
     arguments = parser.parse(argv)
     if "seconds" in arguments:
         arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)

@@ -67,6 +67,12 @@ def test_pytorch_does_the_same_work(name):
     assert loss == pytest.approx(learner.mean_loss(), rel=1e-4)
 
 
+def test_a_batch_holds_different_screens_of_a_game_unless_noise_is_asked_for():
+    screens, noise = (learner_and_batch("rainbow", noise)[1].observations for noise in (False, True))
+    assert (screens.shape, screens.dtype) == (noise.shape, noise.dtype)
+    assert 0.01 < np.mean(screens != screens[0]) < 0.2 < np.mean(noise != noise[0])
+
+
 def test_counts_the_operations_of_the_legacy_update():
     first, rest = 51 * 51 * 10 * 300, 16 * 16 * 10 * 90 + 160 * 160 + 160 * 9
     assert operations_per_update(*learner_and_batch("mspacman")) == 100 * 2 * (3 * first + 4 * rest)
