@@ -6,15 +6,22 @@ from typing import Any
 import numpy as np
 
 from chainerdqn.agent.calling import predict
+from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer, epsilon_greedy
 from chainerdqn.envs.stream import Stream
 
 
 class Actor:
     def __init__(
-        self, model: Any, rng: np.random.Generator, explorer: Explorer = epsilon_greedy, noisy: bool = False
+        self,
+        model: Any,
+        rng: np.random.Generator,
+        explorer: Explorer = epsilon_greedy,
+        noisy: bool = False,
+        detours: Detours | None = None,
     ) -> None:
         self.model, self._rng, self._explorer, self._noisy = model, rng, explorer, noisy
+        self._detours = detours
 
     def values(self, streams: Sequence[Stream]) -> np.ndarray:
         observations = np.array([stream.observation for stream in streams])
@@ -25,13 +32,16 @@ class Actor:
         """An action for each stream. Pass `values` if they are known already."""
         shape = len(streams), streams[0].actions
         chosen = self._explorer(lambda: self.values(streams) if values is None else values, shape, level, self._rng)
-        return chosen.tolist()
+        return (self._detours.apply(chosen, self._rng) if self._detours else chosen).tolist()
 
     def act_at_random(self, streams: Sequence[Stream]) -> list[int]:
         return self._rng.integers(streams[0].actions, size=len(streams)).tolist()
 
     def get_state(self) -> dict[str, Any]:
-        return {"generator": self._rng.bit_generator.state}
+        detours = {"detours": self._detours.get_state()} if self._detours else {}
+        return {"generator": self._rng.bit_generator.state, **detours}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._rng.bit_generator.state = state["generator"]
+        if self._detours and "detours" in state:
+            self._detours.set_state(state["detours"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from chainerdqn.envs.stream import Step, Stream
 from chainerdqn.errors import InputError
@@ -16,10 +16,18 @@ def _root(reward: float) -> float:
     return math.copysign(max(min(size, 1), (math.sqrt(size + 1) - 1) / 2), reward)
 
 
+def _power(reward: float) -> float:
+    """As `_root`, but closer to the score: a rare large reward is worth going out of one's way for."""
+    size = abs(reward)
+    return math.copysign(max(min(size, 1), (size / 8) ** 0.75), reward)
+
+
+Rewards = Literal["raw", "clip", "root", "power"]
 REWARDS: dict[str, Callable[[float], float]] = {
     "raw": float,
     "clip": lambda reward: min(max(reward, -1.0), 1.0),
     "root": _root,
+    "power": _power,
 }
 _SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size")
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from chainerdqn import ops
 from chainerdqn.agent.calling import snapshot
@@ -10,6 +10,7 @@ from chainerdqn.distributed.collector import Assignment
 from chainerdqn.distributed.loop import ApexLoop, ApexTiming
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
+from chainerdqn.loops.recording import Rewards
 from chainerdqn.recipes.learning import GameSettings, LearningRecipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import quick_body
@@ -32,7 +33,7 @@ class Apex(LearningRecipe, GameSettings):
     huber: float | None = None
     clip_norm: float | None = 10.0
     alpha: float = 0.6
-    rewards: Literal["raw", "clip", "root"] = "root"
+    rewards: Rewards = "root"
     sticky: float = 0.25
     noops: int = 0
     envs: int = option(8, "environments of each actor", low=1, high=256)

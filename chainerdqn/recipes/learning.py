@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
@@ -11,6 +11,7 @@ from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari import AtariProtocol
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.recording import Rewards
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.recipes.base import Recipe
@@ -37,7 +38,7 @@ class LearningRecipe(Recipe):
     clip_norm: float | None = option(None, "clip the norm of the whole gradient to this size", low=1e-30)
     final_learning_rate: float | None = option(None, "the rate falls linearly to this; none: it stays", high=1e6)
     decay_steps: int = option(1_000_000, "steps until the learning rate is final")
-    rewards: Literal["raw", "clip", "root"] = option("clip", "learn from raw, clipped or square-rooted rewards")
+    rewards: Rewards = option("clip", "what is learnt from: raw or clipped rewards, their root, or their 3/4 power")
     life_loss: bool = option(True, "a lost life ends the return, though not the game")
     envs: int = option(1, "environments that take turns; their actions are chosen in one batch", low=1, high=256)
 

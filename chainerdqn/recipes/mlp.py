@@ -1,11 +1,12 @@
 """DQN for vector observations."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
+from chainerdqn.loops.recording import Rewards
 from chainerdqn.recipes.replay_family import ReplayRecipe
 from chainerdqn.schema import option
 
@@ -31,7 +32,7 @@ class Mlp(ReplayRecipe):
     huber: float | None = None
     epsilon_end: float = 0.05
     epsilon_steps: int = 10_000
-    rewards: Literal["raw", "clip", "root"] = "raw"
+    rewards: Rewards = "raw"
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1)
     max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
 

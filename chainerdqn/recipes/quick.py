@@ -1,11 +1,12 @@
 """Our own recipe, for the best score per minute on two CPU cores."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
+from chainerdqn.loops.recording import Rewards
 from chainerdqn.recipes.replay_family import PixelRecipe
 from chainerdqn.schema import option
 
@@ -14,14 +15,14 @@ from chainerdqn.schema import option
 class Quick(PixelRecipe):
     """An Atari agent within half an hour on two CPU cores: one emulates while the other learns."""
 
-    default_length = ("steps", 600_000)
+    default_length = ("steps", 500_000)
 
     threads: int | None = 1
-    eval_every: int = 200_000
+    eval_every: int = 100_000
     eval_episodes: int = 5
     learning_rate: float = 5e-4
     final_learning_rate: float | None = 2e-5
-    decay_steps: int = 600_000
+    decay_steps: int = 500_000
     adam_eps: float = 1.5e-4
     capacity: int = 400_000
     warmup: int = 5000
@@ -31,8 +32,10 @@ class Quick(PixelRecipe):
     double: bool = False
     huber: float | None = None
     clip_norm: float | None = 10.0
-    epsilon_end: float = 0.01
-    rewards: Literal["raw", "clip", "root"] = "root"
+    epsilon_end: float = 0.003
+    epsilon_steps: int = 30_000
+    detours: float = 0.04
+    rewards: Rewards = "power"
     envs: int = 16
     emulator_processes: int = 1
     subtract_background: bool = True
@@ -51,7 +54,9 @@ class Quick(PixelRecipe):
         return QLearning(self.double, self.huber, munchausen=self.munchausen)
 
     def layout(self, stream: Stream) -> dict[str, Any]:
-        return {**quick_body(self.channels), "hidden": self.hidden, "layer_norm": True}
+        layout = {**quick_body(self.channels), "hidden": self.hidden, "layer_norm": True}
+        # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
+        return layout | {"scale": 1 / 16} if self.subtract_background else layout
 
 
 def quick_body(channels: tuple[int, int]) -> dict[str, Any]:

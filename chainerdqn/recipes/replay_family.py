@@ -6,6 +6,7 @@ from typing import Literal
 
 from chainerdqn.agent import schedules
 from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import boltzmann, epsilon_greedy
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
@@ -29,6 +30,7 @@ class ReplayRecipe(LearningRecipe):
     epsilon_steps: int = option(50_000, "steps of the linear or tanh schedule")
     epsilon_restart: int | None = option(None, "restart the linear or tanh schedule every so many steps", low=1)
     epsilon_decay: float = option(0.9996, "the exponential schedule's factor per step", high=1)
+    detours: float = option(0.0, "the chance, each step, of starting to hold a random action for a while", high=1)
 
     def check(self) -> None:
         super().check()
@@ -44,9 +46,10 @@ class ReplayRecipe(LearningRecipe):
     def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
         learner = self.learner(parts, streams[0], index)
         explorer = boltzmann if self.exploration == "boltzmann" else epsilon_greedy
+        detours = Detours(self.detours, len(streams), streams[0].actions) if self.detours else None
         return ReplayLoop(
             Recorder(streams, self.buffer(parts, streams[0], len(streams), index), self.rewards, self.life_loss),
-            Actor(learner.model, parts.generator("actor", index), explorer, noisy=True),
+            Actor(learner.model, parts.generator("actor", index), explorer, noisy=True, detours=detours),
             learner,
             self.updates(),
             self.timing(),

@@ -2,12 +2,16 @@ import pytest
 
 from chainerdqn.loops.recording import REWARDS
 
+signs = pytest.mark.parametrize("sign", [1, -1])
 
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize(
-    ("reward", "clipped", "rooted"),
-    [(0, 0, 0), (0.25, 0.25, 0.25), (1, 1, 1), (8, 1, 1), (15, 1, 1.5), (1599, 1, 19.5)],
-)
-def test_small_rewards_count_in_full_and_large_ones_less(sign, reward, clipped, rooted):
-    assert REWARDS["clip"](sign * reward) == sign * clipped
-    assert REWARDS["root"](sign * reward) == sign * rooted
+
+@signs
+@pytest.mark.parametrize("name", ["clip", "root", "power"])
+def test_small_rewards_are_clipped(sign, name):
+    assert [sign * REWARDS[name](sign * reward) for reward in (0, 0.25, 1, 8)] == [0, 0.25, 1, 1]
+
+
+@signs
+@pytest.mark.parametrize(("name", "reward", "learnt"), [("clip", 99, 1), ("root", 99, 4.5), ("power", 128, 8)])
+def test_large_rewards_shrink(sign, name, reward, learnt):
+    assert REWARDS[name](sign * reward) == pytest.approx(sign * learnt)

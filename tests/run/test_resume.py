@@ -37,7 +37,7 @@ RUNS = {
     "mlp": ("mlp", GRID | EVALUATED | {"alpha": 0.5}),
     "nature": ("nature", PONG | {"update_every": 20}),
     "rainbow": ("rainbow", PONG | {"hidden": 16, "update_every": 3}),
-    "quick": ("quick", PONG | {"envs": 2, "epsilon_steps": 50}),
+    "quick": ("quick", PONG | {"envs": 2, "epsilon_steps": 50, "detours": 0.9}),
 }
 
 
