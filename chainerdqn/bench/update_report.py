@@ -20,6 +20,7 @@ def table(result: dict[str, Any]) -> str:
     peaks = {case["threads"]: case["peak_gflops"] for case in result["cases"]}
     parts = [
         f"{hardware['cpu']}, {hardware['instruction_set']}; " + ", ".join(map(" ".join, result["versions"].items())),
+        f"Screens: {result['screens']}.",
         markdown(updates),
         "The peak is that of a large matrix product in BLAS: "
         + ", ".join(f"{peak:.0f} GFLOP/s at threads={threads}" for threads, peak in peaks.items())

@@ -79,7 +79,9 @@ class Atari(gymnasium.Env):
         if protocol.subtract_background:
             self._background = self._find_background()
             self._start_observation = _distance(self._start_observation, self._background)
-            self.ale.restoreState(self._start)
+        # A snapshot misses something that Qbert and Tetris set in their first frame; so let every game come after one.
+        self.ale.act(Action.NOOP)
+        self.ale.restoreState(self._start)
         self._at_start = True
         self._held = Action.NOOP
         self._steps = 0

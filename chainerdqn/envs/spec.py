@@ -43,6 +43,10 @@ class EnvSpec(Checked):
     def game(self) -> str | None:
         return atari_game(self.id) if self.id else None
 
+    @property
+    def subtracts_background(self) -> bool:
+        return self.game is not None and self.atari.subtract_background
+
     def for_env(self, env: str | OwnEnv) -> "EnvSpec":
         return dataclasses.replace(self, id=canonical_id(env) if isinstance(env, str) else None)
 

@@ -52,7 +52,7 @@ class Apex(LearningRecipe, GameSettings):
             raise InputError(f"steps_per_update is the least and then the most, not {self.steps_per_update}")
 
     def layout(self, stream: Stream) -> dict[str, Any]:
-        body = quick_body(self.channels) if stream.dtype == "uint8" else {}
+        body = quick_body(self.channels, self.environment()) if stream.dtype == "uint8" else {}
         return {**body, "hidden": self.hidden, "layer_norm": True}
 
     def assignment(self, parts: Parts, model: Any, index: int) -> Assignment:

@@ -11,7 +11,12 @@ from chainerdqn.loops.base import Loop
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.schema import Checked, option
 
-_DEFINING_THE_TASK = ("env", "goals", "subtract_background", "rewards", "life_loss")
+_DEFINING_THE_TASK = (
+    *("env", "goals", "goal_count", "agent_per_goal"),
+    *("subtract_background", "width", "height"),
+    *("rewards", "life_loss", "support"),
+    *("envs", "actors"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +66,9 @@ class Recipe(Checked, abc.ABC):
             )
 
     def task(self) -> dict[str, Any]:
-        """The settings that give stored experience its meaning, though not its shape. A run cannot change them."""
-        return {name: getattr(self, name) for name in _DEFINING_THE_TASK if hasattr(self, name)}
+        """The settings that a run cannot change, beyond those that the shapes of its weights and replay give away."""
+        task = {name: getattr(self, name) for name in _DEFINING_THE_TASK if hasattr(self, name)}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in task.items()}
 
     @property
     def shows_training(self) -> bool:

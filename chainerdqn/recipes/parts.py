@@ -78,9 +78,17 @@ class Parts:
             if parameter.array is None:
                 raise InputError(f"the model never uses its lazy parameter {name}; remove that link, or give its size")
         if self.init and index == 0:
-            load_model(self.init, into=model)
+            self._load_initial_weights(self.init, model)
         set_frozen_statistics(model, False)
         return self.device.place(model)
+
+    def _load_initial_weights(self, path: str, model: Any) -> None:
+        theirs = getattr(load_model(path, into=model), "environment", None)
+        if theirs and theirs.game and self.make_env.spec.game:
+            subtracted = theirs.subtracts_background
+            if subtracted != self.make_env.spec.subtracts_background:
+                saw, flag = ("without", "") if subtracted else ("with", "no-")
+                raise InputError(f"{path} learnt from screens {saw} their background; add --{flag}subtract-background")
 
     def save(self, model: Any, name: str, **spec_changes: Any) -> None:
         model.environment = dataclasses.replace(self.make_env.spec, **spec_changes)

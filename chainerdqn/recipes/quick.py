@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn.agent.objectives import Objective, QLearning
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.errors import InputError
 from chainerdqn.loops.recording import Rewards
@@ -54,11 +55,11 @@ class Quick(PixelRecipe):
         return QLearning(self.double, self.huber, munchausen=self.munchausen)
 
     def layout(self, stream: Stream) -> dict[str, Any]:
-        layout = {**quick_body(self.channels), "hidden": self.hidden, "layer_norm": True}
-        # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
-        return layout | {"scale": 1 / 16} if self.subtract_background else layout
+        return {**quick_body(self.channels, self.environment()), "hidden": self.hidden, "layer_norm": True}
 
 
-def quick_body(channels: tuple[int, int]) -> dict[str, Any]:
+def quick_body(channels: tuple[int, int], spec: EnvSpec) -> dict[str, Any]:
     """Windows that do not overlap read each pixel once."""
-    return {"scale": 1 / 255, "convolutions": ((channels[0], 4, 4, 0), (channels[1], 3, 3, 0))}
+    # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
+    scale = 1 / 16 if spec.subtracts_background else 1 / 255
+    return {"scale": scale, "convolutions": ((channels[0], 4, 4, 0), (channels[1], 3, 3, 0))}

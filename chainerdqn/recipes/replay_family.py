@@ -30,7 +30,7 @@ class ReplayRecipe(LearningRecipe):
     epsilon_steps: int = option(50_000, "steps of the linear or tanh schedule")
     epsilon_restart: int | None = option(None, "restart the linear or tanh schedule every so many steps", low=1)
     epsilon_decay: float = option(0.9996, "the exponential schedule's factor per step", high=1)
-    detours: float = option(0.0, "the chance, each step, of starting to hold a random action for a while", high=1)
+    detours: float = option(0.0, "the chance of starting to hold a random action; less in later envs", high=1)
 
     def check(self) -> None:
         super().check()

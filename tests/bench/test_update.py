@@ -44,6 +44,7 @@ def test_the_table_compares_with_the_quicker_pytorch():
         "stock Chainer": {"steps_per_second": 3, "peak_mb": 900},
     }
     result = {"hardware": {"cpu": "", "instruction_set": ""}, "versions": {}, "skipped": [], "loops": [loop]}
+    result["screens"] = "random pixels"
     result["nature_loops"] = [{"threads": 2, "chainerdqn": 180, "Stable-Baselines3": 80}]
     text = update.table(result | {"cases": [case | {"gflops": 30, "peak_gflops": 50}]}).replace(" ", "")
     assert "|quick|1|32|2|50|7|25.0x|3.5x|60%|" in text

@@ -43,6 +43,15 @@ def test_subtracting_the_background_leaves_the_same_game_and_little_but_sprites(
     assert 0 < np.count_nonzero(changes) < 0.1 * changes.size
 
 
+@pytest.mark.parametrize("game", ["qbert", "tetris"])
+def test_the_first_game_is_like_any_other(game):
+    env, games = Atari(game, AtariProtocol(noops=0)), []
+    for _ in range(2):
+        env.reset(seed=0)
+        games.append([env.step(step // 5)[0].tobytes() + env.ale.getRAM().tobytes() for step in range(25)])
+    assert games[0] == games[1]
+
+
 def test_the_first_observation_has_no_background_either():
     observation, _ = Atari("ms_pacman", AtariProtocol(noops=0, subtract_background=True)).reset()
     assert np.count_nonzero(observation) < 0.1 * observation.size

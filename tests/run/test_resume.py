@@ -65,9 +65,21 @@ def test_a_config_repeats_its_run_and_another_seed_does_not(cli):
     assert records("third") != records("first")
 
 
-@pytest.mark.parametrize("edit", [{"env": "Alien"}, {"rewards": "clip"}, {"subtract_background": False}])
-def test_a_run_cannot_change_what_its_replay_means(cli, edit):
-    chainerdqn.train("quick", env="Seaquest", steps=20, capacity=100, envs=1, emulator_processes=0, out="run")
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        *(("quick", edit) for edit in ({"env": "Alien"}, {"rewards": "clip"}, {"subtract_background": False})),
+        ("quick", {"envs": 3}),
+        ("rainbow", {"support": [-1, 1]}),
+        ("async", {"actors": 2}),
+        ("async", {"width": 83}),
+        ("goals", {"goal_count": 1}),
+        ("curriculum", {"agent_per_goal": False}),
+    ],
+)
+def test_a_run_cannot_change_what_its_state_means(cli, name, edit):
+    recipe, settings = RUNS[name]
+    chainerdqn.train(recipe, steps=20, out="run", **settings)
     config = Path("run/config.json")
     original = config.read_text()
     config.write_text(json.dumps(json.loads(original) | edit))
@@ -123,6 +135,16 @@ def test_init_starts_from_a_model_that_may_later_vanish():
     assert np.array_equal(chainerdqn.load_model("teacher").hidden[0].W.array, pupil.model.hidden[0].W.array)
     Path("teacher").rename("gone")
     assert chainerdqn.resume("pupil", steps=2).steps == 2
+
+
+@pytest.mark.parametrize(("subtracted", "flag"), [(True, "--subtract"), (False, "--no-subtract")])
+def test_init_refuses_a_model_that_saw_other_screens(subtracted, flag):
+    settings = RUNS["quick"][1] | {"steps": 1, "emulator_processes": 0}
+    teacher = chainerdqn.train("quick", subtract_background=subtracted, out="teacher", **settings).model
+    assert teacher.layout.scale == (1 / 16 if subtracted else 1 / 255)
+    with pytest.raises(chainerdqn.InputError, match=f"add {flag}-background"):
+        chainerdqn.train("quick", subtract_background=not subtracted, init="teacher", out="pupil", **settings)
+    chainerdqn.train("quick", subtract_background=subtracted, init="teacher", out="pupil", **settings)
 
 
 def test_a_run_stored_in_format_1_opens_whole(tmp_path):
