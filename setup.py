@@ -1,6 +1,7 @@
 """Compiles ext/*.pyx into chainerdqn/_ext and bundles Chainer. The metadata is in pyproject.toml."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy
@@ -9,6 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 BUNDLE = Path("chainerdqn", "_bundled")
+CUDA_SOURCE, CUDA_SHIPPED = Path("ext", "cuda"), Path("chainerdqn", "_ext", "cuda")
 
 
 class BuildWithChainer(build_py):
@@ -22,8 +24,17 @@ class BuildWithChainer(build_py):
         else:
             wheel_root = Path(self.build_lib)
             path_entry, folder = BUNDLE, wheel_root / BUNDLE
+        self.ship_cuda_source()
         runpy.run_path("ext/bundle_chainer.py")["bundle"](folder)
         (wheel_root / "chainerdqn-chainer.pth").write_text(path_entry.as_posix() + "\n", encoding="utf-8")
+
+    def ship_cuda_source(self) -> None:
+        """CuPy compiles it on the user's machine, for the card that it finds."""
+        if self.editable_mode:
+            CUDA_SHIPPED.unlink(missing_ok=True)
+            CUDA_SHIPPED.symlink_to(CUDA_SOURCE.resolve())
+        else:
+            shutil.copytree(CUDA_SOURCE, self.build_lib / CUDA_SHIPPED, dirs_exist_ok=True)
 
 
 def extension(source: Path) -> Extension:
