@@ -4,6 +4,7 @@
 builds and walks the same graph directly, through private fields of Chainer 7.8.1, the last release.
 """
 
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -17,7 +18,6 @@ from chainer.variable import VariableNode
 from chainerdqn.ops.stock import Tensor
 
 _config = chainer.config
-_CPU = chainer.get_device("@numpy")
 
 
 class Layer(Protocol):
@@ -63,18 +63,20 @@ class Output(Variable):
     """A layer's output: a Variable with two short cuts."""
 
     def reshape(self, *shape: Any) -> Variable:
-        if type(self._data[0]) is np.ndarray:
-            return record(Reshape(self._data[0], *shape), self)
-        return super().reshape(*shape)
+        return record(Reshape(self._data[0], *shape), self)
 
     def backward(self, *options: Any, **named_options: Any) -> None:
         gradient = self.grad
         steps = None if options or named_options or gradient is None else _compiled_steps(self._node)
         if steps is None:
             super().backward(*options, **named_options)
-        else:
-            self.cleargrad()
+            return
+        self.cleargrad()
+        if type(gradient) is np.ndarray:
             _backpropagate(steps, gradient)
+        else:
+            with chainer.using_device(self.device):
+                _backpropagate(steps, gradient)
 
 
 def array_of(x: Tensor) -> Any:
@@ -83,8 +85,9 @@ def array_of(x: Tensor) -> Any:
 
 def _wrap(array: np.ndarray, requires_grad: bool) -> Output:
     variable, node = object.__new__(Output), object.__new__(VariableNode)
-    variable._data, variable._node, variable._device = [array], node, _CPU
-    variable._grad = variable._grad_var = variable._loss_scale = variable._layout = node.name = None
+    variable._data, variable._node = [array], node
+    # Chainer works the device out when it is first asked for.
+    variable._device = variable._grad = variable._grad_var = variable._loss_scale = node.name = None
     variable._grad_valid = True
     variable._requires_grad = node._requires_grad = requires_grad
     node._variable, node.dtype, node.shape = weakref.ref(variable), array.dtype, array.shape
@@ -123,6 +126,11 @@ def _compiled_steps(output: VariableNode) -> list[VariableNode] | None:
     return sorted(steps, key=lambda step: -step._rank)
 
 
+def _split(array: Any, sizes: list[int], axis: int) -> list[Any]:
+    ends = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [array[(slice(None),) * axis + (slice(start, stop),)] for start, stop in ends]
+
+
 def _backpropagate(steps: list[VariableNode], gradient: np.ndarray) -> None:
     pending = {steps[0]: gradient}
     for step in steps:
@@ -130,7 +138,7 @@ def _backpropagate(steps: list[VariableNode], gradient: np.ndarray) -> None:
         if type(node) is LayerNode:
             gradients = node.gradients(gy)
         else:
-            gradients = np.split(gy, np.cumsum([x.shape[node.axis] for x in node.inputs]), node.axis)[:-1]
+            gradients = _split(gy, [x.shape[node.axis] for x in node.inputs], node.axis % gy.ndim)
         for x, gx in zip(node.inputs, gradients, strict=True):
             pending[x] = pending[x] + gx if x in pending else gx
     for leaf, gx in pending.items():

@@ -1,7 +1,7 @@
 """Chainer's optimizers with gradient clipping, as one compiled call for all parameters.
 
-Formulas and state are Chainer's. Its own code runs on CuPy, and whenever a feature that the kernel lacks is
-in use: hooks, weight decay, loss scaling, or a parameter that is frozen or has its own hyperparameters.
+Formulas and state are Chainer's. Its own code runs whenever a feature that the kernel lacks is in use:
+hooks, weight decay, loss scaling, or a parameter that is frozen or has its own hyperparameters.
 """
 
 import math
@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import chainer
 
-from chainerdqn._ext import kernels
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn.errors import InputError
+from chainerdqn.ops.dispatch import falls_back_to, kernel, require
 from chainerdqn.ops.runtime import kernels_enabled
 
 
@@ -28,8 +28,11 @@ class _Fused(chainer.GradientMethod):
         self.clip_value, self.clip_norm = clip_value, clip_norm
         self._parameters: list[chainer.Parameter] = []
 
-    def _step(self, rules: list[tuple[Any, Any, Any]]) -> None:
-        """Runs the kernel on each parameter's update rule, gradient and value."""
+    def _rate(self, updates: int) -> float:
+        """The step size of a parameter that has had so many updates."""
+        raise NotImplementedError
+
+    def _run_kernel(self, rates: list[Any]) -> None:
         raise NotImplementedError
 
     def setup(self, link: chainer.Link) -> Self:
@@ -47,32 +50,55 @@ class _Fused(chainer.GradientMethod):
             loss = lossfun(*args, **kwds)
             self.target.cleargrads()
             loss.backward(loss_scale=self._loss_scale)
-        try:
-            rules = self._plain_rules()
-            self._step(rules)
-        except Unsupported:
-            pass
-        else:
-            self.t += 1
-            for rule, _, _ in rules:
-                rule.t += 1
-            return
+        self._update()
+
+    def _update_on_chainer(self) -> None:
         super().update()
 
-    def _plain_rules(self) -> list[tuple[Any, Any, Any]]:
-        if not kernels_enabled() or not self._parameters or _has_hooks(self):
-            raise Unsupported
-        inherited, rules = {"_parent": self.hyperparam}, []
+    @falls_back_to(_update_on_chainer, "optimizer")
+    def _update(self) -> None:
+        self._require_plain()
+        self._run_kernel([self._rate(parameter.update_rule.t) for parameter in self._parameters])
+        self.count_step()
+
+    def next_rate(self) -> float:
+        """The step size of the next update, with Adam's bias correction."""
+        return self._rate(self.t)
+
+    def step(self, rate: Any) -> None:
+        """Only runs the kernel, so that a GPU can record and replay it. `rate` reaches the backend untouched.
+
+        `step(next_rate())` and then `count_step()` equal `update()`, but raise `Unsupported` where that falls back.
+        """
+        require(kernels_enabled(), "the kernels are switched off")
+        self._require_plain()
+        require(all(each.update_rule.t == self.t for each in self._parameters), "parameters of different ages")
+        self._run_kernel([rate] * len(self._parameters))
+
+    def count_step(self) -> None:
+        self.t += 1
         for parameter in self._parameters:
-            rule, gradient = parameter.update_rule, parameter.grad
+            parameter.update_rule.t += 1
+
+    def _require_plain(self) -> None:
+        require(self._parameters and not _has_hooks(self), "hooks, or no parameters")
+        inherited = {"_parent": self.hyperparam}
+        for parameter in self._parameters:
+            rule = parameter.update_rule
             if rule is None or not rule.enabled or vars(rule.hyperparam) != inherited or _has_hooks(rule):
-                raise Unsupported
-            if gradient is None or parameter._loss_scale is not None or rule._use_fp32_update:
-                raise Unsupported
-            if rule._state is None:
+                raise Unsupported("a parameter that is frozen, or has its own hooks or hyperparameters")
+            if parameter.grad is None or parameter._loss_scale is not None or rule._use_fp32_update:
+                raise Unsupported("a missing gradient, loss scaling or mixed precision")
+
+    def _tensors(self, rates: list[Any], *moments: str) -> list[tuple[Any, Any, Any, list[Any]]]:
+        tensors = []
+        for rate, parameter in zip(rates, self._parameters, strict=True):
+            rule, value = parameter.update_rule, parameter._data[0]
+            # State that was read from a file is on the host until this moves it.
+            if rule._state is None or type(rule._state[moments[0]]) is not type(value):
                 rule._init_states(parameter)
-            rules.append((rule, gradient, parameter._data[0]))
-        return rules
+            tensors.append((rate, parameter.grad, value, [rule._state[name] for name in moments]))
+        return tensors
 
     def call_hooks(self, timing: str = "pre") -> None:
         super().call_hooks(timing)
@@ -100,25 +126,25 @@ def _has_hooks(owner: Any) -> bool:
 class Adam(_Fused, chainer.optimizers.Adam):
     """Adam(alpha, beta1, beta2, eps, *, clip_value=None, clip_norm=None)"""
 
-    def _step(self, rules: list[tuple[Any, Any, Any]]) -> None:
+    def _rate(self, updates: int) -> float:
+        shared = self.hyperparam
+        return shared.alpha * math.sqrt(1 - shared.beta2 ** (updates + 1)) / (1 - shared.beta1 ** (updates + 1))
+
+    def _run_kernel(self, rates: list[Any]) -> None:
         shared = self.hyperparam
         if shared.eta != 1 or shared.weight_decay_rate or shared.amsgrad or shared.adabound:
-            raise Unsupported
-        rates = {
-            t: shared.alpha * math.sqrt(1 - shared.beta2 ** (t + 1)) / (1 - shared.beta1 ** (t + 1))
-            for t in {rule.t for rule, _, _ in rules}
-        }
-        tensors = [(rates[r.t], gradient, value, (r._state["m"], r._state["v"])) for r, gradient, value in rules]
-        kernels.adam_step(tensors, shared.beta1, shared.beta2, shared.eps, self.clip_value, self.clip_norm)
+            raise Unsupported("a variant of Adam")
+        step = kernel("adam_step", self._parameters[0]._data[0])
+        step(self._tensors(rates, "m", "v"), shared.beta1, shared.beta2, shared.eps, self.clip_value, self.clip_norm)
 
 
 class RMSpropGraves(_Fused, chainer.optimizers.RMSpropGraves):
     """RMSpropGraves(lr, alpha, momentum, eps, *, clip_value=None, clip_norm=None)"""
 
-    def _step(self, rules: list[tuple[Any, Any, Any]]) -> None:
-        shared = self.hyperparam
-        tensors = [
-            (shared.lr, gradient, value, [rule._state[name] for name in ("g", "n", "delta")])
-            for rule, gradient, value in rules
-        ]
-        kernels.rmsprop_graves_step(tensors, shared.alpha, shared.momentum, shared.eps, self.clip_value, self.clip_norm)
+    def _rate(self, updates: int) -> float:
+        return self.hyperparam.lr
+
+    def _run_kernel(self, rates: list[Any]) -> None:
+        shared, step = self.hyperparam, kernel("rmsprop_graves_step", self._parameters[0]._data[0])
+        tensors = self._tensors(rates, "g", "n", "delta")
+        step(tensors, shared.alpha, shared.momentum, shared.eps, self.clip_value, self.clip_norm)

@@ -1,4 +1,5 @@
 import copy
+import types
 
 import chainer
 import chainer.links as L
@@ -9,6 +10,7 @@ from chainer import optimizer_hooks, serializers
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.errors import InputError
+from chainerdqn.ops import dispatch
 
 from .oracle import assert_close, filled, normal
 
@@ -139,3 +141,20 @@ def test_cleargrads():
 def test_refuses_a_senseless_limit(limit):
     with pytest.raises(InputError, match="above 0"):
         ops.Adam(clip_norm=limit)
+
+
+@pytest.mark.parametrize("kind", [ops.Adam, ops.RMSpropGraves])
+def test_an_update_in_three_parts_equals_a_whole_one(kind):
+    whole, parts = (kind(clip_norm=30).setup(network()) for _ in range(2))
+    parts.update = lambda: (parts.step(parts.next_rate()), parts.count_step())
+    np.testing.assert_equal(state_of(train(parts)), state_of(train(whole)))
+
+
+def test_a_step_passes_its_rate_through_and_never_falls_back():
+    optimizer, rate, seen = train(ops.Adam().setup(network())), object(), []
+    dispatch.add_backend(np.ndarray, types.SimpleNamespace(adam_step=lambda tensors, *_: seen.extend(tensors)))
+    optimizer.step(rate)
+    assert [tensor[0] for tensor in seen] == [rate] * 4 and optimizer.t == 4
+    optimizer.target[0].W.update_rule.t = 0
+    with pytest.raises(kernels.Unsupported, match="different ages"):
+        optimizer.step(rate)
