@@ -150,23 +150,26 @@ class ReplayBuffer:
         `out` is an earlier batch of the same size to overwrite.
         """
         with self._lock:
-            return tuple.__new__(Batch, self._core.sample(size, beta, out))
+            return tuple.__new__(Batch, self._core.sample(size, beta, out, False))
 
     def sweep(self, size: int, *, reuse: bool = False) -> Iterator[Batch]:
         """One shuffled pass over the items that are live now, with weights 1. The last batch may be short.
 
         Items evicted during the pass are left out. With `reuse`, each batch overwrites the one before.
         """
+        return self._sweep(size, reuse, named=False)
+
+    def _sweep(self, size: int, reuse: bool, named: bool) -> Iterator[Batch]:
         if not isinstance(size, Integral) or size < 1:
             raise InputError(f"size must be a positive integer, not {size!r:.60}")
         with self._lock:
-            return self._batches(self._core.shuffled_keys(), int(size), reuse)
+            return self._batches(self._core.shuffled_keys(), int(size), reuse, named)
 
-    def _batches(self, keys: NDArray[np.int64], size: int, reuse: bool) -> Iterator[Batch]:
+    def _batches(self, keys: NDArray[np.int64], size: int, reuse: bool, named: bool) -> Iterator[Batch]:
         out = None
         for start in range(0, len(keys), size):
             with self._lock:
-                arrays = self._core.take(keys[start : start + size], out)
+                arrays = self._core.take(keys[start : start + size], out, named)
             if arrays is not None:
                 out = arrays if reuse else None
                 yield Batch(*arrays)
@@ -179,6 +182,36 @@ class ReplayBuffer:
         """
         with self._lock:
             self._core.update_priorities(keys, priorities)
+
+    # Frames by name, for a cache elsewhere, such as on a GPU. Not public. A name never comes to mean other
+    # bytes: 2 * key is the frame that a step was taken from, and 2 * key + 1 the one that it led to.
+
+    def sample_named(self, size: int, beta: float = 1.0) -> Batch:
+        """What `sample` would draw, with int64 names [rows, stack] in place of the observations."""
+        with self._lock:
+            return tuple.__new__(Batch, self._core.sample(size, beta, None, True))
+
+    def sweep_named(self, size: int) -> Iterator[Batch]:
+        """What `sweep` would yield, with int64 names [rows, stack] in place of the observations."""
+        return self._sweep(size, reuse=False, named=True)
+
+    def read_frames(self, names: ArrayLike, out: NDArray[Any]) -> None:
+        """Fill out[i] with the frame names[i], which must not have been evicted."""
+        with self._lock:
+            self._core.read_frames(names, out)
+
+    @property
+    def frame_places(self) -> int:
+        return self.streams * self._settings.ring_size
+
+    def places_of(self, names: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For names in an array of any shape, places below `frame_places` that no two live names share.
+
+        An episode's last frame and a stream's current one have none, and get -1.
+        """
+        serials, streams = np.divmod(names >> 1, self.streams)
+        ring_size = self._settings.ring_size
+        return np.where(names & 1, -1, streams * ring_size + serials % ring_size)
 
     def save(self, path: StrPath) -> None:
         """Write the whole state to one compressed file, atomically. Other threads' calls wait meanwhile."""

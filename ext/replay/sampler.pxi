@@ -9,6 +9,7 @@ cdef struct Columns:
     char* next_observations
     float* weights
     float* goals
+    bint named  # the observations are to hold their frames' names
 
 cdef enum:
     LOOKAHEAD = 16  # rows between asking for an item's memory and reading it
@@ -46,14 +47,14 @@ cdef class Sampler(Recorder):
         self.frames_are_small = self.frame_bytes < 16 * LINE
         self.stream_ends = <int64_t*>aligned_zeros(self.memory, self.stream_count * sizeof(int64_t))
 
-    def sample(self, size, beta, out):
+    def sample(self, size, beta, out, bint named):
         cdef int64_t rows = integer(size, "size", 1, MAX_LEAVES)
         cdef double exponent = number(beta, "beta")
         check_range(exponent, "beta", 0, FLT_MAX)
         if self.size == 0:
             raise InputError(f"the buffer has no items yet; append n_step = {self.n_step} steps first")
         cdef Columns columns
-        arrays = self.batch_arrays(rows, out, &columns)
+        arrays = self.batch_arrays(rows, out, named, &columns)
         with nogil:
             if self.alpha:
                 self.draw_by_mass(rows)
@@ -76,7 +77,7 @@ cdef class Sampler(Recorder):
                     count += 1
         return keys
 
-    def take(self, keys, out):
+    def take(self, keys, out, bint named):
         """The items among `keys` that are still live, or None. They fill the first rows of `out`."""
         keys = column(keys, "keys", INT64)
         cdef int64_t rows = 0, i
@@ -89,10 +90,29 @@ cdef class Sampler(Recorder):
         if out is not None:
             out = None if len(out[0]) < rows else tuple([a if a is None else a[:rows] for a in out])
         cdef Columns columns
-        arrays = self.batch_arrays(rows, out, &columns)
+        arrays = self.batch_arrays(rows, out, named, &columns)
         with nogil:
             self.gather(rows, &columns, True)
         return arrays
+
+    def read_frames(self, names, out):
+        names = column(names, "names", INT64)
+        cdef int64_t count = len(names), i, key, slot
+        shape = (count, *self.frame_shape)
+        if not (isinstance(out, np.ndarray) and out.shape == shape and out.dtype == self.dtype and out.flags.carray):
+            raise InputError(f"out must be a writable C-contiguous {self.dtype} array of shape {shape}")
+        cdef const int64_t* name = <int64_t*>data(names)
+        cdef const Stream* stream
+        self.reserve_scratch(count)
+        for i in range(count):
+            key = max(name[i], 0) // 2
+            stream = self.streams + key % self.stream_count
+            if name[i] < 0 or not self.oldest(stream) <= key // self.stream_count < stream.written:
+                raise InputError(f"names[{i}] is {name[i]}, a frame that the buffer does not hold; draw again")
+            slot = self.slot_of(stream, key // self.stream_count)
+            self.slots[i] = <int64_t>(self.frame_after(stream, slot) if name[i] % 2 else self.frame_at(slot))
+        for i in range(count):
+            self.copy_frame(data(out) + i * self.frame_bytes, NULL, <char*>self.slots[i])
 
     def update_priorities(self, keys, priorities):
         keys = column(keys, "keys", INT64)
@@ -188,6 +208,10 @@ cdef class Sampler(Recorder):
         out.returns[row] = <float>total
         out.discounts[row] = 0 if self.steps[last].flags & STOPS_RETURN else <float>discount
 
+        if out.named:
+            self.name_frames(stream, slot, out.keys[row], last, horizon, out, row)
+            return
+
         # The two stacks overlap, shifted by the horizon: a frame that is in both is read once.
         cdef int64_t size = self.frame_bytes
         cdef char* now = out.observations + row * self.stack * size
@@ -200,6 +224,23 @@ cdef class Sampler(Recorder):
         for place in range(max(0, self.stack - horizon), top):
             self.copy_frame(later + place * size, NULL, self.frame_before(stream, last, top - 1 - place))
         self.copy_frame(later + top * size, NULL, self.frame_after(stream, last))
+
+    cdef void name_frames(
+        self, const Stream* stream, int64_t slot, int64_t key, int64_t last, int horizon, const Columns* out,
+        int64_t row
+    ) noexcept nogil:
+        cdef int64_t* now = <int64_t*>out.observations + row * self.stack
+        cdef int64_t* later = <int64_t*>out.next_observations + row * self.stack
+        cdef int64_t last_key = key + (horizon - 1) * self.stream_count
+        cdef int place, top = self.stack - 1
+        for place in range(self.stack):
+            now[place] = 2 * (key - min(top - place, <int>self.steps[slot].depth) * self.stream_count)
+        for place in range(top):
+            later[place] = 2 * (last_key - min(top - 1 - place, <int>self.steps[last].depth) * self.stream_count)
+        if self.steps[last].last_frame or last_key // self.stream_count + 1 == stream.written:
+            later[top] = 2 * last_key + 1
+        else:
+            later[top] = 2 * (last_key + self.stream_count)
 
     cdef inline char* frame_before(self, const Stream* stream, int64_t slot, int back) noexcept nogil:
         """The frame `back` steps before a slot's. An episode's first frame stands in for any before it."""
@@ -230,7 +271,7 @@ cdef class Sampler(Recorder):
             self.scratch_rows = rows
         return 0
 
-    cdef tuple batch_arrays(self, cnp.npy_intp rows, out, Columns* columns):
+    cdef tuple batch_arrays(self, cnp.npy_intp rows, out, bint named, Columns* columns):
         """New arrays for a batch, or the checked ones of `out`, with their addresses in `columns`."""
         cdef cnp.npy_intp[2] goal_dims = [rows, self.goal_size]
         cdef double size = rows * (2.0 * self.stack * self.frame_bytes + 4 * self.goal_size + 44)
@@ -240,7 +281,7 @@ cdef class Sampler(Recorder):
             if size > 1e8:
                 require_memory(int(size), f"a batch of {rows:,} items", "draw smaller batches")
             # With one block for both observations, malloc keeps its pages from batch to batch.
-            pair = empty(self.pair_ndim, self.pair_dims, self.dtype)
+            pair = np.empty((2, rows, self.stack), INT64) if named else empty(self.pair_ndim, self.pair_dims, self.dtype)
             arrays = (
                 empty(1, &rows, INT64), pair[0], empty(1, &rows, INT64), empty(1, &rows, FLOAT32),
                 empty(1, &rows, FLOAT32), pair[1], empty(1, &rows, FLOAT32),
@@ -263,7 +304,7 @@ cdef class Sampler(Recorder):
         self.reserve_scratch(rows)
         columns[0] = Columns(
             <int64_t*>data(arrays[0]), data(arrays[1]), <int64_t*>data(arrays[2]), <float*>data(arrays[3]),
-            <float*>data(arrays[4]), data(arrays[5]), <float*>data(arrays[6]), NULL,
+            <float*>data(arrays[4]), data(arrays[5]), <float*>data(arrays[6]), NULL, named,
         )
         if self.goal_size:
             columns.goals = <float*>data(arrays[7])

@@ -8,7 +8,7 @@ from chainerdqn.replay import ReplayBuffer
 
 from .oracle import Oracle
 
-OPERATIONS = ["append"] * 5 + ["begin", "extend", "sample", "update", "sweep", "reload"]
+OPERATIONS = ["append"] * 5 + ["begin", "extend", "sample", "update", "sweep", "named", "reload"]
 
 
 class Pair:
@@ -18,7 +18,7 @@ class Pair:
         self.buffer = ReplayBuffer(frame_shape=frame_shape, dtype=dtype, goal_size=goal_size, seed=seed, **shared)
         self.oracle = Oracle(**shared)
         self.rng, self.end_rate, self.path = np.random.default_rng(seed), end_rate, path
-        self.seen_keys = []
+        self.seen_keys, self.seen_frames = [], {}
 
     def frame(self):
         return np.asarray(self.rng.integers(128, size=self.buffer.frame_shape), self.buffer.dtype)
@@ -87,6 +87,23 @@ class Pair:
             self.oracle.check(batch)
             keys += batch.keys.tolist()
         assert sorted(keys) == sorted(self.oracle.live())
+
+    def named(self):
+        """Names stand for the right frames and for no others later, and live ones share no place."""
+        buffer = self.buffer
+        for batch in buffer.sweep_named(buffer.capacity):
+            names = np.stack([batch.observations, batch.next_observations])
+            assert names.shape == (2, len(buffer), buffer.stack)
+            distinct, where = np.unique(names, return_inverse=True)
+            frames = np.empty((len(distinct), *buffer.frame_shape), buffer.dtype)
+            buffer.read_frames(distinct, frames)
+            now, later = frames[where] if buffer.stack > 1 else frames[where[..., 0]]
+            self.oracle.check(batch._replace(observations=now, next_observations=later))
+            for name, frame in zip(distinct, frames, strict=True):
+                assert np.array_equal(self.seen_frames.setdefault(name, frame), frame)
+            places = buffer.places_of(distinct)
+            assert ((places >= -1) & (places < buffer.frame_places)).all()
+            assert len(set(places[places >= 0])) == np.count_nonzero(distinct % 2 == 0)
 
     def reload(self):
         self.buffer.save(self.path)
