@@ -1,6 +1,7 @@
 """Choosing actions."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,16 @@ class Actor:
         explorer: Explorer = epsilon_greedy,
         noisy: bool = False,
         detours: Detours | None = None,
+        predictor: Callable[..., np.ndarray] | None = None,
     ) -> None:
+        """`predictor` is the `predict` of the model's learner, if it has one."""
         self.model, self._rng, self._explorer, self._noisy = model, rng, explorer, noisy
-        self._detours = detours
+        self._detours, self._predict = detours, predictor or functools.partial(predict, model)
 
     def values(self, streams: Sequence[Stream]) -> np.ndarray:
         observations = np.array([stream.observation for stream in streams])
         goals = np.array([stream.goal for stream in streams]) if streams[0].goal_size else None
-        return predict(self.model, observations, goals, self._rng if self._noisy else None)
+        return self._predict(observations, goals, self._rng if self._noisy else None)
 
     def act(self, streams: Sequence[Stream], level: float, values: np.ndarray | None = None) -> list[int]:
         """An action for each stream. Pass `values` if they are known already."""

@@ -1,15 +1,17 @@
 """Updating a network from batches."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import chainer
 import numpy as np
 
-from chainerdqn.agent.calling import snapshot
+from chainerdqn.agent.calling import predict, snapshot
+from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.objectives import Objective
 from chainerdqn.devices import to_host
 from chainerdqn.errors import InputError, RunError
-from chainerdqn.replay import Batch
+from chainerdqn.replay import Batch, ReplayBuffer
 from chainerdqn.serialization import arrays_of, restore
 
 
@@ -37,16 +39,33 @@ class Learner:
             # CuPy stages each array in pinned memory and returns before the copy is done.
             batch = Batch._make(column if column is None else xp.asarray(column) for column in batch)
         with np.errstate(all="ignore"):
-            output, loss = self._objective(self.model, self.target, batch, self._rng)
-            if xp is np and not np.isfinite(loss.value):
-                raise Diverged
-            getattr(self.optimizer, "cleargrads", self.model.cleargrads)()
-            output.grad = loss.gradient
-            output.backward()
+            loss = self._backpropagate(batch)
             self.optimizer.update()
         self._loss_sum = self._loss_sum + loss.value.astype(np.float64)
         self._loss_count += 1
         return loss.errors
+
+    def _backpropagate(self, batch: Batch) -> Loss:
+        output, loss = self._objective(self.model, self.target, batch, self._rng)
+        if isinstance(loss.value, np.generic | np.ndarray) and not np.isfinite(loss.value):
+            raise Diverged
+        getattr(self.optimizer, "cleargrads", self.model.cleargrads)()
+        output.grad = loss.gradient
+        output.backward()
+        return loss
+
+    def sample(self, buffer: ReplayBuffer, size: int, beta: float) -> Batch:
+        """A batch for `update`. The learner draws it, since one on a GPU may hold the frames already."""
+        return buffer.sample(size, beta)
+
+    def sweep(self, buffer: ReplayBuffer, size: int) -> Iterator[Batch]:
+        return buffer.sweep(size, reuse=True)
+
+    def predict(
+        self, observations: np.ndarray, goals: np.ndarray | None, noise: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """The online network's Q-values, for acting."""
+        return predict(self.model, observations, goals, noise)
 
     def set_learning_rate(self, rate: float) -> None:
         setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)

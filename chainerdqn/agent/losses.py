@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from chainer.backend import get_array_module
 
+from chainerdqn.ops.dispatch import falls_back_to, kernel
+
 Array = Any
 
 
@@ -58,6 +60,37 @@ def td_loss(values: Array, actions: Array, targets: Array, weights: Array, huber
     shares = weights / len(values)
     gradient = _one_hot(actions, values.shape[1]) * (shares * slopes)[:, None]
     return Loss((shares * losses).sum(), gradient, abs(differences))
+
+
+def q_learning_loss(
+    values: Array,
+    next_values: Array | None,
+    chooser: Array | None,
+    actions: Array,
+    returns: Array,
+    discounts: Array,
+    weights: Array,
+    huber: float | None,
+    munchausen: float | None,
+    weight_divisor: int,
+) -> Loss:
+    """The functions above, put together. Without `next_values`, the returns are whole targets."""
+    if next_values is None:
+        targets = returns
+    elif munchausen:
+        targets = returns + discounts * soft_maximum(next_values, munchausen)
+    else:
+        targets = q_targets(returns, discounts, next_values, chooser)
+    if munchausen:
+        # The paper asks the target network, which would take one more forward pass.
+        targets = targets + munchausen_bonus(values, actions, munchausen)
+    return td_loss(values, actions, targets, weights if weight_divisor == 1 else weights / weight_divisor, huber)
+
+
+@falls_back_to(q_learning_loss)
+def fused_q_learning_loss(values: Array, *others: Any) -> Loss:
+    """The same in one kernel, for a GPU, where each array operation would be a launch."""
+    return Loss(*kernel("q_learning_loss", values)(values, *others))
 
 
 def softmax(logits: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from chainerdqn.agent import losses
 from chainerdqn.agent.calling import inference, q_values
 from chainerdqn.agent.losses import Loss
+from chainerdqn.ops.branches import beside, rejoin
 from chainerdqn.replay import Batch
 
 Objective = Callable[[Any, Any, Batch, np.random.Generator], tuple[chainer.Variable, Loss]]
@@ -25,21 +26,19 @@ class QLearning:
     munchausen: float | None = None
 
     def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
-        targets = batch.returns if batch.next_observations is None else self._targets(online, target, batch, rng)
+        next_values = chooser = None
+        if batch.next_observations is not None:
+            with inference(), beside():
+                next_values = q_values(target, batch.next_observations, batch.goals, rng).array
+            if self.double:
+                with inference(), beside():
+                    chooser = q_values(online, batch.next_observations, batch.goals, rng).array
         values = q_values(online, batch.observations, batch.goals, rng)
-        if self.munchausen:
-            # The paper asks the target network, which would take one more forward pass.
-            targets = targets + losses.munchausen_bonus(values.array, batch.actions, self.munchausen)
-        weights = batch.weights / values.shape[1] if self.mean_over_actions else batch.weights
-        return values, losses.td_loss(values.array, batch.actions, targets, weights, self.huber)
-
-    def _targets(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> Any:
-        with inference():
-            next_values = q_values(target, batch.next_observations, batch.goals, rng).array
-            chooser = q_values(online, batch.next_observations, batch.goals, rng).array if self.double else None
-        if self.munchausen:
-            return batch.returns + batch.discounts * losses.soft_maximum(next_values, self.munchausen)
-        return losses.q_targets(batch.returns, batch.discounts, next_values, chooser)
+        rejoin()
+        loss = losses.q_learning_loss if type(values.array) is np.ndarray else losses.fused_q_learning_loss
+        columns = batch.actions, batch.returns, batch.discounts, batch.weights
+        divisor = values.shape[1] if self.mean_over_actions else 1
+        return values, loss(values.array, next_values, chooser, *columns, self.huber, self.munchausen, divisor)
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ def _loop_of(contender: str, recipe: Any, gpu: Device, torch_device: str | None)
             assert torch_device
             peer = Agent(ours.model, ours.optimizer, ours._objective, channels_last=False, device=torch_device)
         if peer:
-            loop._learner = peer
+            loop._learner, peer.sample, peer.sweep = peer, ours.sample, ours.sweep
             loop._actor.values = lambda streams: peer.values(np.array([stream.observation for stream in streams]))
         yield loop, ours.model
 

@@ -40,7 +40,7 @@ class SweepLoop(Loop):
         episode = self._recorder.step(0, action).episode
         if len(buffer) >= buffer.capacity:
             if self.steps % timing.sweep_every == 0:
-                batches = buffer.sweep(timing.batch_size, reuse=True)
+                batches = self._learner.sweep(buffer, timing.batch_size)
                 if timing.remember_targets:
                     batches = self._target_values.completed(self._learner.target, batches)
                 for batch in batches:

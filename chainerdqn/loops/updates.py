@@ -14,7 +14,7 @@ class ReplayUpdates:
         self._priorities: tuple[Any, Any] | None = None
 
     def make(self, learner: Learner, buffer: ReplayBuffer, step: int) -> None:
-        batch = buffer.sample(self._batch_size, self._beta(step))
+        batch = learner.sample(buffer, self._batch_size, self._beta(step))
         if self._priorities:
             keys, errors = self._priorities
             buffer.update_priorities(keys, checked_priorities(errors))

@@ -66,17 +66,17 @@ class Async(Recipe):
             )
 
         model = parts.network(first, network)
+        learner = Learner(model, ops.Adam(self.learning_rate), QLearning(), parts.generator("learner"))
         finals = parts.generator("final epsilons").choice(FINAL_EPSILONS, self.actors, p=THEIR_CHANCES).tolist()
         workers = [
             Worker(
                 stream,
-                Actor(model, parts.generator("actor", index)),
+                Actor(model, parts.generator("actor", index), predictor=learner.predict),
                 Linear(1.0, finals[index], self.epsilon_steps),
                 self.gamma,
             )
             for index, stream in enumerate(streams)
         ]
-        learner = Learner(model, ops.Adam(self.learning_rate), QLearning(), parts.generator("learner"))
         steps_between_pauses = self.actors * (4 if self.show_training else 64)
         timing = AsyncTiming(self.update_every, self.target_every, self.round_robin, steps_between_pauses)
         loop = AsyncLoop(workers, learner, timing)

@@ -70,10 +70,12 @@ class MsPacman(Recipe):
             goal_size=stream.goal_size,
         )
         remember_targets = parts.device.gpu is None and ops.kernels_enabled() and not stream.goal_size
+        objective = QLearning(mean_over_actions=True)
+        learner = Learner(model, ops.Adam(self.learning_rate), objective, parts.generator("learner"))
         return SweepLoop(
             Recorder([stream], buffer, limit_is_terminal=True),
-            Actor(model, parts.generator("actor")),
-            Learner(model, ops.Adam(self.learning_rate), QLearning(mean_over_actions=True), parts.generator("learner")),
+            Actor(model, parts.generator("actor"), predictor=learner.predict),
+            learner,
             self.epsilon,
             SweepTiming(self.batch_size, self.sweep_every, self.target_every, self.explore_steps, remember_targets),
         )

@@ -49,7 +49,7 @@ class ReplayRecipe(LearningRecipe):
         detours = Detours(self.detours, len(streams), streams[0].actions) if self.detours else None
         return ReplayLoop(
             Recorder(streams, self.buffer(parts, streams[0], len(streams), index), self.rewards, self.life_loss),
-            Actor(learner.model, parts.generator("actor", index), explorer, noisy=True, detours=detours),
+            Actor(learner.model, parts.generator("actor", index), explorer, True, detours, learner.predict),
             learner,
             self.updates(),
             self.timing(),
