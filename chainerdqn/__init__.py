@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from chainerdqn import bootstrap
-from chainerdqn.errors import InputError, RunError
+from chainerdqn._support.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from chainerdqn.evaluation.playback import play
+    from chainerdqn.evaluation.scores import evaluate
     from chainerdqn.models import load_model, save_model
-    from chainerdqn.run.evaluation import evaluate
-    from chainerdqn.run.playback import play
     from chainerdqn.training import resume, train
 
 __version__ = "0.1.0"
@@ -18,9 +18,9 @@ __all__ = ["InputError", "RunError", "evaluate", "load_model", "play", "resume",
 # Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
 _MODULES = ("envs", "legacy", "replay")
 _HOMES = {
-    "evaluate": "run.evaluation",
+    "evaluate": "evaluation.scores",
     "load_model": "models",
-    "play": "run.playback",
+    "play": "evaluation.playback",
     "resume": "training",
     "save_model": "models",
     "train": "training",

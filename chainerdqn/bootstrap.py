@@ -4,7 +4,7 @@ import importlib
 import sys
 from pathlib import Path
 
-from chainerdqn.errors import first_line
+from chainerdqn._support.errors import first_line
 
 BUNDLE = Path(__file__).with_name("_bundled")
 

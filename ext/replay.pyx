@@ -11,8 +11,8 @@ from libc.string cimport memcpy, memset
 
 import numpy as np
 
-from chainerdqn.errors import InputError, first_line
-from chainerdqn.memory import require_memory
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.limits import require_memory
 
 cdef extern from *:
     """

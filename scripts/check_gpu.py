@@ -6,10 +6,11 @@ import sys
 import traceback
 from pathlib import Path
 
-from chainerdqn import RunError, reports
+from chainerdqn import RunError
 from chainerdqn.bench import gpu
 from chainerdqn.cli import exit_status
-from chainerdqn.devices import select_device
+from chainerdqn.cli.info import about_installation
+from chainerdqn.ops.devices import select_device
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "gpu"
 
@@ -29,7 +30,7 @@ def main() -> None:
                 print(f"## {title}\n\n{text}\n", file=place, flush=True)
 
     options.out.write_text("# GPU check\n\n")
-    report("Installation", "\n".join(f"- {name}: {value}" for name, value in reports.about_installation().items()))
+    report("Installation", "\n".join(f"- {name}: {value}" for name, value in about_installation().items()))
     flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     command = [sys.executable, "-m", "pytest", *flags, str(TESTS)]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

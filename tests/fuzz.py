@@ -15,8 +15,8 @@ import numpy as np
 import psutil
 
 import chainerdqn
-from chainerdqn.run import checkpoints
-from chainerdqn.serialization import arrays_of
+from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.training import checkpoints
 
 from .support import DATA, arrays, newest_checkpoint
 
@@ -101,7 +101,7 @@ def try_checkpoint(run, rng):
 
 def main(folder, rounds):
     chainerdqn.resume  # noqa: B018 (loads the libraries before memory is capped)
-    sys.modules["chainerdqn.training"].plot = lambda *arguments: None
+    sys.modules["chainerdqn.training.runs"].plot = lambda *arguments: None
     cap = psutil.Process().memory_info().vms + 2**30
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     outcomes = collections.Counter()

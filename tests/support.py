@@ -8,7 +8,7 @@ import chainer.functions as F
 import chainer.links as L
 import numpy as np
 
-from chainerdqn.run import checkpoints
+from chainerdqn.training import checkpoints
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn.agent.calling import predict
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer, epsilon_greedy
 from chainerdqn.envs.stream import Stream
+from chainerdqn.networks.inference import predict
 
 
 class Actor:

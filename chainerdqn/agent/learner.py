@@ -6,13 +6,13 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainerdqn.agent.calling import predict, snapshot
+from chainerdqn._support.errors import InputError, RunError
 from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.devices import to_host
-from chainerdqn.errors import InputError, RunError
+from chainerdqn.networks.inference import predict, snapshot
+from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.ops.devices import to_host
 from chainerdqn.replay import Batch, ReplayBuffer
-from chainerdqn.serialization import arrays_of, restore
 
 
 class Diverged(RunError):

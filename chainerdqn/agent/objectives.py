@@ -8,8 +8,8 @@ import chainer
 import numpy as np
 
 from chainerdqn.agent import losses
-from chainerdqn.agent.calling import inference, q_values
 from chainerdqn.agent.losses import Loss
+from chainerdqn.networks.inference import inference, q_values
 from chainerdqn.ops.branches import beside, rejoin
 from chainerdqn.replay import Batch
 

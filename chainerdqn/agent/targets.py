@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn.agent.calling import predict
+from chainerdqn.networks.inference import predict
 from chainerdqn.replay import Batch
 
 

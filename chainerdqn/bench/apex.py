@@ -4,12 +4,12 @@ from pathlib import Path
 
 from chainerdqn import ops
 from chainerdqn.bench.reporting import calls_per_second, hardware, markdown, rounded
-from chainerdqn.devices import Device
 from chainerdqn.distributed.collector import Collector
 from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.serialization import arrays_of
 
 
 def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:

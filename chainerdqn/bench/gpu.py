@@ -18,12 +18,12 @@ import chainer.functions as F
 import numpy as np
 from chainer.backends import cuda
 
-from chainerdqn.agent.calling import inference
 from chainerdqn.bench.reporting import markdown, rounded
-from chainerdqn.bench.update_cases import built, kernels_switched, random_batch
-from chainerdqn.bench.update_report import OURS, STOCK, TORCH
-from chainerdqn.devices import Device, select_device, working_on
+from chainerdqn.bench.update.cases import built, kernels_switched, random_batch
+from chainerdqn.bench.update.report import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit
+from chainerdqn.networks.inference import inference
+from chainerdqn.ops.devices import Device, select_device, working_on
 from chainerdqn.recipes import RECIPES
 from chainerdqn.replay import Batch
 
@@ -122,7 +122,7 @@ def _loop_of(contender: str, recipe: Any, gpu: Device, torch_device: str | None)
         if contender == STOCK:
             peer = _StockLearner(ours)
         elif contender == TORCH:
-            from chainerdqn.bench.torch_twin import Agent
+            from chainerdqn.bench.peers.torch_twin import Agent
 
             assert torch_device
             peer = Agent(ours.model, ours.optimizer, ours._objective, channels_last=False, device=torch_device)

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Sequence
 
 import chainerdqn
+from chainerdqn._support.errors import InputError, RunError, nearest
 from chainerdqn.cli import commands
 from chainerdqn.cli.parsing import Parser
-from chainerdqn.errors import InputError, RunError, nearest
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Rule, convert
 from chainerdqn.bootstrap import require_chainer
 from chainerdqn.cli.parsing import Parser
-from chainerdqn.errors import InputError
-from chainerdqn.schema import Rule, convert
 
 _SECONDS = Rule(low=0.001, high=3600)
 
@@ -31,7 +31,7 @@ def _replay(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 8 GB)")
     parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
     arguments = parser.parse(argv)
-    from chainerdqn.bench import replay
+    from chainerdqn.bench.replay import benchmark as replay
 
     replay.main(**arguments)
 
@@ -46,7 +46,7 @@ def _update(parser: Parser, argv: list[str]) -> None:
     if "seconds" in arguments:
         arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
     require_chainer()
-    from chainerdqn.bench import update
+    from chainerdqn.bench.update import benchmark as update
 
     as_json = arguments.pop("json")
     result = update.run(**arguments)

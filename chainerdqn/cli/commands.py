@@ -67,7 +67,7 @@ def plot(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
     arguments = parser.parse(argv)
-    from chainerdqn.run import plots
+    from chainerdqn.training import curves as plots
 
     plots.plot(**arguments)
     print(arguments["out"])
@@ -85,8 +85,8 @@ def info(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz file or a run folder")
     arguments = parser.parse(argv)
     require_chainer()
-    from chainerdqn import reports
+    from chainerdqn.cli import info as about
 
-    facts: dict[str, Any] = reports.about_model(arguments["model"]) if arguments else reports.about_installation()
+    facts: dict[str, Any] = about.about_model(arguments["model"]) if arguments else about.about_installation()
     for name, value in facts.items():
         print(f"{name:14}{value}")

@@ -6,8 +6,8 @@ import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from chainerdqn.errors import InputError, nearest
-from chainerdqn.schema import Checked
+from chainerdqn._support.errors import InputError, nearest
+from chainerdqn._support.schema import Checked
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 

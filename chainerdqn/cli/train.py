@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import chainerdqn
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import convert
 from chainerdqn.cli.parsing import Parser
-from chainerdqn.errors import InputError
 from chainerdqn.recipes import RECIPES, find_recipe
-from chainerdqn.run.folder import read_config
-from chainerdqn.schema import convert
+from chainerdqn.training.folder import read_config
 
 
 def train_command(parser: Parser, argv: list[str]) -> None:

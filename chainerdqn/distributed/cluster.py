@@ -12,8 +12,8 @@ from unittest import mock
 import ray
 from ray._private import node, ray_constants
 
-from chainerdqn.errors import InputError, RunError, first_line
-from chainerdqn.memory import require_memory
+from chainerdqn._support.errors import InputError, RunError, first_line
+from chainerdqn._support.limits import require_memory
 
 _STORE_BYTES, _ACTOR_BYTES = 2**29, 150 * 10**6
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

@@ -6,15 +6,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from chainerdqn._support.seeds import generator
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import checked_priorities
 from chainerdqn.distributed.chunks import Chunk, Row, RowLog, initial_priorities
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.recording import Recorder
+from chainerdqn.networks.serialization import restore
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.seeds import generator
-from chainerdqn.serialization import restore
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import ray
 
+from chainerdqn._support.messages import tell
 from chainerdqn.distributed.chunks import Chunk
 from chainerdqn.distributed.collector import Assignment
 from chainerdqn.distributed.remote import Failure, RemoteCollector, pack
 from chainerdqn.loops.base import OutsideFailure
-from chainerdqn.messages import tell
 
 # One to work on while the other travels. A new request goes out only when a chunk is taken.
 REQUESTS_PER_ACTOR = 2

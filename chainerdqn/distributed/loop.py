@@ -10,8 +10,8 @@ from chainerdqn.distributed.chunks import Chunk
 from chainerdqn.loops.base import Limit, Loop, Record, State
 from chainerdqn.loops.recording import buffer_settings, load_buffer
 from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.serialization import arrays_of
 
 
 class Source(Protocol):

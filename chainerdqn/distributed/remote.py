@@ -10,9 +10,9 @@ import ray
 from ray import cloudpickle
 
 from chainerdqn import ops
+from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.distributed.chunks import Chunk
 from chainerdqn.distributed.collector import Assignment, Collector
-from chainerdqn.errors import InputError, first_line
 
 # Chainer makes its links' metaclass on the fly. Unless pickle finds it by name, a script's own chain cannot travel.
 chainer.utils.meta.base_metaclass = type(chainer.Chain)

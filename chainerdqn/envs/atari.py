@@ -12,8 +12,8 @@ import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from chainerdqn._ext.screens import shrink
-from chainerdqn.errors import InputError
-from chainerdqn.schema import Checked, option
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, option
 
 _UNKNOWN_GREY = 256
 # Models depend on this number. It is odd, so that each median is a value that was seen.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 
 
 class Goal(NamedTuple):

@@ -6,7 +6,7 @@ import re
 import gymnasium
 from ale_py import roms
 
-from chainerdqn.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, nearest
 
 _DECORATION = re.compile(r"^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
 

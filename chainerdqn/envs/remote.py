@@ -11,8 +11,8 @@ from typing import Any
 
 import gymnasium
 
+from chainerdqn._support.errors import RunError
 from chainerdqn.envs.spec import EnvSpec, make_env
-from chainerdqn.errors import RunError
 
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; from chainerdqn.envs.remote import serve; serve(int(sys.argv[1]))"
 

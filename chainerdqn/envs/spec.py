@@ -11,12 +11,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.schema import Checked, option
 from chainerdqn.envs.atari import Atari, AtariProtocol
-from chainerdqn.envs.grid import corner_goals
-from chainerdqn.envs.montezuma import first_room_goals
 from chainerdqn.envs.names import atari_game, canonical_id
-from chainerdqn.errors import InputError, first_line
-from chainerdqn.schema import Checked, option
+from chainerdqn.envs.tasks.grid import corner_goals
+from chainerdqn.envs.tasks.montezuma import first_room_goals
 
 OwnEnv = gymnasium.Env | Callable[[], gymnasium.Env]
 GoalSet = Literal["montezuma", "corners"]

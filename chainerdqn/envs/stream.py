@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from chainerdqn._support.errors import RunError
+from chainerdqn._support.seeds import draw_seed
 from chainerdqn.envs.spec import split_goal
-from chainerdqn.errors import RunError
-from chainerdqn.seeds import draw_seed
 
 # Longer episodes are not recorded, so that memory stays flat; they restart on resume.
 LONGEST_RESTORABLE = 200_000

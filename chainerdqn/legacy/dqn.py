@@ -8,12 +8,12 @@ import chainer.functions as F
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn.agent.calling import inference, predict, q_values, snapshot
+from chainerdqn._support.seeds import generator
 from chainerdqn.agent.losses import q_targets
-from chainerdqn.devices import select_device, working_on
 from chainerdqn.legacy.memory import Memory
 from chainerdqn.networks import ConvNet
-from chainerdqn.seeds import generator
+from chainerdqn.networks.inference import inference, predict, q_values, snapshot
+from chainerdqn.ops.devices import select_device, working_on
 
 
 class Strategy(abc.ABC):

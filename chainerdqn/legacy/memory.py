@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn.devices import to_host
+from chainerdqn.ops.devices import to_host
 from chainerdqn.replay import Batch, ReplayBuffer
 
 

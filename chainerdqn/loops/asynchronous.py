@@ -11,10 +11,10 @@ import numpy as np
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.schedules import Schedule
-from chainerdqn.devices import working_on
 from chainerdqn.envs.stream import Episode, Stream
 from chainerdqn.loops.base import EPISODES_RESTARTED, Limit, Loop, Record, State
 from chainerdqn.loops.recording import REWARDS
+from chainerdqn.ops.devices import working_on
 from chainerdqn.replay import Batch
 
 

@@ -3,8 +3,8 @@
 import abc
 from typing import Any, NamedTuple
 
+from chainerdqn._support.errors import RunError
 from chainerdqn.envs.stream import Episode
-from chainerdqn.errors import RunError
 
 Record = dict[str, Any]
 State = dict[str, Any]

@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from chainerdqn._support.errors import RunError
 from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.calling import snapshot
 from chainerdqn.envs.stream import Episode, Step, Stream
-from chainerdqn.errors import RunError
 from chainerdqn.loops.base import Limit, Loop, Record, State
 from chainerdqn.networks import AgentPerGoal
-from chainerdqn.serialization import arrays_of, restore
+from chainerdqn.networks.inference import snapshot
+from chainerdqn.networks.serialization import arrays_of, restore
 
 _LEAD_IN_TRIES = 200
 

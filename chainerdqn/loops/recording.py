@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
+from chainerdqn._support.errors import InputError
 from chainerdqn.envs.stream import Step, Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.base import EPISODES_RESTARTED, State
 from chainerdqn.replay import ReplayBuffer
 

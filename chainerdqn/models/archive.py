@@ -10,8 +10,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from chainerdqn.errors import InputError, first_line
-from chainerdqn.files import StrPath, open_regular
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.files import StrPath, open_regular
 
 MAX_ENTRIES = 10_000
 _CONVERT = "give an .npz written by chainerdqn or by Chainer's save_npz"

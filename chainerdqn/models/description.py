@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, option
+from chainerdqn._support.versions import parse_versioned
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.errors import InputError
 from chainerdqn.networks import AgentPerGoal, ConvNet, Layout, QNetwork
 from chainerdqn.networks.convnet import SCREEN, pooled_features
 from chainerdqn.networks.layout import MAX_WEIGHTS
-from chainerdqn.schema import Checked, option
-from chainerdqn.versions import parse_versioned
 
 ENTRY = "__chainerdqn__"
 VERSION = 1

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainerdqn._support.errors import InputError
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.errors import InputError
 from chainerdqn.models.description import ConvNetShape, Description
 from chainerdqn.networks import Layout
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS

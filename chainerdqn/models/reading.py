@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn.devices import select_device
-from chainerdqn.errors import InputError
-from chainerdqn.files import StrPath
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath
 from chainerdqn.models import foreign
 from chainerdqn.models.archive import Archive, open_archive
 from chainerdqn.models.description import ENTRY, Description
 from chainerdqn.models.foreign import Arrays
-from chainerdqn.serialization import arrays_of, restore
+from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.ops.devices import select_device
 
 MAX_BYTES = 2**30
 _MAX_DESCRIPTION_BYTES = 2**18

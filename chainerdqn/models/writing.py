@@ -5,10 +5,10 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainerdqn.errors import InputError
-from chainerdqn.files import StrPath, atomic_write
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath, atomic_write
 from chainerdqn.models.description import ENTRY, Description
-from chainerdqn.serialization import arrays_of
+from chainerdqn.networks.serialization import arrays_of
 
 
 def save_model(model: Any, path: StrPath) -> None:

@@ -4,8 +4,8 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from chainerdqn.errors import InputError
-from chainerdqn.schema import Checked, option
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, option
 
 MAX_WEIGHTS = 100_000_000
 MAX_ACTIVATIONS = 10_000_000

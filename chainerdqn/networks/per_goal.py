@@ -4,7 +4,7 @@ from typing import Any
 
 import chainer
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 
 
 class AgentPerGoal(chainer.ChainList):

@@ -10,7 +10,7 @@ import chainer.links as L
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.networks.layout import Layout
 
 Generator = np.random.Generator | None

@@ -11,7 +11,7 @@ from typing import Any, Self
 import chainer
 
 from chainerdqn._ext.kernels import Unsupported
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
 from chainerdqn.ops.runtime import kernels_enabled
 

@@ -6,7 +6,7 @@ import warnings
 import threadpoolctl
 
 from chainerdqn._ext import kernels
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 
 # A convolution's backward pass has no more tasks than this.
 _MOST_USEFUL_THREADS = 8

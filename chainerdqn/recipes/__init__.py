@@ -1,6 +1,6 @@
 """Each recipe is a frozen dataclass of settings, with methods that wire parts into a loop."""
 
-from chainerdqn.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, nearest
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.asynchronous import Async
 from chainerdqn.recipes.base import Recipe

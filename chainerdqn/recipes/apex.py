@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn import ops
-from chainerdqn.agent.calling import snapshot
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.distributed.collector import Assignment
 from chainerdqn.distributed.loop import ApexLoop, ApexTiming
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.recording import Rewards
+from chainerdqn.networks.inference import snapshot
 from chainerdqn.recipes.learning import GameSettings, LearningRecipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import quick_body
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

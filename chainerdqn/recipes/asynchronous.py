@@ -6,18 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn import ops
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.errors import InputError
 from chainerdqn.loops.asynchronous import AsyncLoop, AsyncTiming, Worker
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.schema import option
 
 # Mnih et al. 2016, section 8.
 FINAL_EPSILONS, THEIR_CHANCES = (0.1, 0.01, 0.5), (0.4, 0.3, 0.3)

@@ -4,12 +4,12 @@ import abc
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, option
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Loop
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.schema import Checked, option
 
 _DEFINING_THE_TASK = (
     *("env", "goals", "goal_count", "agent_per_goal"),

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet, split_goal
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.curriculum import CurriculumLoop, Stage
 from chainerdqn.networks import AgentPerGoal
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.replay_family import PixelRecipe
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

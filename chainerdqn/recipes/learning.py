@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn import ops
+from chainerdqn._support.schema import option
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.agent.schedules import Linear
@@ -17,7 +18,6 @@ from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

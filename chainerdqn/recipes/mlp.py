@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.recording import Rewards
 from chainerdqn.recipes.replay_family import ReplayRecipe
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

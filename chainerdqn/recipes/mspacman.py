@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn import ops
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.errors import InputError
 from chainerdqn.loops.recording import Recorder
 from chainerdqn.loops.sweep import SweepLoop, SweepTiming
 from chainerdqn.networks.convnet import ConvNet, pooled_features
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from chainerdqn import ops
+from chainerdqn._support.schema import option
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
 from chainerdqn.recipes.replay_family import PixelRecipe
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

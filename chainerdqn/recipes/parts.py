@@ -10,15 +10,15 @@ import chainer
 import gymnasium
 import numpy as np
 
-from chainerdqn import seeds
-from chainerdqn.devices import Device
+from chainerdqn._support import seeds
+from chainerdqn._support.errors import InputError
 from chainerdqn.envs.remote import EnvProcess, RemoteEnv
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
+from chainerdqn.evaluation.games import check_fit
 from chainerdqn.models import load_model, save_model
 from chainerdqn.networks.qnetwork import set_frozen_statistics
-from chainerdqn.run.games import check_fit
+from chainerdqn.ops.devices import Device
 
 
 @dataclasses.dataclass

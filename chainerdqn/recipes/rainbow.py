@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Loop
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.replay_family import PixelRecipe
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

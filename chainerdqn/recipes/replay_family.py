@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
 from chainerdqn.agent import schedules
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import boltzmann, epsilon_greedy
 from chainerdqn.envs.stream import Stream
-from chainerdqn.errors import InputError
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.recording import Recorder
 from chainerdqn.loops.replay import ReplayLoop, ReplayTiming
 from chainerdqn.recipes.learning import GameSettings, LearningRecipe
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.schema import option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from chainerdqn._ext.replay import Sampler
-from chainerdqn.errors import InputError
-from chainerdqn.files import StrPath
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath
 from chainerdqn.replay import storage
 from chainerdqn.replay.settings import Settings
 

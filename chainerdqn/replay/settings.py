@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from chainerdqn.errors import InputError
-from chainerdqn.memory import require_memory
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.limits import require_memory
 
 MAX_FRAME_BYTES = 2**30
 MAX_FRAME_AXES = 16

@@ -13,8 +13,8 @@ import zstandard
 from numpy.typing import NDArray
 
 from chainerdqn._ext.replay import EVENT, Sampler
-from chainerdqn.errors import InputError, first_line
-from chainerdqn.files import StrPath, atomic_write, open_regular
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.files import StrPath, atomic_write, open_regular
 from chainerdqn.replay.settings import Settings
 
 MAGIC = b"\x89CDQNRB\n"

@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_equal
 
 import chainerdqn
 from chainerdqn import ops
-from chainerdqn.agent.calling import predict
 from chainerdqn.agent.learner import Diverged, Learner
 from chainerdqn.agent.objectives import CategoricalQLearning, QLearning
 from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks.inference import predict
+from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.replay import Batch
-from chainerdqn.serialization import arrays_of
 
 from ..support import LEGACY, arrays
 

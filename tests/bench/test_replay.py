@@ -4,9 +4,9 @@ import sys
 import numpy as np
 import pytest
 
-from chainerdqn.bench import replay
-from chainerdqn.bench.replay_contenders import PythonTree, Workload
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
+from chainerdqn.bench.replay import benchmark as replay
+from chainerdqn.bench.replay.contenders import PythonTree, Workload
 
 TINY = {"scale": 0.001, "seconds": 0.001}
 

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from chainerdqn import ops
-from chainerdqn.bench import apex, nature_loop, plain_program, update
-from chainerdqn.bench.update_cases import kernels_switched, learner_and_batch, operations_per_update
-from chainerdqn.bench.update_loop import measure_loop
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
+from chainerdqn.bench import apex
+from chainerdqn.bench.peers import plain_program
+from chainerdqn.bench.update import benchmark as update
+from chainerdqn.bench.update import nature_loop
+from chainerdqn.bench.update.cases import kernels_switched, learner_and_batch, operations_per_update
+from chainerdqn.bench.update.mspacman_loop import measure_loop
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 
@@ -55,7 +58,7 @@ def test_the_table_compares_with_the_quicker_pytorch():
 @pytest.mark.parametrize("name", update.NETWORKS)
 def test_pytorch_does_the_same_work(name):
     pytest.importorskip("torch")
-    from chainerdqn.bench.torch_twin import Agent
+    from chainerdqn.bench.peers.torch_twin import Agent
 
     learner, batch = learner_and_batch(name)
     batch = Batch(*(column if column is None else column[:4] for column in batch))

@@ -3,9 +3,9 @@
 import copy
 import itertools
 
-from chainerdqn.agent.calling import snapshot
 from chainerdqn.distributed.collector import Collector
 from chainerdqn.distributed.loop import ApexLoop
+from chainerdqn.networks.inference import snapshot
 
 
 class Direct:

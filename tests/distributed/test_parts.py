@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from chainerdqn.devices import Device
 from chainerdqn.distributed.chunks import Row, initial_priorities
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.loops.base import Limit
+from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.parts import Parts
 

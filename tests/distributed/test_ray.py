@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from chainerdqn.distributed.chunks import Chunk
-from chainerdqn.run.checkpoints import read
+from chainerdqn.training.checkpoints import read
 
 from ..support import COMMAND, ROOT, newest_checkpoint, records, wait_for
 from .counting import assert_sound

@@ -1,7 +1,7 @@
 import pytest
 
 from chainerdqn import InputError
-from chainerdqn.devices import select_device
+from chainerdqn.ops.devices import select_device
 
 
 @pytest.fixture

@@ -10,15 +10,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import chainerdqn
-from chainerdqn.agent.calling import predict
-from chainerdqn.devices import select_device, to_host, working_on
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.legacy import DQN, EpsilonGreedy
 from chainerdqn.loops.base import Limit
+from chainerdqn.networks.inference import predict
+from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.ops.devices import select_device, to_host, working_on
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.run.checkpoints import read
-from chainerdqn.serialization import arrays_of
+from chainerdqn.training.checkpoints import read
 
 from ..distributed.direct import direct_loop
 from ..support import BEACON, COMMAND, LEGACY, arrays, assert_same_run, flags, legacy_screens, newest_checkpoint

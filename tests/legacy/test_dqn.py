@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 from chainerdqn import load_model
 from chainerdqn.legacy import DQN, EpsilonGreedy
-from chainerdqn.serialization import arrays_of
+from chainerdqn.networks.serialization import arrays_of
 
 from ..support import LEGACY, StockConvNet, arrays, legacy_screens
 

@@ -10,13 +10,13 @@ import pytest
 import chainerdqn
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.targets import TargetValues
-from chainerdqn.devices import Device
-from chainerdqn.envs.grid import Grid
 from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.tasks.grid import Grid
 from chainerdqn.loops.base import Limit
+from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.run.checkpoints import read
+from chainerdqn.training.checkpoints import read
 
 from ..support import BEACON, newest_checkpoint
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 from chainerdqn import InputError, load_model, save_model
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import AgentPerGoal, Layout, QNetwork
-from chainerdqn.serialization import arrays_of
+from chainerdqn.networks.serialization import arrays_of
 
 from ..support import DATA, LEGACY, StockConvNet, arrays, legacy_screens
 

@@ -9,7 +9,7 @@ from chainer import optimizer_hooks, serializers
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.ops import dispatch
 
 from .oracle import assert_close, filled, normal

@@ -10,7 +10,7 @@ import threadpoolctl
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 
 from .oracle import normal
 

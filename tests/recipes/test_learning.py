@@ -9,7 +9,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn.envs import Goal, GoalWrapper
-from chainerdqn.envs.grid import Grid
+from chainerdqn.envs.tasks.grid import Grid
 
 from ..support import BEACON, arrays, records
 

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import zstandard
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.replay import ReplayBuffer
 
 SAMPLE = Path(__file__).parents[1] / "data" / "replay_v1.replay"

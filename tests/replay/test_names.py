@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 
 from .helpers import filled
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.replay import ReplayBuffer, storage
 
 from .fuzz import SAMPLE, assemble, take_apart

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from chainerdqn.errors import InputError
+from chainerdqn._support.errors import InputError
 from chainerdqn.replay import SumTree
 
 from .oracle import find

@@ -1,0 +1,128 @@
+"""Dataclasses whose fields check themselves, whether a value comes from Python, a flag or a JSON file."""
+
+import dataclasses
+import decimal
+import functools
+import numbers
+import os
+import reprlib
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+from chainerdqn._support.errors import InputError, nearest
+
+LARGEST = 10**15
+_SUFFIXES = {"k": 10**3, "m": 10**6}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+class Rule(NamedTuple):
+    help: str = ""
+    low: float = 0
+    high: float = LARGEST
+    alias: str | None = None
+
+
+def option(
+    default: Any = dataclasses.MISSING, help: str = "", low: float = 0, high: float = LARGEST, alias: str | None = None
+) -> Any:
+    """A field with help text and a range. A subclass that only changes the default keeps both."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, low, high, alias)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checked:
+    """Converts each field to its annotated type, or raises InputError."""
+
+    def __post_init__(self) -> None:
+        for name, (kind, rule) in self.schema().items():
+            object.__setattr__(self, name, convert(name, getattr(self, name), kind, rule))
+
+    @classmethod
+    def schema(cls) -> dict[str, tuple[Any, Rule]]:
+        return _schema(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def from_mapping(cls, values: Any) -> Self:
+        if not isinstance(values, Mapping):
+            raise InputError(f"expected settings by name, not {reprlib.repr(values)}")
+        for name in values:
+            if name not in cls.schema():
+                raise InputError(f"unknown setting {reprlib.repr(name)}; did you mean {nearest(name, cls.schema())!r}?")
+        for field in dataclasses.fields(cls):
+            if field.default is dataclasses.MISSING and field.name not in values:
+                raise InputError(f"{field.name} is missing; add it")
+        return cls(**values)
+
+
+@functools.cache
+def _schema(cls: type) -> dict[str, tuple[Any, Rule]]:
+    rules = {
+        field.name: field.metadata["rule"]
+        for base in reversed(cls.__mro__)
+        if dataclasses.is_dataclass(base)
+        for field in dataclasses.fields(base)
+        if field.metadata
+    }
+    kinds = typing.get_type_hints(cls)
+    return {field.name: (kinds[field.name], rules.get(field.name, Rule())) for field in dataclasses.fields(cls)}
+
+
+def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # noqa: B008
+    """`value` as a `kind`. Text is parsed, so `100k`, `1e6`, `false`, `none` and `64,64` all work."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
+        return None if is_none else convert(name, value, arguments[0], rule)
+    if origin is tuple:
+        return _tuple(name, value, arguments, rule)
+    if origin is Literal:
+        if not isinstance(value, str) or value not in arguments:
+            raise _refusal(name, value, "one of " + ", ".join(arguments))
+        return value
+    if kind is bool:
+        if str(value).lower() not in _BOOLEANS:
+            raise _refusal(name, value, "true or false")
+        return _BOOLEANS[str(value).lower()]
+    if kind is str:
+        if not isinstance(value, str | os.PathLike) or "\0" in os.fspath(value):
+            raise _refusal(name, value, "text")
+        return os.fspath(value)
+    if kind in (int, float):
+        return _number(name, value, kind, rule)
+    return value if isinstance(value, kind) else kind.from_mapping(value)
+
+
+def _tuple(name: str, value: Any, kinds: tuple[Any, ...], rule: Rule) -> tuple[Any, ...]:
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    elif isinstance(value, numbers.Real):
+        value = [value]
+    if not isinstance(value, list | tuple) or len(value) > 64:
+        raise _refusal(name, value, "a list of at most 64 values, such as 64,64")
+    if kinds[-1] is not Ellipsis and len(value) != len(kinds):
+        raise _refusal(name, value, f"a list of {len(kinds)} values")
+    return tuple(convert(name, item, kinds[0], rule) for item in value)
+
+
+def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
+    text = str(value).strip().lower()
+    factor = _SUFFIXES.get(text[-1:], 1)
+    try:
+        number = decimal.Decimal(text if factor == 1 else text[:-1]) * factor
+        # Text is compared as the float that it stands for: 0.1 is not below the limit 0.1.
+        in_range = rule.low <= float(number) <= rule.high
+    except (ArithmeticError, ValueError):
+        raise _refusal(name, value, "a count such as 500, 100k or 1e6" if kind is int else "a number") from None
+    if not in_range:
+        too_high = float(number) > rule.high
+        raise _refusal(name, value, f"at most {rule.high:,}" if too_high else f"at least {rule.low:,}")
+    if kind is int and number != int(number):
+        raise _refusal(name, value, "a whole number")
+    return kind(number)
+
+
+def _refusal(name: str, value: Any, wanted: str) -> InputError:
+    return InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}")

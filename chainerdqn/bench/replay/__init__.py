@@ -1,0 +1,1 @@
+"""The replay buffer beside its peers."""

@@ -1,0 +1,159 @@
+"""Times the replay buffer beside its peers, on one thread and through public interfaces."""
+
+import importlib.metadata
+import importlib.util
+import math
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+import chainerdqn
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import atomic_write
+from chainerdqn._support.limits import require_memory
+from chainerdqn.bench.replay.contenders import CONTENDERS, EPISODE_STEPS, Contender, Ours, Workload
+from chainerdqn.bench.replay.report import chart, table
+from chainerdqn.bench.reporting import hardware
+
+__all__ = ["chart", "main", "run", "table"]
+
+ROUNDS = 9
+_draw_chart = chart  # main's flag has the same name
+
+
+def main(
+    *, json: bool = False, out: Path | None = None, chart: Path | None = None, scale: float = 1.0, seconds: float = 0.5
+) -> None:
+    """Time the replay buffer beside cpprb, a Python sum-tree and a deque.
+
+    Args:
+        json: Print JSON instead of the table.
+        out: Also write the JSON to this file.
+        chart: Draw the results into this .png, .svg or .pdf file.
+        scale: Multiplies every buffer's size. At 1 the run needs 8 GB of memory.
+        seconds: Time spent on each figure.
+    """
+    if chart is not None and chart.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"cannot draw a chart into {chart}; end its name with .png, .svg or .pdf")
+    for path in (out, chart):
+        if path is not None and not path.parent.is_dir():
+            raise InputError(f"the folder of {path} does not exist; create it first")
+    result = run(scale=scale, seconds=seconds)
+    print(dumps(result, indent=2) if json else table(result))
+    if out is not None:
+        with atomic_write(out) as file:
+            file.write(dumps(result, indent=2).encode() + b"\n")
+    if chart is not None:
+        _draw_chart(result, chart)
+
+
+def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
+    """Measure everything. Times are CPU microseconds per call: the median of rounds taken in turns."""
+    if not (0 < scale <= 100 and 0 < seconds <= 60):
+        raise InputError(f"scale {scale} or seconds {seconds} is out of range; use up to 100 and up to 60")
+
+    def vectors(items: int) -> Workload:
+        return Workload(max(1000, round(items * scale)), (4,), "float32")
+
+    def screens(items: int) -> Workload:
+        return Workload(max(1000, round(items * scale)), (84, 84), "uint8", stack=4)
+
+    small, atari = vectors(1_000_000), screens(20_000)
+    require_memory(max(small.items * 1200, atari.items * 100_000), "the benchmark", "lower --scale")
+    names, skipped = list(CONTENDERS), []
+    if importlib.util.find_spec("cpprb") is None:
+        names = [name for name in names if not name.startswith("cpprb")]
+        skipped.append("cpprb: not installed; the extra chainerdqn[bench] brings it")
+    try:
+        memory = _memory(screens(1_000_000))  # first, while the heap has no freed pages to reuse
+    except InputError as error:
+        memory = None
+        skipped.append(f"memory per step: {error}")
+    return {
+        "hardware": hardware(),
+        "versions": _versions(),
+        "cases": _compare("4 floats", small, (32, 512), names, seconds)
+        + _compare("Atari", atari, (32,), names, seconds),
+        "scaling": _scaling(sorted({vectors(10**power) for power in (4, 5, 6, 7)}), seconds),
+        "memory": memory,
+        "skipped": skipped,
+    }
+
+
+def _compare(
+    label: str, work: Workload, batch_sizes: Iterable[int], names: list[str], seconds: float
+) -> list[dict[str, Any]]:
+    _progress(f"{label}: filling {len(names)} buffers with {work.items:,} items")
+    contenders = {name: CONTENDERS[name](work) for name in names}
+    # Adding comes last, as it repeats one step.
+    cases = {
+        f"sample + update {size}": {name: _learning(contender, size) for name, contender in contenders.items()}
+        for size in batch_sizes
+    } | {"add one step": {name: contender.add for name, contender in contenders.items()}}
+    return [
+        {"name": f"{label}, {name}", "items": work.items, "microseconds": _time_in_turns(calls, seconds)}
+        for name, calls in cases.items()
+    ]
+
+
+def _scaling(workloads: list[Workload], seconds: float) -> list[dict[str, Any]]:
+    """Batches of 32. The plain copy does the same work at every size, so it shows what the caches cost."""
+    rows = []
+    for work in workloads:
+        _progress(f"scaling: {work.items:,} items")
+        calls = {name: _learning(CONTENDERS[name](work), 32) for name in ("chainerdqn", "plain copy")}
+        rows.append({"items": work.items, "microseconds": _time_in_turns(calls, seconds)})
+    return rows
+
+
+def _memory(work: Workload) -> dict[str, Any]:
+    _progress(f"memory: storing {work.items:,} Atari steps")
+    before = psutil.Process().memory_info().rss
+    full = Ours(work)
+    growth = psutil.Process().memory_info().rss - before
+    return {"items": work.items, "episode_steps": EPISODE_STEPS, "bytes_per_step": growth / len(full.buffer)}
+
+
+def _learning(contender: Contender, size: int) -> Callable[[], None]:
+    return partial(contender.learn, np.random.default_rng(0).uniform(0.01, 2, size).astype(np.float32))
+
+
+def _time_in_turns(calls: dict[str, Callable[[], None]], seconds: float) -> dict[str, float]:
+    repeats = {name: _warm_up(call, seconds / ROUNDS) for name, call in calls.items()}
+    rounds = [{name: _time(call, repeats[name]) for name, call in calls.items()} for _ in range(ROUNDS)]
+    return {name: 1e6 * statistics.median(times[name] for times in rounds) for name in calls}
+
+
+def _warm_up(call: Callable[[], None], seconds: float) -> int:
+    """How many calls take about so long."""
+    repeats = 1
+    while (each := _time(call, repeats)) * repeats < seconds / 2:
+        repeats *= 2
+    return math.ceil(seconds / each)
+
+
+def _time(call: Callable[[], None], repeats: int) -> float:
+    start = time.thread_time()
+    for _ in range(repeats):
+        call()
+    return (time.thread_time() - start) / repeats
+
+
+def _versions() -> dict[str, str]:
+    versions = {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), "numpy": np.__version__}
+    if importlib.util.find_spec("cpprb"):
+        versions["cpprb"] = importlib.metadata.version("cpprb")
+    return versions
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

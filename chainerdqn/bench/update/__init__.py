@@ -1,0 +1,1 @@
+"""Updates, actions and whole training loops beside their peers."""

@@ -1,0 +1,106 @@
+"""What the update benchmark runs: each recipe's own learner, a batch, and their arithmetic."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import chainer
+import chainer.links as L
+import numpy as np
+
+from chainerdqn import ops
+from chainerdqn.agent.learner import Learner
+from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
+from chainerdqn.envs.stream import Stream
+from chainerdqn.networks import ConvNet
+from chainerdqn.networks.inference import predict
+from chainerdqn.ops.devices import Device
+from chainerdqn.recipes import find_recipe
+from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.replay import Batch
+
+# An update needs neither a large replay nor many emulators.
+_SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
+# A few games' worth, so that a batch's screens differ as they do in a replay.
+_PLAYED_STEPS = 1500
+
+
+@contextlib.contextmanager
+def kernels_switched(enabled: bool) -> Iterator[None]:
+    before = ops.kernels_enabled()
+    ops.set_kernels(enabled)
+    try:
+        yield
+    finally:
+        ops.set_kernels(before)
+
+
+@contextlib.contextmanager
+def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
+    parts = Parts(recipe.seed, EnvMaker(recipe.environment()), device or Device(), Path())
+    with parts.resources:
+        yield recipe.build(parts)
+
+
+def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
+    """The same at every call. The screens are those of the recipe's game, or with `noise`, random pixels."""
+    kind = find_recipe(name)
+    recipe: Any = kind(**{setting: value for setting, value in _SMALL.items() if hasattr(kind, setting)})
+    with built(recipe) as loop:
+        learner = loop._learner
+    size = recipe.batch_size if hasattr(recipe, "batch_size") else recipe.update_every
+    batch = random_batch(learner.model, size)
+    if recipe.environment().game and not noise:
+        now, then = _played_screens(recipe.environment(), size)
+        batch = batch._replace(observations=now.copy(), next_observations=then.copy())
+    return learner, batch
+
+
+@functools.cache
+def _played_screens(spec: EnvSpec, size: int) -> np.ndarray:
+    """Two batches of observations, from moments spread evenly over random play."""
+    rng, seen = np.random.default_rng(0), []
+    with make_env(spec) as env:
+        stream = Stream(env, spec.stack, rng)
+        for _ in range(2 * size):
+            for action in rng.integers(stream.actions, size=_PLAYED_STEPS // (2 * size)).tolist():
+                stream.step(action)
+            seen.append(stream.observation)
+    return rng.permutation(np.array(seen)).reshape(2, size, *stream.observation_shape)
+
+
+def random_batch(model: Any, size: int) -> Batch:
+    rng = np.random.default_rng(0)
+    shape = (2, size, *((3, *model.screen) if isinstance(model, ConvNet) else model.layout.observation))
+    pixels = isinstance(model, ConvNet) or model.layout.convolutions
+    now, then = rng.integers(256, size=shape, dtype=np.uint8) if pixels else rng.standard_normal(shape, np.float32)
+    return Batch(
+        keys=np.arange(size),
+        observations=now,
+        actions=rng.integers(model.actions, size=size),
+        returns=rng.standard_normal(size, np.float32),
+        discounts=np.full(size, 0.99, np.float32),
+        next_observations=then,
+        weights=rng.random(size, np.float32),
+    )
+
+
+class _LayerCosts(chainer.LinkHook):
+    def __init__(self) -> None:
+        self.operations: list[int] = []
+
+    def forward_postprocess(self, call: Any) -> None:
+        if isinstance(call.link, L.Convolution2D | L.Linear):
+            self.operations.append(2 * call.out.size * call.link.W.array[0].size)
+
+
+def operations_per_update(learner: Any, batch: Batch) -> int:
+    """The multiplications and additions of the update's matrix products, done in full."""
+    with kernels_switched(False), _LayerCosts() as costs:
+        predict(learner.model, batch.observations[:1], None)
+    forward_passes = 3 if learner._objective.double else 2
+    # Backward, each layer has two products, but the first layer's input needs no gradient.
+    return len(batch.actions) * ((forward_passes + 2) * sum(costs.operations) - costs.operations[0])

@@ -1,0 +1,127 @@
+"""Places to show pictures: a window, or a video file."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+
+from chainerdqn._support.errors import InputError, RunError, first_line
+from chainerdqn._support.files import StrPath, atomic_path
+
+# Gymnasium's own renderers import pygame too, and its greeting would land among our results.
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_ENCODINGS: dict[str, dict[str, Any]] = {
+    ".mp4": {"macro_block_size": 2, "quality": 7, "output_params": ["-f", "mp4"]},
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "macro_block_size": 1,
+        "quality": None,
+        "output_params": ["-vf", _GIF_FILTER, "-f", "gif"],
+    },
+}
+
+
+def frame_rate(env: gymnasium.Env) -> int:
+    return int(env.metadata.get("render_fps") or 25)
+
+
+def picture(env: gymnasium.Env) -> np.ndarray:
+    """The environment's RGB picture, enlarged by a whole factor if it is small."""
+    try:
+        rgb: Any = env.render()
+    except (NotImplementedError, gymnasium.error.Error) as error:
+        raise InputError(f"the environment cannot draw itself ({first_line(error)}); use eval for its scores") from None
+    if not isinstance(rgb, np.ndarray) or rgb.ndim != 3:
+        raise InputError('the environment gives no picture; make it with render_mode="rgb_array"')
+    zoom = max(420 // len(rgb), 1)
+    return rgb.repeat(zoom, axis=0).repeat(zoom, axis=1)
+
+
+class Video(contextlib.ExitStack):
+    """Written by the ffmpeg inside imageio-ffmpeg. The file appears when the block ends without an error."""
+
+    def __init__(self, path: StrPath, rate: int) -> None:
+        super().__init__()
+        self._path, self._rate, self._writer = Path(path), rate, None
+        if self._path.suffix.lower() not in _ENCODINGS:
+            raise InputError(f"cannot write a video named {path}; end the name in .mp4 or .gif")
+
+    def __enter__(self) -> Self:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._scratch = self.enter_context(atomic_path(self._path))
+        except OSError as error:
+            raise InputError(f"cannot write {self._path}: {error.strerror}; choose another place") from None
+        return self
+
+    def show(self, rgb: np.ndarray) -> bool:
+        if self._writer is None:
+            import imageio_ffmpeg
+
+            encoding = _ENCODINGS[self._path.suffix.lower()]
+            size = rgb.shape[1], rgb.shape[0]
+            writer = imageio_ffmpeg.write_frames(
+                str(self._scratch), size, fps=self._rate, ffmpeg_log_level="error", **encoding
+            )
+            writer.send(None)
+            self.callback(self._finish)
+            self._writer = writer
+        assert self._writer is not None
+        self._writer.send(np.ascontiguousarray(rgb))
+        return True
+
+    def _finish(self) -> None:
+        assert self._writer is not None
+        self._writer.close()
+        if not self._scratch.stat().st_size:
+            raise RunError(f"ffmpeg could not write {self._path}; check the disk's free space")
+
+
+class Window:
+    """Shows at most `rate` pictures a second; 0 for no limit."""
+
+    def __init__(self, title: str, rate: int) -> None:
+        import pygame
+
+        self._pygame, self._rate, self._clock = pygame, rate, pygame.time.Clock()
+        self._title, self._surface = title, None
+
+    @classmethod
+    def open(cls, title: str, rate: int) -> Self | None:
+        """None where there is no display. SDL would then succeed, and show nothing."""
+        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            return None
+        # Or SDL would turn Ctrl-C and SIGTERM into a request to close the window.
+        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+        window = cls(title, rate)
+        with contextlib.suppress(window._pygame.error):
+            window._pygame.display.init()
+            if window._pygame.display.get_driver() not in ("dummy", "offscreen"):
+                return window
+        window.close()
+        return None
+
+    def show(self, rgb: np.ndarray) -> bool:
+        """False once the user has closed the window or pressed Escape."""
+        pygame = self._pygame
+        if self._surface is None:
+            pygame.display.set_caption(self._title)
+            self._surface = pygame.display.set_mode((rgb.shape[1], rgb.shape[0]))
+        assert self._surface is not None
+        self._surface.blit(pygame.surfarray.make_surface(rgb.swapaxes(0, 1)), (0, 0))
+        pygame.display.flip()
+        self._clock.tick(self._rate)
+        return not any(
+            event.type == pygame.QUIT or (event.type == pygame.KEYDOWN and event.key == pygame.K_ESCAPE)
+            for event in pygame.event.get()
+        )
+
+    def close(self) -> None:
+        self._pygame.display.quit()

@@ -1,0 +1,90 @@
+"""Watching a model play one game."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from chainerdqn._support.files import StrPath
+from chainerdqn._support.messages import tell
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.spec import OwnEnv
+from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
+from chainerdqn.evaluation.games import Move, as_model, env_maker, play_game
+
+_PANEL_WIDTH = 220
+
+
+class Playback(NamedTuple):
+    score: float
+    steps: int
+    video: Path | None
+    """None if the game was shown in a window."""
+
+    def __str__(self) -> str:
+        return f"score {self.score:,g} in {self.steps:,} steps" + (f"; video in {self.video}" if self.video else "")
+
+
+def play(
+    model: Any = None,
+    *,
+    video: StrPath | None = None,
+    env: str | OwnEnv | None = None,
+    seed: int = 0,
+    steps: int | None = None,
+    epsilon: float | None = None,
+    q_values: bool = False,
+    device: str = "cpu",
+) -> Playback:
+    """Show one game, or its first `steps`, in a window, or write it to `video` (.mp4 or .gif).
+
+    With no display and no `video`, an MP4 goes into the model's run folder, or else the current folder.
+    """
+    seed, steps = convert("seed", seed, int), convert("steps", steps, int | None, Rule(low=1))
+    source, model = model, as_model(model, device)
+    maker = env_maker(model, env, None, epsilon)
+    with contextlib.ExitStack() as stack:
+        game = stack.enter_context(contextlib.closing(maker(render=True)))
+        screen: Window | Video | None = None
+        if video is None and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(game))):
+            stack.callback(screen.close)
+        if screen is None:
+            if video is None:
+                video = _unused_video_name(source)
+                tell(f"There is no display, so the game goes to {video}")
+            screen = stack.enter_context(Video(video, frame_rate(game)))
+        names = getattr(game.unwrapped, "action_names", None)
+        for move in play_game(model, game, maker.spec, seed, 0):
+            rgb = picture(game)
+            is_open = screen.show(np.hstack([rgb, _panel(move, names, len(rgb))]) if q_values else rgb)
+            if not is_open or move.steps == steps:
+                break
+    return Playback(move.score, move.steps, Path(video) if video else None)
+
+
+def _unused_video_name(source: Any) -> Path:
+    folder = Path()
+    if isinstance(source, str | os.PathLike):
+        home = Path(source) if Path(source).is_dir() else Path(source).parent
+        if (home / "config.json").exists() and os.access(home, os.W_OK):
+            folder = home
+    names = (folder / (f"game-{count}.mp4" if count > 1 else "game.mp4") for count in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _panel(move: Move, names: Sequence[str] | None, height: int) -> np.ndarray:
+    """A bar for each action, from the lowest Q-value to the highest. The action taken is yellow."""
+    image = Image.new("RGB", (_PANEL_WIDTH, height))
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
+    row = min(height / len(move.values), 40)
+    lengths = (move.values - move.values.min()) / max(np.ptp(move.values), 1e-9)
+    for action, (value, length) in enumerate(zip(move.values, np.nan_to_num(lengths), strict=True)):
+        top, colour = action * row, "gold" if action == move.action else "steelblue"
+        draw.text((10, top + 2), f"{names[action] if names else action}  {value:.2f}", "white", font)
+        draw.rectangle((10, top + 0.6 * row, 12 + length * (_PANEL_WIDTH - 24), top + 0.85 * row), colour)
+    return np.asarray(image)

@@ -1,0 +1,109 @@
+"""Scoring a model over whole games."""
+
+import contextlib
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from tqdm import tqdm
+
+from chainerdqn._support.files import StrPath
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.spec import EnvSpec, OwnEnv
+from chainerdqn.envs.stream import Episode
+from chainerdqn.evaluation.display import Video, frame_rate, picture
+from chainerdqn.evaluation.games import as_model, env_maker, play_game
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    mean: float
+    interval: tuple[float, float] | None
+    """The mean's 95% bootstrap confidence interval; None for a single game."""
+    scores: list[float]
+    lengths: list[int]
+    protocol: str
+    goals_reached: list[int] | None = None
+
+    def __str__(self) -> str:
+        interval = " (95% confidence interval {:,.2f} to {:,.2f})".format(*self.interval) if self.interval else ""
+        lines = [f"mean score {self.mean:,.2f}{interval} over {len(self.scores)} games", self.protocol]
+        for goal in range(max(*self.goals_reached, 1) if self.goals_reached else 0):
+            count = sum(reached > goal for reached in self.goals_reached or [])
+            lines.append(f"{goal + 1} or more goals reached in {count} of {len(self.scores)} games")
+        return "\n".join(lines)
+
+
+def evaluate(
+    model: Any = None,
+    episodes: int = 30,
+    *,
+    env: str | OwnEnv | None = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    protocol: str | None = None,
+    video: StrPath | None = None,
+    device: str = "cpu",
+) -> Evaluation:
+    """Play whole games one after another, so that short ones are not favoured, and count raw scores.
+
+    `model` is a chain, a path to load onto `device`, or None for the shipped agent. The environment and epsilon are
+    the model's own unless given. `protocol` is "sticky" or "nature". `video` records the first game.
+    """
+    episodes = convert("episodes", episodes, int, Rule(low=1, high=10**6))
+    seed = convert("seed", seed, int)
+    model = as_model(model, device)
+    maker = env_maker(model, env, protocol, epsilon)
+    results: list[Episode] = []
+    with contextlib.closing(maker(render=video is not None)) as game, contextlib.ExitStack() as recording:
+        film = recording.enter_context(Video(video, frame_rate(game))) if video else None
+        for number in tqdm(range(episodes), unit="game", leave=False, disable=None):
+            for move in play_game(model, game, maker.spec, seed, number):
+                if film and number == 0:
+                    film.show(picture(game))
+                if move.episode:
+                    results.append(move.episode)
+            recording.close()
+        has_goals = isinstance(game.observation_space, gymnasium.spaces.Dict)
+    scores = [result.score for result in results]
+    return Evaluation(
+        statistics.fmean(scores),
+        _interval(scores),
+        scores,
+        [result.length for result in results],
+        describe(maker.spec),
+        [result.goals_reached for result in results] if has_goals else None,
+    )
+
+
+def mean_score(
+    model: Any, env: gymnasium.Env, spec: EnvSpec, episodes: int, seed: int, give_up: Callable[[], bool]
+) -> float | None:
+    scores = []
+    for number in range(episodes):
+        for move in play_game(model, env, spec, seed, number):
+            if give_up():
+                return None
+            if move.episode:
+                scores.append(move.episode.score)
+    return statistics.fmean(scores)
+
+
+def describe(spec: EnvSpec) -> str:
+    parts = [spec.id or "an environment that the file does not name", f"epsilon {spec.epsilon:g}"]
+    if spec.game:
+        parts.append(spec.atari.describe())
+    if spec.goals:
+        parts.append(f"intrinsic reward for the goals {spec.goals!r}")
+    return ", ".join(parts)
+
+
+def _interval(scores: list[float]) -> tuple[float, float] | None:
+    if len(scores) < 2:
+        return None
+    rng, values = np.random.default_rng(0), np.array(scores)
+    low, high = np.percentile([rng.choice(values, len(values)).mean() for _ in range(2000)], [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,103 @@
+"""Choosing the CPU or a GPU, and saying why a GPU cannot be used."""
+
+import contextlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import chainer
+import numpy as np
+from chainer.backends import cuda
+
+from chainerdqn._support.errors import InputError, RunError, first_line
+
+_EXTRA = 'pip install ".[cuda12]" (or ".[cuda13]") in chainerdqn\'s folder'
+
+
+@dataclass(frozen=True)
+class Device:
+    gpu: int | None = None
+    description: str = "cpu"
+
+    @property
+    def chainer(self) -> Any:
+        return chainer.get_device("@numpy" if self.gpu is None else f"@cupy:{self.gpu}")
+
+    def place(self, link: Any) -> Any:
+        """Move a link here, in place."""
+        return link.to_device(self.chainer)
+
+
+def select_device(name: str) -> Device:
+    """`auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU; its description says why."""
+    if name == "cpu":
+        return Device()
+    match = re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
+    if not match:
+        raise InputError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
+    number = int(match[1] or 0)
+    obstacle = _obstacle(number)
+    if obstacle is None:
+        model = cuda.cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+        return Device(number, f"cuda:{number} ({model})")
+    cause, remedy = obstacle
+    if name == "auto":
+        return Device(None, f"cpu (no GPU is usable: {cause})")
+    raise InputError(f"cannot use {name}: {cause}; {remedy}, or use --device cpu")
+
+
+def _obstacle(number: int) -> tuple[str, str] | None:
+    """Cause and remedy. `cuda.available` alone is true with no driver, and false in silence without cuBLAS."""
+    if not cuda.available:
+        if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
+            return "CuPy is not installed", f"run {_EXTRA}"
+        return _missing_libraries(cuda._resolution_error)
+    cupy = cuda.cupy
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except Exception as error:
+        if "NoDevice" in str(error):
+            return "the NVIDIA driver sees no GPU", "check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        return "the NVIDIA driver is missing or too old for this CuPy", "install a current driver"
+    if number >= count:
+        return f"there is no GPU number {number}", f"choose one of cuda:0 to cuda:{count - 1}"
+    try:
+        with cupy.cuda.Device(number):
+            # CuPy loads NVRTC and cuBLAS only when they are first needed.
+            probe = cupy.ones((2, 2), np.float32)
+            probe.dot(probe + probe).get()
+    except Exception as error:
+        if _is_out_of_gpu_memory(error):
+            return f"GPU {number} is out of memory", "stop other programs on it"
+        return _missing_libraries(error)
+    return None
+
+
+def _missing_libraries(error: BaseException) -> tuple[str, str]:
+    return f"CuPy cannot load its CUDA libraries ({first_line(error)})", f"run {_EXTRA}, which brings them"
+
+
+def _is_out_of_gpu_memory(error: BaseException) -> bool:
+    return type(error).__name__ == "OutOfMemoryError" or "cudaErrorMemoryAllocation" in str(error)
+
+
+@contextlib.contextmanager
+def working_on(device: Any) -> Iterator[None]:
+    """Make a Chainer device the current one in this thread."""
+    try:
+        with chainer.using_device(device):
+            yield
+    except Exception as error:
+        if _is_out_of_gpu_memory(error):
+            raise RunError(
+                "the GPU is out of memory; stop other programs on it, lower --batch-size, or use --device cpu"
+            ) from error
+        raise
+
+
+def to_host(array: Any) -> np.ndarray:
+    """On a GPU, this waits for the device."""
+    return array if isinstance(array, np.ndarray | np.generic) else array.get()  # type: ignore[return-value]

@@ -1,1 +1,0 @@
-"""A run: its folder, checkpoints, metrics and progress, and evaluating and watching its model."""

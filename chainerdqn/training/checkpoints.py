@@ -1,0 +1,157 @@
+"""Checkpoints: folders that appear whole or not at all, with checksums. docs/formats.md has the layout."""
+
+import functools
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.files import PARTIAL_SUFFIX, open_regular, sync
+from chainerdqn._support.messages import tell
+from chainerdqn._support.versions import NewerFormat, parse_versioned
+from chainerdqn.models.archive import open_archive
+from chainerdqn.replay import ReplayBuffer
+
+VERSION = 1
+MAX_ARRAY_BYTES = 2**33
+MAX_JSON_BYTES = 2**24
+_SUMS, _TREE, _ARRAYS, _REPLAY = "SHA256SUMS", "state.json", "arrays.npz", "replay.bin"
+_NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
+_BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+
+T = TypeVar("T")
+
+
+class NoCheckpoint(InputError):
+    """The run had checkpoints, and none of them is left or sound."""
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, keep: int) -> None:
+        self._folder, self._keep = folder, keep
+
+    def newest_first(self) -> list[Path]:
+        found = [path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)]
+        return sorted(found, key=_serial, reverse=True)
+
+    def save(self, step: int, state: dict[str, Any]) -> None:
+        """Older checkpoints go only once this one is on the disk."""
+        earlier = self.newest_first()
+        scratch = self._folder / f"new{PARTIAL_SUFFIX}"
+        self._clear_scratch()
+        try:
+            scratch.mkdir(parents=True)
+            write(scratch, state)
+            serial = _serial(earlier[0]) + 1 if earlier else 1
+            scratch.rename(self._folder / f"{serial:06d}-step-{step}")
+            sync(self._folder)
+            for old in earlier[self._keep - 1 :]:
+                # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
+                old.rename(old.with_name(old.name + PARTIAL_SUFFIX))
+        finally:
+            self._clear_scratch()
+
+    def restore(self, apply: Callable[[dict[str, Any]], T]) -> T | None:
+        """Apply the newest checkpoint that is sound. None if there is no checkpoint."""
+        problems: dict[Path, str] = {}
+        for path in self.newest_first():
+            try:
+                state = read(path)
+            except NewerFormat as error:
+                raise InputError(f"{path}: {error}") from None
+            except _BAD_CONTENT as error:
+                problems[path] = _cause(error)
+                continue
+            try:
+                result = apply(state)
+            except _BAD_CONTENT as error:
+                # The checksums match, so an older checkpoint would do no better.
+                remedy = "" if ";" in _cause(error) else "; use the settings, env and model that the run began with"
+                raise InputError(f"cannot go on from {path}: {_cause(error)}{remedy}") from None
+            for damaged, problem in problems.items():
+                tell(f"warning: checkpoint {damaged.name} is damaged ({problem}); falling back to {path.name}")
+                aside = damaged.with_name(f"damaged-{damaged.name}")
+                shutil.rmtree(aside, ignore_errors=True)
+                damaged.rename(aside)
+            return result
+        for path, problem in problems.items():
+            raise NoCheckpoint(f"no checkpoint can be used ({path.name}: {problem})")
+        return None
+
+    def _clear_scratch(self) -> None:
+        for path in self._folder.glob(f"*{PARTIAL_SUFFIX}"):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _cause(error: Exception) -> str:
+    return first_line(error) if isinstance(error, InputError) else repr(error)[:200]
+
+
+def _serial(path: Path) -> int:
+    return int(path.name.partition("-")[0])
+
+
+def write(folder: Path, state: dict[str, Any]) -> None:
+    """`state` is a tree of JSON values, arrays and at most one ReplayBuffer."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(leaf: Any) -> Any:
+        if isinstance(leaf, ReplayBuffer):
+            leaf.save(folder / _REPLAY)
+            return {"__replay__": True}
+        if isinstance(leaf, np.generic):
+            return leaf.item()
+        name = str(len(arrays))
+        arrays[name] = leaf
+        return {"__array__": name}
+
+    (folder / _TREE).write_text(json.dumps({"version": VERSION, **state}, default=set_aside), encoding="utf-8")
+    np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
+    (folder / _SUMS).write_bytes(_sums(folder))
+    for path in (*folder.iterdir(), folder):
+        sync(path)
+
+
+def read(folder: Path) -> dict[str, Any]:
+    """The replay comes as a function that loads it, so that the caller can first free the one it replaces."""
+    if _small_file(folder / _SUMS) != _sums(folder):
+        raise InputError("its checksums do not match")
+    tree = parse_versioned(_small_file(folder / _TREE), VERSION)
+    with open_archive(folder / _ARRAYS, MAX_ARRAY_BYTES) as archive:
+
+        def fill_in(node: Any) -> Any:
+            if isinstance(node, list):
+                return [fill_in(item) for item in node]
+            if not isinstance(node, dict):
+                return node
+            if "__array__" in node:
+                return archive.read(node["__array__"])
+            if "__replay__" in node:
+                return functools.partial(ReplayBuffer.load, folder / _REPLAY)
+            return {key: fill_in(value) for key, value in node.items()}
+
+        return fill_in(tree)
+
+
+def _small_file(path: Path) -> bytes:
+    with open_regular(path) as file:
+        content = file.read(MAX_JSON_BYTES + 1)
+    if len(content) > MAX_JSON_BYTES:
+        raise InputError(f"{path.name} is over the limit of {MAX_JSON_BYTES:,} bytes")
+    return content
+
+
+def _sums(folder: Path) -> bytes:
+    """In the format of `sha256sum`, which can check it."""
+    lines = []
+    for name in (_ARRAYS, _REPLAY, _TREE):
+        if (folder / name).exists():
+            with open_regular(folder / name) as file:
+                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")  # type: ignore[call-overload]
+    return "".join(lines).encode()

@@ -1,0 +1,71 @@
+import resource
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from chainerdqn._support import limits
+from chainerdqn._support.errors import InputError
+
+GB = 10**9
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """8 GB are available and nothing limits them, until the test writes cgroup files."""
+    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(limits, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8 * GB))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (resource.RLIM_INFINITY,) * 2)
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{content}\n")
+
+    return write
+
+
+def assert_room(size, limit):
+    limits.require_memory(size - 10**7, "it", "shrink it")
+    with pytest.raises(InputError, match=limit):
+        limits.require_memory(size + 10**7, "it", "shrink it")
+
+
+def test_the_message_gives_need_room_and_remedy(machine):
+    with pytest.raises(InputError) as caught:
+        limits.require_memory(26 * GB, "the buffer", "shrink it")
+    assert str(caught.value) == "the buffer needs 26.0 GB of memory, but this machine leaves 8.0 GB; shrink it"
+
+
+def test_cgroup_v2_counts_ancestors_and_gives_cached_files_back(machine):
+    machine({"own": "0::/pod/job", "pod/job/memory.max": "max", "pod/job/memory.current": GB})
+    assert_room(8 * GB, "this machine")
+    machine({"pod/memory.max": 4 * GB, "pod/memory.current": 3 * GB})
+    assert_room(GB, "container")
+    machine({"pod/memory.stat": f"anon {GB}\nactive_file {GB}\ninactive_file {GB}"})
+    assert_room(3 * GB, "container")
+
+
+def test_cgroup_v1_mounted_at_the_containers_own_group(machine):
+    machine(
+        {
+            "own": "5:cpu,cpuacct:/docker/a\n4:memory:/docker/a\nnonsense",
+            "memory/memory.limit_in_bytes": 3 * GB,
+            "memory/memory.usage_in_bytes": 2 * GB,
+            "memory/memory.stat": f"inactive_file 5\ntotal_inactive_file {GB}",
+        }
+    )
+    assert_room(2 * GB, "container")
+
+
+def test_the_address_space_limit_counts_what_is_mapped(machine, monkeypatch):
+    limit = psutil.Process().memory_info().vms + GB
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (limit, resource.RLIM_INFINITY))
+    assert_room(GB, "ulimit")
+
+
+def test_the_real_machine_has_some_room_but_not_any():
+    limits.require_memory(10**7, "it", "shrink it")
+    with pytest.raises(InputError):
+        limits.require_memory(10**16, "it", "shrink it")

@@ -1,0 +1,157 @@
+"""N steps equal K steps and a resume, bit for bit."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn.training.checkpoints import read
+
+from ..support import BEACON, COMMAND, DATA, assert_same_run, newest_checkpoint, records
+
+PONG = {
+    "env": "Pong",
+    "sticky": 0.25,
+    "max_steps": 70,
+    "capacity": 90,
+    "warmup": 40,
+    "batch_size": 4,
+    "target_every": 30,
+}
+GRID = {"capacity": 90, "warmup": 40, "batch_size": 4, "target_every": 30, "hidden": 16, "epsilon_steps": 50}
+EVALUATED = {"eval_every": 50, "eval_episodes": 1}
+RUNS = {
+    "mspacman": (
+        "mspacman",
+        {"capacity": 30, "batch_size": 8, "max_steps": 70, "explore_steps": 0, "epsilon_drop": 0.3},
+    ),
+    "dueling": ("dueling", PONG | {"n_step": 3, "hidden": 16, "schedule": "tanh", "exploration": "boltzmann"}),
+    "goals": ("dueling", GRID | EVALUATED | {"goals": "corners", "envs": 3}),
+    "curriculum": ("dueling", GRID | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 5}),
+    "async": ("async", EVALUATED | {"env": BEACON, "round_robin": True, "actors": 3, "target_every": 30}),
+    "mlp": ("mlp", GRID | EVALUATED | {"alpha": 0.5}),
+    "nature": ("nature", PONG | {"update_every": 20}),
+    "rainbow": ("rainbow", PONG | {"hidden": 16, "update_every": 3}),
+    "quick": ("quick", PONG | {"envs": 2, "epsilon_steps": 50, "detours": 0.9}),
+}
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_resumed_run_is_the_same_run(name):
+    recipe, settings = RUNS[name]
+    settings = {"device": "cpu", "eval_every": 0} | settings
+    chainerdqn.train(recipe, steps=200, out="whole", **settings)
+    # Before the first update and in mid-episode; then after the ring has wrapped.
+    chainerdqn.train(recipe, steps=23, out="parts", **settings)
+    chainerdqn.resume("parts", steps=157)
+    result = subprocess.run([*COMMAND, "resume", "parts", "--steps", "200"], capture_output=True, text=True)
+    assert result.returncode == 0 and "warning" not in result.stderr.lower(), result.stderr
+    assert records("whole", "episode")
+    assert_same_run("whole", "parts")
+
+
+def test_a_config_repeats_its_run_and_another_seed_does_not(cli):
+    chainerdqn.train("mlp", steps=300, out="first", device="cpu", **GRID)
+    text = Path("first/config.json").read_text()
+    Path("edited.json").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    assert cli("train", "--config", "edited.json", "--out", "second").status == 0
+    assert_same_run("first", "second")
+    assert cli("train", "--config", "first", "--seed", 1, "--out", "third").status == 0
+    assert records("third") != records("first")
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        *(("quick", edit) for edit in ({"env": "Alien"}, {"rewards": "clip"}, {"subtract_background": False})),
+        ("quick", {"envs": 3}),
+        ("rainbow", {"support": [-1, 1]}),
+        ("async", {"actors": 2}),
+        ("async", {"width": 83}),
+        ("goals", {"goal_count": 1}),
+        ("curriculum", {"agent_per_goal": False}),
+    ],
+)
+def test_a_run_cannot_change_what_its_state_means(cli, name, edit):
+    recipe, settings = RUNS[name]
+    chainerdqn.train(recipe, steps=20, out="run", **settings)
+    config = Path("run/config.json")
+    original = config.read_text()
+    config.write_text(json.dumps(json.loads(original) | edit))
+    cli("resume", "run", "--steps", 30).refused(f"began with {next(iter(edit))}")
+    config.write_text(original)
+    assert cli("resume", "run", "--steps", 30).status == 0
+
+
+def test_a_length_in_episodes_is_extended_in_steps(cli):
+    steps = chainerdqn.train("mlp", episodes=3, out="run").steps
+    assert "reached its length" in cli("resume", "run").err
+    cli("resume", "run", "--steps", 5).refused(f"made {steps} steps already")
+    assert cli("resume", "run", "--steps", "0.3k").out.startswith("trained for 300 steps")
+
+
+class Unrepeatable(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation + np.random.default_rng().normal(0, 0.01, 4)
+
+
+def test_what_cannot_be_restored_restarts_and_the_user_is_told(capsys):
+    env = Unrepeatable(gymnasium.make("CartPole-v1"))
+    chainerdqn.train("mlp", env=env, steps=100, out="run", **GRID)
+    before = read(newest_checkpoint("run"))["loop"]
+    chainerdqn.resume("run", env=env)
+    assert "open episode starts again" in capsys.readouterr().err
+    after = read(newest_checkpoint("run"))["loop"]
+    np.testing.assert_equal(after["learner"], before["learner"])
+    assert len(after["recorder"]["buffer"]()) == 90
+    assert chainerdqn.resume("run", env=env, steps=150).steps == 150
+
+
+def test_free_threads_resume_and_the_user_is_told(cli):
+    chainerdqn.train("async", env=BEACON, steps=100, out="run")
+    outcome = cli("resume", "run", "--steps", 200)
+    assert "not continue bit for bit" in outcome.err and "200 steps" in outcome.out
+
+
+def test_a_worse_model_does_not_replace_a_best_one_that_is_newer_than_the_checkpoint(monkeypatch):
+    scores = iter([1.0, 9.0, 5.0])
+    monkeypatch.setattr("chainerdqn.training.runs.mean_score", lambda *_: next(scores))
+    chainerdqn.train("async", env=BEACON, steps=100, eval_every=100, out="run")
+    chainerdqn.resume("run", steps=200)
+    best = Path("run/best.npz").read_bytes()
+    shutil.rmtree(newest_checkpoint("run"))
+    chainerdqn.resume("run")
+    assert Path("run/best.npz").read_bytes() == best and records("run", "evaluation")[-1]["score"] == 5
+
+
+def test_init_starts_from_a_model_that_may_later_vanish():
+    chainerdqn.train("mlp", steps=100, out="teacher", **GRID)
+    pupil = chainerdqn.train("mlp", steps=1, seed=1, device="cpu", init="teacher", out="pupil", **GRID)
+    assert np.array_equal(chainerdqn.load_model("teacher").hidden[0].W.array, pupil.model.hidden[0].W.array)
+    Path("teacher").rename("gone")
+    assert chainerdqn.resume("pupil", steps=2).steps == 2
+
+
+@pytest.mark.parametrize(("subtracted", "flag"), [(True, "--subtract"), (False, "--no-subtract")])
+def test_init_refuses_a_model_that_saw_other_screens(subtracted, flag):
+    settings = RUNS["quick"][1] | {"steps": 1, "emulator_processes": 0}
+    teacher = chainerdqn.train("quick", subtract_background=subtracted, out="teacher", **settings).model
+    assert teacher.layout.scale == (1 / 16 if subtracted else 1 / 255)
+    with pytest.raises(chainerdqn.InputError, match=f"add {flag}-background"):
+        chainerdqn.train("quick", subtract_background=not subtracted, init="teacher", out="pupil", **settings)
+    chainerdqn.train("quick", subtract_background=subtracted, init="teacher", out="pupil", **settings)
+
+
+def test_a_run_stored_in_format_1_opens_whole(tmp_path):
+    shutil.copytree(DATA / "run_v1", "run")
+    assert chainerdqn.load_model("run").environment.id == "CartPole-v1"
+    state = read(newest_checkpoint("run"))["loop"]
+    assert (state["steps"], len(state["recorder"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
+    before = records("run")
+    assert chainerdqn.resume("run", steps=200).steps == 200
+    assert records("run")[: len(before)] == before
