@@ -91,7 +91,7 @@ cdef float checked_slope(slope) except -1:
     """A negative slope would hide the input's sign from the backward pass."""
     if slope is None:
         return 1
-    require(0 <= slope < INFINITY)
+    require(0 <= slope < INFINITY, "a negative slope")
     return slope
 
 
@@ -108,19 +108,22 @@ cdef dim convolved_size(dim size, dim kernel, dim stride, dim pad) except -1:
 
 cdef dim pooled_size(dim size, dim window, dim stride) except -1:
     """The last window may hang over the edge. With gaps between windows, it could miss the image."""
-    require(stride <= window < size + stride)
+    require(stride <= window < size + stride, "a pooling window that could miss the image")
     return (size - window + stride - 1) // stride + 1
 
 
 @cython.final
 cdef class Convolution:
+    """Patches that a batch's images share are convolved once if they are bytes, or with `seek_changes`."""
+
     cdef conv_call call
     cdef ndarray x, w, winners
     cdef readonly ndarray y
 
-    def __cinit__(self, x, w, b, stride, pad, slope, pool, double scale, bint differentiable):
+    def __cinit__(self, x, w, b, stride, pad, slope, pool, double scale, bint differentiable, bint seek_changes=False):
         cdef conv_call *c = &self.call
         c.bytes = type(x) is ndarray and cnp.PyArray_TYPE(x) == NPY_UINT8
+        c.seek_changes = seek_changes or c.bytes
         self.x, self.w = checked(x, NPY_UINT8 if c.bytes else NPY_FLOAT32), in_c_order(checked(w))
         require(self.x.ndim == self.w.ndim == 4 and self.x.shape[1] == self.w.shape[1])
         c.batch, c.channels, c.filters = self.x.shape[0], self.x.shape[1], self.w.shape[0]
@@ -149,16 +152,105 @@ cdef class Convolution:
         c.winners = <int32_t *>floats(self.winners)
         run(active.conv_forward, c)
 
+    @property
+    def is_bare(self):
+        """Whether it neither activates nor pools."""
+        return self.call.slope == 1 and self.call.window.y * self.call.window.x == 1
+
     def backward(self, gy, bint want_gx):
-        cdef conv_call c = self.call
-        if self.winners is None and c.window.y * c.window.x > 1:
+        if self.winners is None and self.call.window.y * self.call.window.x > 1:
             raise ValueError("this layer was not made differentiable")
-        gy = in_rows_of_channels(checked_gradient(gy, self.y))
+        return self.differentiate(self.call, checked_gradient(gy, self.y), want_gx)
+
+    def backward_through(self, slope, Pooling pooling not None, gy, bint want_gx):
+        """The backward pass of this bare convolution, an activation and a max pooling of that, all in one."""
+        cdef conv_call c = self.call
+        cdef pool_call *p = &pooling.call
+        require(self.is_bare and pooling.can_fuse)
+        require(p.batch == c.batch and p.channels == c.filters and p.input.y == c.output.y and p.input.x == c.output.x)
+        c.slope, c.window, c.output = checked_slope(slope), p.window, p.output
+        c.y, c.winners = floats(pooling.maxima), p.winners
+        return self.differentiate(c, checked_gradient(gy, pooling.maxima), want_gx)
+
+    cdef tuple differentiate(self, conv_call c, ndarray gy, bint want_gx):
+        gy = in_rows_of_channels(gy)
         gx = new_array(4, [c.batch, c.channels, c.input.y, c.input.x], True) if want_gx else None
         gw, gb = new_array(4, [c.filters, c.channels, c.kernel.y, c.kernel.x]), new_vector(c.filters)
         c.gy, c.gx, c.gw, c.gb = floats(gy), floats(gx), floats(gw), floats(gb)
         run(active.conv_backward, &c)
         return gx, gw, gb
+
+
+cdef dim padded_pooled_size(dim size, dim window, dim stride, dim pad, bint cover_all) except -1:
+    cdef dim reach = size + 2 * pad - window + (stride - 1 if cover_all else 0)
+    require(reach >= 0)
+    require(pad < window and reach // stride * stride - pad < size, "a pooling window that misses the image")
+    return reach // stride + 1
+
+
+@cython.final
+cdef class Pooling:
+    """The maximum or average of each window. With `cover_all`, the last may hang over the padding's edge."""
+
+    cdef pool_call call
+    # `maxima` is a copy of y, which its owner may change before the backward pass.
+    cdef ndarray winners, maxima
+    cdef readonly ndarray y
+    cdef readonly bint can_fuse
+
+    def __cinit__(self, x, window, stride, pad, bint cover_all, bint average, bint differentiable):
+        cdef pool_call *p = &self.call
+        cdef ndarray images = checked(x)
+        require(images.ndim == 4)
+        p.batch, p.channels, p.input = images.shape[0], images.shape[1], pair(images.shape[2], images.shape[3])
+        p.window, p.stride, p.pad = checked_pair(window, 1), checked_pair(stride, 1), checked_pair(pad, 0)
+        p.output.y = padded_pooled_size(p.input.y, p.window.y, p.stride.y, p.pad.y, cover_all)
+        p.output.x = padded_pooled_size(p.input.x, p.window.x, p.stride.x, p.pad.x, cover_all)
+        images = in_rows_of_channels(images)
+        self.y = new_array(4, [p.batch, p.channels, p.output.y, p.output.x], True)
+        if differentiable and not average:
+            self.winners = new_like(self.y)
+        p.average, p.x, p.y, p.winners = average, floats(images), floats(self.y), <int32_t *>floats(self.winners)
+        run(active.pool_forward, p)
+        self.can_fuse = self.winners is not None and p.window.y * p.window.x > 1
+        if self.can_fuse:
+            self.maxima = new_like(self.y, True)
+            memmove(floats(self.maxima), p.y, cnp.PyArray_NBYTES(self.y))
+
+    def backward(self, gy, bint want_gx):
+        cdef pool_call p = self.call
+        if self.winners is None and not p.average:
+            raise ValueError("this layer was not made differentiable")
+        gy = in_rows_of_channels(checked_gradient(gy, self.y))
+        gx = new_array(4, [p.batch, p.channels, p.input.y, p.input.x], True)
+        p.gy, p.gx = floats(gy), floats(gx)
+        run(active.pool_backward, &p)
+        return (gx,)
+
+
+@cython.final
+cdef class Activation:
+    """A ReLU or leaky ReLU, which keeps its input's order in memory."""
+
+    cdef bint channels_last
+    cdef readonly float slope
+    cdef readonly ndarray y
+
+    def __cinit__(self, x, slope):
+        self.slope, self.channels_last = checked_slope(slope), is_channels_last(checked(x))
+        self.y = self.apply(self.in_own_order(x), None)
+
+    def backward(self, gy, bint want_gx):
+        return (self.apply(self.y, self.in_own_order(checked_gradient(gy, self.y))),)
+
+    cdef ndarray in_own_order(self, ndarray array):
+        return in_rows_of_channels(array) if self.channels_last else in_c_order(array)
+
+    cdef ndarray apply(self, ndarray x, ndarray gy):
+        cdef ndarray out = new_like(x, self.channels_last and x.ndim == 4)
+        cdef activation_call call = activation_call(cnp.PyArray_SIZE(x), self.slope, floats(x), floats(gy), floats(out))
+        run(active.apply_activation, &call)
+        return out
 
 
 @cython.final
@@ -294,7 +386,8 @@ cdef class Dueling:
 
 
 cdef float *updatable(array, ndarray model) except NULL:
-    require(cnp.PyArray_ISCARRAY(checked(array)) and cnp.PyArray_SAMESHAPE(array, model))
+    require(cnp.PyArray_ISCARRAY(checked(array)), "a parameter that is read-only or not in C order")
+    require(cnp.PyArray_SAMESHAPE(array, model))
     return floats(array)
 
 
@@ -308,11 +401,16 @@ cdef void optimizer_step(optimizer_call call, tensors, clip_value, clip_norm):
     try:
         for index, (rate, gradient, value, state) in enumerate(held):
             table[index] = tensor(
-                cnp.PyArray_SIZE(gradient), rate, floats(gradient), updatable(value, gradient),
-                updatable(state[0], gradient), updatable(state[1], gradient), NULL,
+                cnp.PyArray_SIZE(gradient), rate, floats(gradient), updatable(value, gradient), NULL, NULL, NULL
             )
+            if call.method == ADAM or call.method == RMSPROP_GRAVES:
+                table[index].mean, table[index].square = updatable(state[0], gradient), updatable(state[1], gradient)
             if call.method == RMSPROP_GRAVES:
                 table[index].last_step = updatable(state[2], gradient)
+            if call.method == RMSPROP:
+                table[index].square = updatable(state[0], gradient)
+            if call.method == SGD and state:
+                table[index].last_step = updatable(state[0], gradient)
         call.count, call.tensors = len(held), table
         call.clip_value = INFINITY if clip_value is None else clip_value
         call.clip_norm = INFINITY if clip_norm is None else clip_norm
@@ -330,3 +428,13 @@ def rmsprop_graves_step(tensors, double alpha, double momentum, double eps, clip
     """Each of `tensors` is (rate, gradient, value, (g, n, delta))."""
     cdef optimizer_call call = optimizer_call(RMSPROP_GRAVES, 0, NULL, 1 - alpha, 1 - alpha, momentum, eps, 0, 0)
     optimizer_step(call, tensors, clip_value, clip_norm)
+
+
+def rmsprop_step(tensors, double alpha, double eps):
+    """Each of `tensors` is (rate, gradient, value, (ms,))."""
+    optimizer_step(optimizer_call(RMSPROP, 0, NULL, 0, 1 - alpha, 0, eps, 0, 0), tensors, None, None)
+
+
+def sgd_step(tensors, double momentum):
+    """Each of `tensors` is (rate, gradient, value, (v,)), or has no state if there is no momentum."""
+    optimizer_step(optimizer_call(SGD, 0, NULL, 0, 0, momentum, 0, 0, 0), tensors, None, None)

@@ -16,6 +16,7 @@ def set_threads(count: int) -> None: ...
 
 class Convolution:
     y: ndarray
+    is_bare: bool
     def __init__(
         self,
         x: ndarray,
@@ -27,7 +28,30 @@ class Convolution:
         pool: tuple[Any, Any] | None,
         scale: float,
         differentiable: bool,
+        seek_changes: bool = False,
     ) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+    def backward_through(self, slope: float | None, pooling: Pooling, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class Pooling:
+    y: ndarray
+    can_fuse: bool
+    def __init__(
+        self,
+        x: ndarray,
+        window: int | tuple[int, int],
+        stride: int | tuple[int, int],
+        pad: int | tuple[int, int],
+        cover_all: bool,
+        average: bool,
+        differentiable: bool,
+    ) -> None: ...
+    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+
+class Activation:
+    y: ndarray
+    slope: float
+    def __init__(self, x: ndarray, slope: float) -> None: ...
     def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
 
 class Dense:
@@ -77,3 +101,5 @@ def adam_step(
 def rmsprop_graves_step(
     tensors: _Tensors, alpha: float, momentum: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...
+def rmsprop_step(tensors: _Tensors, alpha: float, eps: float) -> None: ...
+def sgd_step(tensors: _Tensors, momentum: float) -> None: ...

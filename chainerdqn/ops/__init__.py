@@ -1,8 +1,10 @@
 """Network blocks over ordinary Chainer links: compiled kernels on the CPU, stock Chainer anywhere else."""
 
 from chainerdqn.ops.blocks import batch_norm, conv_block, dense, dueling, layer_norm, noisy_dense
-from chainerdqn.ops.dispatch import clear_fallbacks, fallbacks
+from chainerdqn.ops.dispatch import clear_fallbacks, fallback_report, fallbacks
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves
+from chainerdqn.ops.routing import route_chainer, routed
+from chainerdqn.ops.rules import forget_moments
 from chainerdqn.ops.runtime import get_threads, instruction_set, kernels_enabled, set_kernels, set_threads
 
 __all__ = [
@@ -13,12 +15,16 @@ __all__ = [
     "conv_block",
     "dense",
     "dueling",
+    "fallback_report",
     "fallbacks",
+    "forget_moments",
     "get_threads",
     "instruction_set",
     "kernels_enabled",
     "layer_norm",
     "noisy_dense",
+    "route_chainer",
+    "routed",
     "set_kernels",
     "set_threads",
 ]

@@ -4,7 +4,10 @@ A backend serves one type of array, with the interface of `_ext/kernels.pyi`. It
 may raise `Unsupported` before it has changed anything.
 """
 
+import atexit
 import functools
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -44,9 +47,12 @@ def require(condition: object, reason: str) -> None:
 
 
 def falls_back_to(
-    stock: Callable[..., Any], name: str | None = None
+    stock: Callable[..., Any], name: Callable[[Any], str] | str | None = None
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Decorates a compiled routine. Calls that it refuses go to `stock`, which also words any error."""
+    """Decorates a compiled routine. Calls that it refuses go to `stock`, which also words any error.
+
+    They are counted under `name`, which may be a function of the first argument, or else under the routine's own.
+    """
 
     def decorate(compiled: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(compiled)
@@ -55,7 +61,8 @@ def falls_back_to(
                 try:
                     return compiled(*arguments, **options)
                 except Unsupported as refusal:
-                    count_fallback(name or compiled.__name__, str(refusal) or "arguments that the kernel does not take")
+                    operation = name(arguments[0]) if callable(name) else name or compiled.__name__
+                    count_fallback(operation, str(refusal) or "arguments that the kernel does not take")
             return stock(*arguments, **options)
 
         return dispatch
@@ -74,3 +81,18 @@ def fallbacks() -> dict[tuple[str, str], int]:
 
 def clear_fallbacks() -> None:
     _fallbacks.clear()
+
+
+def fallback_report() -> str:
+    """`fallbacks` as text: a line for each reason."""
+    if not kernels_enabled():
+        return "The kernels are switched off, so everything ran on stock Chainer."
+    by_reason: dict[str, list[str]] = {}
+    for (operation, reason), count in fallbacks().items():
+        by_reason.setdefault(reason, []).append(f"{operation} {count:,}")
+    lines = [f"  {reason}: {', '.join(calls)}" for reason, calls in by_reason.items()]
+    return "\n".join(["Calls that fell back to stock Chainer, by reason:", *lines]) if lines else "Nothing fell back."
+
+
+if os.environ.get("CHAINERDQN_FALLBACKS", "0") not in ("", "0"):
+    atexit.register(lambda: print(fallback_report(), file=sys.stderr))

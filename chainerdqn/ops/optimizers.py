@@ -13,6 +13,7 @@ import chainer
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
+from chainerdqn.ops.rules import require_plain_adam
 from chainerdqn.ops.runtime import kernels_enabled
 
 
@@ -132,8 +133,7 @@ class Adam(_Fused, chainer.optimizers.Adam):
 
     def _run_kernel(self, rates: list[Any]) -> None:
         shared = self.hyperparam
-        if shared.eta != 1 or shared.weight_decay_rate or shared.amsgrad or shared.adabound:
-            raise Unsupported("a variant of Adam")
+        require_plain_adam(shared)
         step = kernel("adam_step", self._parameters[0]._data[0])
         step(self._tensors(rates, "m", "v"), shared.beta1, shared.beta2, shared.eps, self.clip_value, self.clip_norm)
 

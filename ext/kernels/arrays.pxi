@@ -90,14 +90,15 @@ cdef inline float *floats(ndarray array) noexcept:
     return NULL if array is None else <float *>cnp.PyArray_DATA(array)
 
 
-cdef inline void require(bint condition):
+cdef inline void require(bint condition, str reason="shapes that do not fit"):
     if not condition:
-        raise Unsupported
+        raise Unsupported(reason)
 
 
 cdef ndarray checked(array, int dtype=NPY_FLOAT32):
-    require(type(array) is ndarray and cnp.PyArray_TYPE(array) == dtype and cnp.PyArray_ISNOTSWAPPED(array))
-    require(cnp.PyArray_NDIM(array) > 0 and 0 < cnp.PyArray_SIZE(array) < MAX_SIZE)
+    require(type(array) is ndarray, "a missing parameter, or an array that is not NumPy's")
+    require(cnp.PyArray_TYPE(array) == dtype and cnp.PyArray_ISNOTSWAPPED(array), "a dtype other than float32")
+    require(cnp.PyArray_NDIM(array) > 0 and 0 < cnp.PyArray_SIZE(array) < MAX_SIZE, "a scalar, empty or huge array")
     return array
 
 

@@ -19,7 +19,7 @@ cdef extern from "kernels/kernels.h" nogil:
     ctypedef struct conv_call:
         dim batch, channels, filters
         pair input, kernel, stride, pad, convolved, window, window_stride, output
-        bint bytes, channels_last
+        bint bytes, channels_last, seek_changes
         float scale, slope
         void *x
         float *w
@@ -42,6 +42,23 @@ cdef extern from "kernels/kernels.h" nogil:
         float *gx
         float *gw
         float *gb
+
+    ctypedef struct pool_call:
+        dim batch, channels
+        pair input, window, stride, pad, output
+        bint average
+        float *x
+        float *y
+        int32_t *winners
+        float *gy
+        float *gx
+
+    ctypedef struct activation_call:
+        dim size
+        float slope
+        float *x
+        float *gy
+        float *out
 
     ctypedef struct norm_call:
         dim rows, columns
@@ -67,7 +84,7 @@ cdef extern from "kernels/kernels.h" nogil:
         float *square
         float *last_step
 
-    enum: ADAM, RMSPROP_GRAVES
+    enum: ADAM, RMSPROP_GRAVES, RMSPROP, SGD
 
     ctypedef struct optimizer_call:
         int method
@@ -93,6 +110,7 @@ cdef extern from "kernels/kernels.h" nogil:
     ctypedef struct kernel_set:
         const char *name
         kernel conv_forward, conv_backward, dense_forward, dense_backward
+        kernel pool_forward, pool_backward, apply_activation
         kernel batch_norm_forward, batch_norm_backward, layer_norm_forward, layer_norm_backward
         kernel optimizer_step, apply_noise, transpose_batch
 

@@ -1,4 +1,4 @@
-/* The screens of one game are mostly alike. So a batch of byte images gets a common image, which is convolved once,
+/* The screens of one game are mostly alike. So a batch of images gets a common image, which is convolved once,
  * and of each image only the patches that differ from it go through a product. Nothing is approximated. */
 #pragma once
 #include "conv_image.h"
@@ -6,6 +6,8 @@
 enum { LEAST_IMAGES = 8, WORD = sizeof(uint64_t), CHUNK = 32 };
 
 typedef uint8_t chunk __attribute__((vector_size(CHUNK), aligned(1), may_alias));
+typedef uint32_t float_bits __attribute__((vector_size(CHUNK), aligned(1), may_alias));
+typedef int8_t float_marks __attribute__((vector_size(CHUNK / sizeof(float)), aligned(1), may_alias));
 
 /* One thread's list of an image's changed patches. */
 typedef struct {
@@ -16,35 +18,59 @@ typedef struct {
 
 typedef struct {
     const conv_call *call;
-    uint8_t *common;
+    void *common; /* of bytes or floats, like the images */
     const dim *starts, *lines; /* of each patch in an image, and of each line in a patch */
     const dim *ones, *by_taps, *by_filters;
     buffers differences, patches;
     dim *outputs;
 } change_finder;
 
-INLINE const uint8_t *byte_image(const conv_call *c, dim item) { return (const uint8_t *)c->x + item * input_size(c); }
+INLINE dim pixel_bytes(const conv_call *c) { return c->bytes ? 1 : sizeof(float); }
+INLINE const void *image_at(const conv_call *c, dim item) {
+    return (const uint8_t *)c->x + item * input_size(c) * pixel_bytes(c);
+}
 
-static void gather_patch(const change_finder *f, float *to, const uint8_t *image, dim start) {
+INLINE void gather_lines(const change_finder *f, float *to, const void *image, dim start, const bool bytes) {
     const conv_call *c = f->call;
     const dim width = c->kernel.x, count = c->channels * c->kernel.y, *lines = f->lines;
     const float scale = c->scale;
+    const uint8_t *from_bytes = (const uint8_t *)image + start;
+    const float *from_floats = (const float *)image + (bytes ? 0 : start);
     if (width <= LANES && start + lines[count - 1] + LANES <= input_size(c))
         /* Each line overwrites the surplus of the one before it. */
-        for (dim i = 0; i < count; i++) store(to + i * width, load_bytes(image + start + lines[i]) * scale);
+        for (dim i = 0; i < count; i++)
+            store(to + i * width, (bytes ? load_bytes(from_bytes + lines[i]) : load(from_floats + lines[i])) * scale);
+    else if (bytes)
+        for (dim i = 0; i < count; i++) scale_bytes(to + i * width, from_bytes + lines[i], width, scale);
     else
-        for (dim i = 0; i < count; i++) scale_bytes(to + i * width, image + start + lines[i], width, scale);
+        for (dim i = 0; i < count; i++) scale_floats(to + i * width, from_floats + lines[i], width, scale);
+}
+
+static void gather_patch(const change_finder *f, float *to, const void *image, dim start) {
+    f->call->bytes ? gather_lines(f, to, image, start, true) : gather_lines(f, to, image, start, false);
 }
 
 /* For the line of patches at `start`, marks each column of the image in which any of them has changed. */
-static void compare_columns(const change_finder *f, uint8_t *to, const uint8_t *image, dim start) {
+static void compare_bytes(const change_finder *f, uint8_t *to, const uint8_t *image, dim start) {
     const dim width = f->call->input.x, count = f->call->channels * f->call->kernel.y, *lines = f->lines;
     for (dim next = 0; next < width; next += CHUNK) {
         dim x = min(next, width - CHUNK);
-        const uint8_t *own = image + start + x, *common = f->common + start + x;
+        const uint8_t *own = image + start + x, *common = (const uint8_t *)f->common + start + x;
         chunk any = {0};
         for (dim i = 0; i < count; i++) any |= *(const chunk *)(own + lines[i]) ^ *(const chunk *)(common + lines[i]);
         *(chunk *)(to + x) = any;
+    }
+}
+
+static void compare_floats(const change_finder *f, uint8_t *to, const float *image, dim start) {
+    const dim width = f->call->input.x, count = f->call->channels * f->call->kernel.y, *lines = f->lines;
+    for (dim next = 0; next < width; next += sizeof(float_marks)) {
+        dim x = min(next, width - sizeof(float_marks));
+        const float *own = image + start + x, *common = (const float *)f->common + start + x;
+        float_bits any = {0};
+        for (dim i = 0; i < count; i++)
+            any |= *(const float_bits *)(own + lines[i]) ^ *(const float_bits *)(common + lines[i]);
+        *(float_marks *)(to + x) = __builtin_convertvector(any != 0, float_marks);
     }
 }
 
@@ -55,9 +81,13 @@ static changes own_changes(const change_finder *f, int thread) {
 static changes find_changes(const change_finder *f, dim item, int thread) {
     const conv_call *c = f->call;
     const dim width = c->convolved.x, stride = c->stride.x, *starts = f->starts;
-    const uint8_t *image = byte_image(c, item);
+    const void *image = image_at(c, item);
     uint8_t *differences = (uint8_t *)buffer(f->differences, thread);
-    for (dim y = 0; y < c->convolved.y; y++) compare_columns(f, differences + y * c->input.x, image, starts[y * width]);
+    for (dim y = 0; y < c->convolved.y; y++)
+        if (c->bytes)
+            compare_bytes(f, differences + y * c->input.x, image, starts[y * width]);
+        else
+            compare_floats(f, differences + y * c->input.x, image, starts[y * width]);
 
     uint64_t patch_mask = 0, columns;
     memset(&patch_mask, 0xFF, c->kernel.x);
@@ -85,15 +115,33 @@ static changes common_patches(const change_finder *f) {
     return all;
 }
 
+/* A vote of three images leaves out each one's sprites. */
+static void vote(const conv_call *c, void *result) {
+    const dim size = input_size(c);
+    if (c->bytes) {
+        const uint8_t *first = image_at(c, 0), *second = image_at(c, 1), *third = image_at(c, 2);
+        uint8_t *restrict common = result;
+        for (dim i = 0; i < size; i++) common[i] = (first[i] & second[i]) | (third[i] & (first[i] | second[i]));
+    } else {
+        /* Bit by bit, finite floats could elect a NaN. */
+        const float *first = image_at(c, 0), *second = image_at(c, 1), *third = image_at(c, 2);
+        float *restrict common = result;
+        for (dim i = 0; i < size; i++) {
+            float agreed = first[i], other = third[i];
+            common[i] = agreed == second[i] ? agreed : other;
+        }
+    }
+}
+
 /* False if the ordinary way is the one to take. */
 static bool prepare_finder(workspace *space, const conv_call *c, change_finder *f) {
     dim pixels = area(c->convolved), taps = tap_count(c), size = input_size(c);
-    if (!c->bytes || c->channels_last || is_padded(c) || is_pooled(c)) return false;
+    if (!c->seek_changes || c->channels_last || is_padded(c) || is_pooled(c)) return false;
     if (c->batch < LEAST_IMAGES || c->input.x < CHUNK || c->kernel.x > WORD || pixels * taps > 4 * size) return false;
     image_layout image = padded_layout(c, false);
     *f = (change_finder){
         .call = c,
-        .common = take(space, size, 1),
+        .common = take(space, size, pixel_bytes(c)),
         .starts = patch_offsets(space, c, image, 1),
         .lines = offsets2(space, (axis){c->channels, image.channel}, (axis){c->kernel.y, image.row}),
         .ones = offsets(space, taps, 1),
@@ -104,10 +152,7 @@ static bool prepare_finder(workspace *space, const conv_call *c, change_finder *
         .outputs = take(space, space->threads * pixels, sizeof(dim)),
     };
     if (space->out_of_memory) return false;
-    /* A vote of three images leaves out each one's sprites. */
-    const uint8_t *first = byte_image(c, 0), *second = byte_image(c, 1), *third = byte_image(c, 2);
-    uint8_t *restrict common = f->common;
-    for (dim i = 0; i < size; i++) common[i] = (first[i] & second[i]) | (third[i] & (first[i] | second[i]));
+    vote(c, f->common);
     /* The last image stands for all. */
     return find_changes(f, c->batch - 1, 0).count <= pixels * 3 / 4;
 }

@@ -1,9 +1,11 @@
 /* Every kernel, compiled once per instruction set by baseline.c, avx2.c and avx512.c. */
+#include "activation.h"
 #include "conv_backward.h"
 #include "conv_forward.h"
 #include "dense.h"
 #include "norm.h"
 #include "optimizers.h"
+#include "pooling.h"
 
 const kernel_set KERNEL_SET = {
     .name = SET_NAME,
@@ -11,6 +13,9 @@ const kernel_set KERNEL_SET = {
     .conv_backward = conv_backward,
     .dense_forward = dense_forward,
     .dense_backward = dense_backward,
+    .pool_forward = pool_forward,
+    .pool_backward = pool_backward,
+    .apply_activation = apply_activation,
     .batch_norm_forward = batch_norm_forward,
     .batch_norm_backward = batch_norm_backward,
     .layer_norm_forward = layer_norm_forward,

@@ -13,6 +13,7 @@ typedef struct {
     pair input, kernel, stride, pad, convolved;
     pair window, window_stride, output; /* max pooling; a 1 x 1 window for none */
     bool bytes, channels_last;          /* x is uint8, not float; x is NHWC, not NCHW */
+    bool seek_changes;                  /* the images may be mostly alike: see conv_changes.h */
     float scale, slope;
     const void *x;
     const float *w, *b;  /* Chainer's layouts; b is optional */
@@ -31,6 +32,26 @@ typedef struct {
     float *gx, *gw, *gb; /* gx is optional */
 } dense_call;
 
+/* Every window touches the image. */
+typedef struct {
+    dim batch, channels;
+    pair input, window, stride, pad, output;
+    bool average;
+    const float *x;   /* NHWC, like the rest */
+    float *y;
+    int32_t *winners; /* for each element of y, the pixel that won its window; optional */
+    const float *gy;
+    float *gx;
+} pool_call;
+
+/* Without gy, `out` is x activated. With it, x is that result, and `out` is the gradient. */
+typedef struct {
+    dim size;
+    float slope;
+    const float *x, *gy;
+    float *out;
+} activation_call;
+
 /* BatchNorm normalises each column and LayerNorm each row. Both have a gamma and a beta per column. */
 typedef struct {
     dim rows, columns;
@@ -47,12 +68,12 @@ typedef struct {
     float rate; /* for Adam, with the bias corrections of this tensor's step */
     const float *gradient;
     float *value;
-    float *mean, *square; /* running means of the gradient and of its square */
-    float *last_step;     /* RMSPROP_GRAVES only */
+    float *mean, *square; /* running means of the gradient and of its square; optional */
+    float *last_step;     /* for momentum; optional */
 } tensor;
 
 typedef struct {
-    enum { ADAM, RMSPROP_GRAVES } method;
+    enum { ADAM, RMSPROP_GRAVES, RMSPROP, SGD } method;
     dim count;
     const tensor *tensors;
     float mean_speed, square_speed; /* 1 - their decay */
@@ -79,6 +100,8 @@ typedef struct {
     const char *name;
     kernel conv_forward, conv_backward;             /* conv_call */
     kernel dense_forward, dense_backward;           /* dense_call */
+    kernel pool_forward, pool_backward;             /* pool_call */
+    kernel apply_activation;                        /* activation_call */
     kernel batch_norm_forward, batch_norm_backward; /* norm_call */
     kernel layer_norm_forward, layer_norm_backward; /* norm_call */
     kernel optimizer_step;                          /* optimizer_call */

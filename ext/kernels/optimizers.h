@@ -37,25 +37,37 @@ static void square_task(const void *context, dim piece, int thread) {
     job->squares[piece] = sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static void step_task(const void *context, dim piece, int thread) {
-    const optimizer_job job = *(const optimizer_job *)context;
+INLINE void step_piece(const optimizer_job job, const tensor t, const int method) {
     const optimizer_call o = job.call;
-    const tensor t = job.pieces[piece];
     for (dim i = 0; i < t.size; i += LANES) {
         dim left = t.size - i;
-        vec g = clipped_gradient(&job, &t, i), step;
-        vec mean = follow(t.mean + i, g, o.mean_speed, left);
-        vec square = follow(t.square + i, g * g, o.square_speed, left);
-        if (o.method == ADAM) {
+        vec g = clipped_gradient(&job, &t, i), mean = g, square, step;
+        if (method == ADAM || method == RMSPROP_GRAVES) mean = follow(t.mean + i, g, o.mean_speed, left);
+        if (method != SGD) square = follow(t.square + i, g * g, o.square_speed, left);
+        if (method == ADAM || method == RMSPROP) {
             step = -t.rate * mean / (square_root(square) + o.eps);
         } else {
-            step = -t.rate * g / square_root(square - mean * mean + o.eps);
-            step += o.momentum * load_up_to(t.last_step + i, left);
-            store_up_to(t.last_step + i, step, left);
+            step = method == SGD ? -t.rate * g : -t.rate * g / square_root(square - mean * mean + o.eps);
+            if (t.last_step) {
+                step += o.momentum * load_up_to(t.last_step + i, left);
+                store_up_to(t.last_step + i, step, left);
+            }
         }
         store_up_to(t.value + i, load_up_to(t.value + i, left) + step, left);
     }
 }
+
+static void step_task(const void *context, dim piece, int thread) {
+    const optimizer_job *job = context;
+    switch (job->call.method) {
+        case ADAM: step_piece(*job, job->pieces[piece], ADAM); break;
+        case RMSPROP_GRAVES: step_piece(*job, job->pieces[piece], RMSPROP_GRAVES); break;
+        case RMSPROP: step_piece(*job, job->pieces[piece], RMSPROP); break;
+        case SGD: step_piece(*job, job->pieces[piece], SGD); break;
+    }
+}
+
+INLINE float *shifted(float *optional, dim count) { return optional ? optional + count : NULL; }
 
 static void optimizer_step(workspace *space, const void *call) {
     const optimizer_call *o = call;
@@ -70,7 +82,7 @@ static void optimizer_step(workspace *space, const void *call) {
     for (const tensor *t = o->tensors; t < o->tensors + o->count; t++)
         for (dim at = 0; at < t->size; at += PIECE_SIZE)
             *next++ = (tensor){min(PIECE_SIZE, t->size - at), t->rate, t->gradient + at, t->value + at,
-                               t->mean + at, t->square + at, t->last_step ? t->last_step + at : NULL};
+                               shifted(t->mean, at), shifted(t->square, at), shifted(t->last_step, at)};
 
     if (o->clip_norm < INFINITY) {
         run_tasks(space, square_task, &job, pieces, 0.5 * size);

@@ -1,0 +1,95 @@
+/* Max and average pooling on their own, with padding. Lanes are channels. */
+#pragma once
+#include "arrays.h"
+
+typedef struct { dim top, bottom, left, right; } window_bounds;
+
+/* The part of a window that lies within the image. */
+INLINE window_bounds bounds_of(const pool_call *p, dim i, dim j) {
+    dim top = i * p->stride.y - p->pad.y, left = j * p->stride.x - p->pad.x;
+    return (window_bounds){max(top, 0), min(top + p->window.y, p->input.y),
+                           max(left, 0), min(left + p->window.x, p->input.x)};
+}
+
+/* Of equal values the first wins, as in Chainer, and a NaN anywhere in a window is kept. */
+INLINE void take_maximum(const pool_call *p, const float *image, window_bounds w, dim at, dim left,
+                         const bool with_winners) {
+    vec best = splat(-INFINITY), winner = (vec)((ivec){0} + (int32_t)(w.top * p->input.x + w.left));
+    ivec nans = {0};
+    for (dim y = w.top; y < w.bottom; y++) {
+        const float *from = image + (y * p->input.x + w.left) * p->channels;
+        ivec index = (ivec){0} + (int32_t)(y * p->input.x + w.left);
+        for (dim x = w.left; x < w.right; x++, from += p->channels, index += 1) {
+            vec v = load_up_to(from, left);
+            if (with_winners) winner = if_greater(v, best, (vec)index, winner);
+            best = larger(v, best);
+            nans |= v != v;
+        }
+    }
+    store_up_to(p->y + at, (vec)((ivec)best | nans), left); /* All bits set is a NaN. */
+    if (with_winners) store_up_to((float *)p->winners + at, winner, left);
+}
+
+/* Padding counts as zeros, as in Chainer. */
+INLINE void take_average(const pool_call *p, const float *image, window_bounds w, dim at, dim left) {
+    vec sum = {0};
+    for (dim y = w.top; y < w.bottom; y++)
+        for (dim x = w.left; x < w.right; x++) sum += load_up_to(image + (y * p->input.x + x) * p->channels, left);
+    store_up_to(p->y + at, sum / (float)area(p->window), left);
+}
+
+INLINE void pool_lanes(const pool_call *p, const float *image, window_bounds w, dim at, dim left) {
+    if (p->average)
+        take_average(p, image, w, at, left);
+    else if (p->winners)
+        take_maximum(p, image, w, at, left, true);
+    else
+        take_maximum(p, image, w, at, left, false);
+}
+
+static void pool_forward_task(const void *context, dim item, int thread) {
+    const pool_call p = *(const pool_call *)context;
+    const float *image = p.x + item * area(p.input) * p.channels;
+    dim at = item * area(p.output) * p.channels;
+    for (dim i = 0; i < p.output.y; i++)
+        for (dim j = 0; j < p.output.x; j++, at += p.channels) {
+            window_bounds w = bounds_of(&p, i, j);
+            dim c = 0;
+            for (; c + LANES <= p.channels; c += LANES) pool_lanes(&p, image + c, w, at + c, LANES);
+            if (c < p.channels) pool_lanes(&p, image + c, w, at + c, p.channels % LANES);
+        }
+}
+
+static void spread_average(const pool_call *p, float *gx, const float *gy, window_bounds w) {
+    float share = 1.0f / area(p->window);
+    for (dim y = w.top; y < w.bottom; y++)
+        for (dim x = w.left; x < w.right; x++)
+            for (dim c = 0; c < p->channels; c++) gx[(y * p->input.x + x) * p->channels + c] += gy[c] * share;
+}
+
+static void pool_backward_task(const void *context, dim item, int thread) {
+    const pool_call p = *(const pool_call *)context;
+    float *gx = p.gx + item * area(p.input) * p.channels;
+    dim at = item * area(p.output) * p.channels;
+    zero(gx, area(p.input) * p.channels);
+    for (dim i = 0; i < p.output.y; i++)
+        for (dim j = 0; j < p.output.x; j++, at += p.channels)
+            if (p.average)
+                spread_average(&p, gx, p.gy + at, bounds_of(&p, i, j));
+            else
+                for (dim c = 0; c < p.channels; c++) gx[p.winners[at + c] * p.channels + c] += p.gy[at + c];
+}
+
+INLINE double pool_cycles(const pool_call *p) {
+    return 2.0 * p->batch * area(p->output) * area(p->window) * ceil_div(p->channels, LANES);
+}
+
+static void pool_forward(workspace *space, const void *call) {
+    const pool_call *p = call;
+    run_tasks(space, pool_forward_task, p, p->batch, pool_cycles(p));
+}
+
+static void pool_backward(workspace *space, const void *call) {
+    const pool_call *p = call;
+    run_tasks(space, pool_backward_task, p, p->batch, pool_cycles(p));
+}
