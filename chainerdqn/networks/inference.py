@@ -8,6 +8,7 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainerdqn import ops
 from chainerdqn.networks import AgentPerGoal, ConvNet, QNetwork
 from chainerdqn.ops.devices import to_host
 
@@ -20,7 +21,8 @@ def q_values(model: Any, observations: Any, goals: Any, noise: np.random.Generat
     if not (isinstance(model, AgentPerGoal) and isinstance(model[0], QNetwork)):
         # Stock links do not take uint8.
         observations = observations.astype(np.float32, copy=False)
-    return model(observations) if goals is None else model(observations, goals)
+    with ops.routed():
+        return model(observations) if goals is None else model(observations, goals)
 
 
 @contextlib.contextmanager
