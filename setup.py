@@ -25,7 +25,7 @@ class BuildWithChainer(build_py):
             wheel_root = Path(self.build_lib)
             path_entry, folder = BUNDLE, wheel_root / BUNDLE
         self.ship_cuda_source()
-        runpy.run_path("ext/bundle_chainer.py")["bundle"](folder)
+        runpy.run_path("ext/bundle_sources.py")["bundle"](folder)
         (wheel_root / "chainerdqn-chainer.pth").write_text(path_entry.as_posix() + "\n", encoding="utf-8")
 
     def ship_cuda_source(self) -> None:

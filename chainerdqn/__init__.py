@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from chainerdqn import bootstrap
+from chainerdqn._support import bootstrap
 from chainerdqn._support.errors import InputError, RunError
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "RunError", "evaluate", "load_model", "play", "resume", "save_model", "train"]
 
 # Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
-_MODULES = ("envs", "legacy", "replay")
+_MODULES = ("compat", "envs", "legacy", "replay")
 _HOMES = {
     "evaluate": "evaluation.scores",
     "load_model": "models",

@@ -41,7 +41,7 @@ def test_a_broken_chainer_that_shadows_ours_gets_a_remedy(tmp_path, source):
 
 
 def test_the_build_fails_on_an_edit_that_does_not_apply_and_on_a_wrong_archive(tmp_path, monkeypatch):
-    step = runpy.run_path(ROOT / "ext" / "bundle_chainer.py")
+    step = runpy.run_path(ROOT / "ext" / "bundle_sources.py")
     (tmp_path / "file").write_text("text")
     with pytest.raises(SystemExit, match="matches nothing"):
         step["edit"](tmp_path / "file", "absent", "")

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 import chainerdqn
 from chainerdqn._support.errors import InputError, RunError, nearest
-from chainerdqn.cli import commands
+from chainerdqn.cli import commands, run
 from chainerdqn.cli.parsing import Parser
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 COMMANDS = {
+    "run": run.run,
     "train": commands.train,
     "resume": commands.resume,
     "eval": commands.evaluate,

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.bootstrap import require_chainer
 from chainerdqn.cli.parsing import Parser
 
 _SECONDS = Rule(low=0.001, high=3600)

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 import chainerdqn
-from chainerdqn.bootstrap import require_chainer
+from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn.cli.parsing import Parser
 
 

@@ -1,6 +1,6 @@
 """The classes of the original MsPacman program, on the compiled kernels and the frame store."""
 
-from chainerdqn.bootstrap import require_chainer
+from chainerdqn._support.bootstrap import require_chainer
 
 require_chainer()
 

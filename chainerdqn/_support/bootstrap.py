@@ -6,7 +6,10 @@ from pathlib import Path
 
 from chainerdqn._support.errors import first_line
 
-BUNDLE = Path(__file__).with_name("_bundled")
+BUNDLE = Path(__file__).parents[1] / "_bundled"
+CHAINERRL_FOLDER = BUNDLE / "compat-only"
+# `ops` reads private fields of this very release.
+CHAINER_VERSION = "7.8.1"
 
 
 def expose_bundled_chainer() -> None:
@@ -24,9 +27,9 @@ def require_chainer() -> None:
             raise ImportError("Chainer is missing; run `pip install .` in chainerdqn's folder") from None
         problem = f"fails to import ({first_line(error)})"
     else:
-        if version.startswith("7."):
+        if version == CHAINER_VERSION:
             return
-        problem = f"is version {version}, not 7"
+        problem = f"is version {version}, not {CHAINER_VERSION}"
     raise ImportError(
         f"a separately installed Chainer {problem}; run `pip uninstall chainer`, as chainerdqn brings its own"
     ) from None

@@ -1,0 +1,3 @@
+from collections.abc import Callable
+
+def set_method(owner: type, name: str, method: Callable[..., object]) -> None: ...

@@ -1,0 +1,57 @@
+"""Following the traceback of an error that we know with one line that names the edit to make."""
+
+import re
+import sys
+from types import TracebackType
+
+from chainerdqn.compat.notices import notice
+
+_PYTHON_2 = "this is Python 2; convert the program first: pip install fissix && python -m fissix -w ."
+_PYTHON_2_MODULES = "cPickle|Queue|StringIO|cStringIO|ConfigParser|Tkinter|urllib2|thread|__builtin__"
+
+# The start of "ErrorType: message", and what to do.
+REMEDIES = {
+    r"SyntaxError: (Missing parentheses in call|multiple exception types|leading zeros|.* cannot be paren)": _PYTHON_2,
+    r"NameError: name '(xrange|raw_input|unicode|basestring|long|reduce|unichr|execfile)'": _PYTHON_2,
+    r"AttributeError: .* no attribute '(iteritems|itervalues|iterkeys|has_key|maxint)'": _PYTHON_2,
+    rf"ModuleNotFoundError: No module named '({_PYTHON_2_MODULES})'": _PYTHON_2,
+    r"TabError": "Python 3 does not mix tabs and spaces; replace each tab in that file with eight spaces",
+    r"TypeError: ('float' object cannot be interpreted as an integer|slice indices must be integers)": (
+        "a size or an index is a float there; write // for /, or put int() around it"
+    ),
+    r"ModuleNotFoundError: No module named 'cv2'|RuntimeError: Cannot import cv2": "pip install opencv-python-headless",
+    r"ModuleNotFoundError: No module named 'scipy'": "pip install scipy",
+    r"ModuleNotFoundError: No module named 'skimage'": "pip install scikit-image",
+    r"ModuleNotFoundError: No module named '(future|past)'": "pip install future",
+    r"ModuleNotFoundError: No module named 'google(\.protobuf)?'": "pip install protobuf",
+    r"ModuleNotFoundError: No module named '(distutils|pkg_resources)'": 'pip install "setuptools<82"',
+    r"ModuleNotFoundError: No module named 'imp'": "Python 3.12 has no imp; use importlib, or Python 3.11",
+    r"ModuleNotFoundError: No module named 'rlglue'": "RL-Glue is not offered; get the game from gym.make",
+    r"ModuleNotFoundError: No module named 'gym\.|ImportError: .* from '(gym|gym\..*)'|AttributeError: module 'gym": (
+        "that part of Gym is not offered; copy its class into your program, or remove its use"
+    ),
+    r"AttributeError: module 'chainer.functions' has no attribute '[A-Z]": (
+        "Chainer's function classes are gone; call the function, as in F.relu(x) for F.ReLU()(x)"
+    ),
+    r"InvalidType: [\s\S]*Actual: .*float64": "an array is float64 there; add .astype(np.float32) where it is made",
+    r"OverflowError: Python integer .* out of bounds": "NumPy no longer wraps it; write np.array(value).astype(dtype)",
+    r"IndexError: only integers, slices": "put int() around a float index, or tuple() around a list of slices",
+    r"ValueError: Object arrays cannot be loaded": "if you trust the file, pass allow_pickle=True to np.load",
+    r"TypeError: Population must be a sequence": "give random.sample a list: put list() around its first argument",
+}
+
+
+def remedy(error: BaseException) -> str | None:
+    text = f"{type(error).__name__}: {error}"
+    return next((edit for pattern, edit in REMEDIES.items() if re.match(pattern, text)), None)
+
+
+def install() -> None:
+    show = sys.excepthook
+
+    def show_with_remedy(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        show(kind, error, trace)
+        if edit := remedy(error):
+            notice(edit)
+
+    sys.excepthook = show_with_remedy

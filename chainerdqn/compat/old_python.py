@@ -1,0 +1,31 @@
+"""Names that the standard library has lost since Python 3.5."""
+
+import collections
+import collections.abc
+import fractions
+import inspect
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+_ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
+
+
+def _getargspec(function: Callable[..., Any]) -> _ArgSpec:
+    return _ArgSpec(*inspect.getfullargspec(function)[:4])
+
+
+def install() -> None:
+    lost: dict[Any, dict[str, Any]] = {
+        collections: {name: getattr(collections.abc, name) for name in collections.abc.__all__},
+        fractions: {"gcd": math.gcd},
+        inspect: {"getargspec": _getargspec},
+        threading.Thread: {"isAlive": threading.Thread.is_alive},
+        time: {"clock": time.process_time},
+    }
+    for owner, names in lost.items():
+        for name, value in names.items():
+            if not hasattr(owner, name):
+                setattr(owner, name, value)

@@ -1,0 +1,26 @@
+class Error(Exception):
+    pass
+
+
+class UnregisteredEnv(Error):
+    pass
+
+
+class DeprecatedEnv(Error):
+    pass
+
+
+class DependencyNotInstalled(Error):
+    pass
+
+
+class ResetNeeded(Error):
+    pass
+
+
+class UnsupportedMode(Error):
+    pass
+
+
+class InvalidAction(Error):
+    pass

@@ -1,0 +1,53 @@
+"""CuPy's names over NumPy. It has no cuBLAS, so Chainer takes it for a CuPy that does not work."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy
+
+from chainerdqn._support.errors import InputError
+from chainerdqn.compat import no_gpu
+
+from . import cuda, random
+
+__all__ = ["cuda", "random"]
+__version__ = "7.8.0"
+
+ndarray = numpy.ndarray
+
+
+def asarray(a: Any, dtype: Any = None, order: Any = None) -> numpy.ndarray:
+    no_gpu.pretend()
+    return numpy.array(a, dtype, order=order)
+
+
+def asnumpy(a: Any, stream: Any = None, order: Any = "C") -> numpy.ndarray:
+    return asarray(a, order=order)
+
+
+def get_array_module(*arrays: Any) -> Any:
+    return numpy
+
+
+def fuse(function: Any = None, **options: Any) -> Any:
+    return function or fuse
+
+
+def ElementwiseKernel(*source: Any, **options: Any) -> Callable[..., NoReturn]:
+    """Programs often define kernels that only their GPU branch calls."""
+
+    def launch(*arrays: Any, **options: Any) -> NoReturn:
+        raise InputError("a CUDA kernel cannot run without a GPU; write this step with NumPy's functions")
+
+    return launch
+
+
+asanyarray = asarray
+RawKernel = ReductionKernel = ElementwiseKernel
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or not hasattr(numpy, name):
+        raise AttributeError(f"cupy.{name} is not offered without a GPU; remove its use")
+    no_gpu.pretend()
+    return getattr(numpy, name)
