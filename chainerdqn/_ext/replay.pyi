@@ -1,9 +1,17 @@
+from collections.abc import Mapping
 from typing import Any, SupportsFloat, SupportsIndex, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from chainerdqn._support.errors import InputError
+
 EVENT: np.dtype[np.void]
+
+def pack_frames(frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]: ...
+def unpack_frames(lengths: ArrayLike, content: ArrayLike, frame_bytes: int) -> NDArray[np.uint8]: ...
+
+class OutOfMemory(InputError, MemoryError): ...
 
 @final
 class SumTree:
@@ -25,7 +33,7 @@ class Sampler:
     def begin(self, frame: ArrayLike, stream: int) -> None: ...
     def append(
         self,
-        action: SupportsIndex,
+        action: SupportsIndex | ArrayLike,
         reward: SupportsFloat,
         next_frame: ArrayLike,
         terminated: bool,
@@ -34,6 +42,7 @@ class Sampler:
         life_lost: bool,
         goal: ArrayLike | None,
         priority: SupportsFloat | None,
+        extras: Mapping[str, ArrayLike] | None,
     ) -> None: ...
     def extend(
         self,
@@ -47,6 +56,7 @@ class Sampler:
         life_lost: ArrayLike | None,
         goals: ArrayLike | None,
         priorities: ArrayLike | None,
+        extras: Mapping[str, ArrayLike] | None,
     ) -> None: ...
     def sample(self, size: int, beta: float, out: tuple[Any, ...] | None, named: bool) -> tuple[Any, ...]: ...
     def shuffled_keys(self) -> NDArray[np.int64]: ...
@@ -56,9 +66,9 @@ class Sampler:
     def extent(self, stream: int) -> tuple[int, int]: ...
     def export(
         self, stream: int, cursor: int, rows: int
-    ) -> tuple[NDArray[np.void], NDArray[np.float32], NDArray[Any], int]: ...
+    ) -> tuple[NDArray[np.void], NDArray[np.uint8], NDArray[Any], int]: ...
     def start_at(self, stream: int, serial: int) -> None: ...
     def restore(
-        self, stream: int, events: NDArray[np.void], goals: NDArray[np.float32], frames: NDArray[Any]
+        self, stream: int, events: NDArray[np.void], records: NDArray[np.uint8], frames: NDArray[Any]
     ) -> None: ...
     def check_mass(self, mass: float) -> int: ...

@@ -1,9 +1,11 @@
 """The replay buffer's public face: signatures, documentation and the lock. The work is compiled."""
 
+import os
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, Self, SupportsFloat, SupportsIndex
+from typing import Any, Self, SupportsFloat, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -12,20 +14,19 @@ from chainerdqn._ext.replay import Sampler
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn.replay import storage
+from chainerdqn.replay.batch import Batch
 from chainerdqn.replay.settings import Settings
 
+_BUFFERS: "weakref.WeakValueDictionary[int, ReplayBuffer]" = weakref.WeakValueDictionary()
 
-class Batch(NamedTuple):
-    """Items side by side. The target of Q(observation, action) is return + discount * V(next observation)."""
 
-    keys: NDArray[np.int64]
-    observations: NDArray[Any]
-    actions: NDArray[np.int64]
-    returns: NDArray[np.float32]
-    discounts: NDArray[np.float32]
-    next_observations: NDArray[Any]
-    weights: NDArray[np.float32]
-    goals: NDArray[np.float32] | None = None
+def _unlock_in_child() -> None:
+    """A thread that held a lock does not exist in a forked child. What it was doing left the buffer whole."""
+    for buffer in _BUFFERS.values():
+        buffer._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)
 
 
 class ReplayBuffer:
@@ -44,6 +45,10 @@ class ReplayBuffer:
         streams: How many environments or actors write their own sequences of steps.
         seed: For the buffer's own generator.
         goal_size: The length of a float32 vector kept with each step.
+        compress: Keep frames losslessly as changes from the one before. Batches stay the same.
+        action_shape: The shape of one action.
+        action_dtype: The actions' numeric type.
+        extras: More to keep with each step, as {name: (shape, dtype)}.
     """
 
     def __init__(
@@ -59,6 +64,10 @@ class ReplayBuffer:
         seed: int | np.random.SeedSequence | np.random.Generator | None = None,
         *,
         goal_size: int = 0,
+        compress: bool = False,
+        action_shape: Sequence[int] = (),
+        action_dtype: DTypeLike = np.int64,
+        extras: Mapping[str, tuple[Sequence[int], DTypeLike]] | None = None,
     ) -> None:
         settings = Settings.checked(
             capacity=capacity,
@@ -70,6 +79,10 @@ class ReplayBuffer:
             alpha=alpha,
             streams=streams,
             goal_size=goal_size,
+            compress=compress,
+            action_shape=action_shape,
+            action_dtype=action_dtype,
+            extras=extras,
         )
         try:
             generator = np.random.default_rng(seed)
@@ -83,6 +96,7 @@ class ReplayBuffer:
     def _adopt(self, settings: Settings, core: Sampler) -> None:
         self._settings, self._core = settings, core
         self._lock = threading.RLock()  # re-entrant, so that a signal handler can save
+        _BUFFERS[id(self)] = self
 
     def __len__(self) -> int:
         """The number of items that can be drawn. A step becomes one when its return is complete."""
@@ -99,7 +113,7 @@ class ReplayBuffer:
 
     def append(
         self,
-        action: SupportsIndex,
+        action: SupportsIndex | ArrayLike,
         reward: SupportsFloat,
         next_frame: ArrayLike,
         terminated: bool,
@@ -109,6 +123,7 @@ class ReplayBuffer:
         life_lost: bool = False,
         goal: ArrayLike | None = None,
         priority: SupportsFloat | None = None,
+        extras: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Add a step to a stream's open episode.
 
@@ -116,7 +131,9 @@ class ReplayBuffer:
         one under which the action was taken. `priority` defaults to the largest so far.
         """
         with self._lock:
-            self._core.append(action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority)
+            self._core.append(
+                action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority, extras
+            )
 
     def extend(
         self,
@@ -131,6 +148,7 @@ class ReplayBuffer:
         life_lost: ArrayLike | None = None,
         goals: ArrayLike | None = None,
         priorities: ArrayLike | None = None,
+        extras: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         """Append each row, in order. `streams` may repeat; by default row i belongs to stream i.
 
@@ -140,7 +158,7 @@ class ReplayBuffer:
         with self._lock:
             self._core.extend(
                 actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost, goals,
-                priorities,
+                priorities, extras,
             )  # fmt: skip
 
     def sample(self, size: int, beta: float = 1.0, *, out: Batch | None = None) -> Batch:
@@ -150,7 +168,18 @@ class ReplayBuffer:
         `out` is an earlier batch of the same size to overwrite.
         """
         with self._lock:
-            return tuple.__new__(Batch, self._core.sample(size, beta, out, False))
+            return self._batch(self._core.sample(size, beta, None if out is None else self._arrays(out), False))
+
+    def _batch(self, arrays: tuple[Any, ...]) -> Batch:
+        """The core gives and takes a batch as its eight fields and then its extras."""
+        if len(arrays) == 8:
+            return tuple.__new__(Batch, arrays)
+        return Batch(*arrays[:8], extras=dict(zip(self._settings.extras, arrays[8:], strict=True)))
+
+    def _arrays(self, batch: Batch) -> tuple[Any, ...]:
+        if not isinstance(batch, tuple):
+            return ()
+        return (*batch, *map(getattr(batch, "extras", {}).get, self._settings.extras))
 
     def sweep(self, size: int, *, reuse: bool = False) -> Iterator[Batch]:
         """One shuffled pass over the items that are live now, with weights 1. The last batch may be short.
@@ -172,7 +201,7 @@ class ReplayBuffer:
                 arrays = self._core.take(keys[start : start + size], out, named)
             if arrays is not None:
                 out = arrays if reuse else None
-                yield Batch(*arrays)
+                yield self._batch(arrays)
 
     def update_priorities(self, keys: ArrayLike, priorities: ArrayLike) -> None:
         """Give items new priorities, such as |TD error| or a loss. Keys of evicted items are ignored.
@@ -189,7 +218,7 @@ class ReplayBuffer:
     def sample_named(self, size: int, beta: float = 1.0) -> Batch:
         """What `sample` would draw, with int64 names [rows, stack] in place of the observations."""
         with self._lock:
-            return tuple.__new__(Batch, self._core.sample(size, beta, None, True))
+            return self._batch(self._core.sample(size, beta, None, True))
 
     def sweep_named(self, size: int) -> Iterator[Batch]:
         """What `sweep` would yield, with int64 names [rows, stack] in place of the observations."""
@@ -202,7 +231,7 @@ class ReplayBuffer:
 
     @property
     def frame_places(self) -> int:
-        return self.streams * self._settings.ring_size
+        return self._settings.slots
 
     def places_of(self, names: NDArray[np.int64]) -> NDArray[np.int64]:
         """For names in an array of any shape, places below `frame_places` that no two live names share.
@@ -219,10 +248,13 @@ class ReplayBuffer:
             storage.save(path, self._settings, self._core)
 
     @classmethod
-    def load(cls, path: StrPath) -> Self:
-        """The buffer that was saved: it goes on exactly as the original would have."""
+    def load(cls, path: StrPath, *, compress: bool | None = None) -> Self:
+        """The buffer that was saved: it goes on exactly as the original would have.
+
+        `compress` chooses how it keeps its frames, by default as the original did.
+        """
         buffer = cls.__new__(cls)
-        buffer._adopt(*storage.load(path))
+        buffer._adopt(*storage.load(path, compress))
         return buffer
 
     @property
@@ -260,3 +292,19 @@ class ReplayBuffer:
     @property
     def goal_size(self) -> int:
         return self._settings.goal_size
+
+    @property
+    def compress(self) -> bool:
+        return self._settings.compress
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return self._settings.action_shape
+
+    @property
+    def action_dtype(self) -> np.dtype:
+        return self._settings.action_dtype
+
+    @property
+    def extras(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        return dict(self._settings.extras)

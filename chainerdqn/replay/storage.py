@@ -12,29 +12,34 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from chainerdqn._ext.replay import EVENT, Sampler
+from chainerdqn._ext.replay import EVENT, OutOfMemory, Sampler, pack_frames, unpack_frames
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.files import StrPath, atomic_write, open_regular
-from chainerdqn.replay.settings import Settings
+from chainerdqn.replay.settings import MIN_PATCHED_BYTES, Settings
 
 MAGIC = b"\x89CDQNRB\n"
-VERSION = 1
+VERSION = 2
 PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length, the CRC-32 of all that follows
 MAX_HEADER_BYTES = 2**22
 CHUNK_BYTES = 2**20
 MAX_WINDOW_LOG = 25
+NEW_IN_VERSION_2 = {"compress": False, "action_shape": (), "action_dtype": "int64", "extras": {}}
+UINT8 = np.dtype(np.uint8)
 
 
 def save(path: StrPath, settings: Settings, core: Sampler) -> None:
     extents = [core.extent(stream) for stream in range(settings.streams)]
     header = json.dumps(
         {
-            "settings": vars(settings) | {"dtype": settings.dtype.name},
+            "settings": vars(settings),
             "random_state": core.random_state,
             "max_mass": core.max_mass,
             "streams": extents,
-        }
+        },
+        default=lambda dtype: dtype.name,
     ).encode()
+    if len(header) > MAX_HEADER_BYTES:
+        raise InputError("the names of the buffer's extras are too long to save; use shorter ones")
     with atomic_write(path) as file:
         file.write(bytes(PREFIX.size) + header)
         checksum = zlib.crc32(header)
@@ -49,40 +54,54 @@ def _arrays(settings: Settings, core: Sampler, extents: list[tuple[int, int]]) -
     for stream, (_, events) in enumerate(extents):
         cursor = 0
         for rows in _chunks(settings, events):
-            *arrays, cursor = core.export(stream, cursor, rows)
-            yield from arrays
+            steps, records, frames, cursor = core.export(stream, cursor, rows)
+            yield steps
+            yield _swap_records(records, settings)
+            if settings.frame_bytes < MIN_PATCHED_BYTES:
+                yield frames
+            else:
+                yield from pack_frames(_bytes_of(frames).reshape(rows, -1))
 
 
 def _compress(arrays: Iterator[NDArray[Any]], frame_bytes: int) -> Iterator[bytes]:
-    window_log = min(max(19, (4 * frame_bytes).bit_length()), MAX_WINDOW_LOG)  # sees the last frames
-    parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=window_log)
+    window_log = min(max(21, (4 * frame_bytes).bit_length()), MAX_WINDOW_LOG)  # sees the last frames
+    parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=window_log)
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     for array in arrays:
-        yield compressor.compress(_bytes_of(array.astype(array.dtype.newbyteorder("<"), copy=False)))
+        yield compressor.compress(_bytes_of(array).data)
     yield compressor.flush()
 
 
 def _chunks(settings: Settings, events: int) -> Iterator[int]:
     """The number of events in each of a stream's chunks."""
-    rows = max(1, CHUNK_BYTES // (EVENT.itemsize + 4 * settings.goal_size + settings.frame_bytes))
+    rows = max(1, CHUNK_BYTES // (EVENT.itemsize + settings.record_bytes + settings.frame_bytes))
     return (min(rows, events - start) for start in range(0, events, rows))
 
 
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(UINT8)
+
+
+def _swap_records(records: NDArray[np.uint8], settings: Settings) -> NDArray[np.uint8]:
+    """From this machine's byte order to the file's, or back."""
+    if np.little_endian or not records.size:
+        return records
+    return records.view([("", field.dtype, field.shape) for field in settings.fields]).byteswap().view(UINT8)
 
 
 class _Damaged(Exception):
     """The file contradicts itself."""
 
 
-def load(path: StrPath) -> tuple[Settings, Sampler]:
+def load(path: StrPath, compress: bool | None) -> tuple[Settings, Sampler]:
     with open_regular(path) as file:
         try:
-            header = _read_header(file, path)
-            settings, extents = _parse_header(header)
+            version, header = _read_header(file, path)
+            settings, extents = _parse_header(version, header)
+            if compress is not None:
+                settings = Settings.checked(**vars(settings) | {"compress": compress})
             settings.require_memory(frames=sum(events for _, events in extents))
-            return settings, _rebuild(file, header, settings, extents)
+            return settings, _rebuild(file, version, header, settings, extents)
         except _Damaged as error:
             raise InputError(f"{path} is damaged ({error}); use another copy of the replay buffer") from None
         except MemoryError:
@@ -91,7 +110,7 @@ def load(path: StrPath) -> tuple[Settings, Sampler]:
             raise InputError(f"cannot read {path}: {error.strerror}; check the disk") from None
 
 
-def _read_header(file: BinaryIO, path: StrPath) -> Any:
+def _read_header(file: BinaryIO, path: StrPath) -> tuple[int, Any]:
     """Verify the whole file's checksum, before anything is allocated or inflated, and read its header."""
     prefix = file.read(PREFIX.size)
     if not prefix.startswith(MAGIC):
@@ -99,7 +118,7 @@ def _read_header(file: BinaryIO, path: StrPath) -> Any:
     if len(prefix) < PREFIX.size:
         raise _Damaged("it is cut short")
     _, version, length, checksum = PREFIX.unpack(prefix)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise InputError(f"{path} has replay format {version}, not {VERSION}; upgrade chainerdqn to read it")
     found = 0
     while piece := file.read(CHUNK_BYTES):
@@ -108,16 +127,18 @@ def _read_header(file: BinaryIO, path: StrPath) -> Any:
         raise _Damaged("it is cut short or fails its checksum")
     file.seek(PREFIX.size)
     try:
-        return json.loads(file.read(length))
+        return version, json.loads(file.read(length))
     except (ValueError, RecursionError):
         raise _Damaged("its header is not JSON") from None
 
 
-def _parse_header(header: Any) -> tuple[Settings, list[tuple[int, int]]]:
+def _parse_header(version: int, header: Any) -> tuple[Settings, list[tuple[int, int]]]:
     try:
-        if not re.fullmatch(r"bool|(u?int|float|complex)\d+", header["settings"]["dtype"]):
-            raise ValueError("the dtype is unknown")
-        settings = Settings.checked(**header["settings"])
+        given = header["settings"] | (NEW_IN_VERSION_2 if version == 1 else {})
+        dtypes = [given["dtype"], given["action_dtype"], *(dtype for _, dtype in dict(given["extras"]).values())]
+        if not all(re.fullmatch(r"bool|(u?int|float|complex)\d+", dtype) for dtype in dtypes):
+            raise ValueError("a dtype is unknown")
+        settings = Settings.checked(**given)
         extents = [(oldest, events) for oldest, events in header["streams"]]
         if len(extents) != settings.streams:
             raise ValueError("the number of streams is wrong")
@@ -128,7 +149,7 @@ def _parse_header(header: Any) -> tuple[Settings, list[tuple[int, int]]]:
     return settings, extents
 
 
-def _rebuild(file: BinaryIO, header: Any, settings: Settings, extents: list[tuple[int, int]]) -> Sampler:
+def _rebuild(file: BinaryIO, version: int, header: Any, settings: Settings, extents: list[tuple[int, int]]) -> Sampler:
     body = zstandard.ZstdDecompressor(max_window_size=2**MAX_WINDOW_LOG).stream_reader(file, closefd=False)
 
     def read(dtype: np.dtype, *shape: int) -> NDArray[Any]:
@@ -137,21 +158,28 @@ def _rebuild(file: BinaryIO, header: Any, settings: Settings, extents: list[tupl
             raise ValueError("it holds less than its header says")
         return np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape)
 
-    core = Sampler(settings)
+    def read_frames(rows: int) -> NDArray[Any]:
+        if version == 1 or settings.frame_bytes < MIN_PATCHED_BYTES:
+            return read(settings.dtype, rows, *settings.frame_shape)
+        lengths = read(np.dtype(np.uint32), rows)
+        if lengths.max() > settings.frame_bytes:
+            raise ValueError("a frame is longer than a whole one")
+        frames = unpack_frames(lengths, read(UINT8, int(lengths.sum())), settings.frame_bytes)
+        return frames.view(settings.dtype.newbyteorder("<")).reshape(rows, *settings.frame_shape)
+
+    core, record_bytes = Sampler(settings), settings.record_bytes
     try:
         for stream, (oldest, events) in enumerate(extents):
             core.start_at(stream, oldest)
             for rows in _chunks(settings, events):
-                core.restore(
-                    stream,
-                    read(EVENT, rows),
-                    read(np.dtype(np.float32), rows, settings.goal_size),
-                    read(settings.dtype, rows, *settings.frame_shape),
-                )
+                steps, records = read(EVENT, rows), read(UINT8, rows, record_bytes)
+                core.restore(stream, steps, _swap_records(records, settings), read_frames(rows))
         if body.read(1):
             raise ValueError("it holds more than its header says")
         core.check_mass(header["max_mass"])
         core.max_mass, core.random_state = header["max_mass"], header["random_state"]
+    except OutOfMemory:
+        raise
     except (KeyError, TypeError, ValueError, OverflowError, zstandard.ZstdError) as error:
         raise _Damaged(first_line(error).partition(";")[0]) from None
     return core

@@ -22,6 +22,7 @@ cdef inline bint is_plain(value, cnp.dtype dtype, int ndim, const cnp.npy_intp* 
 
 
 cdef cnp.dtype INT64 = np.dtype(np.int64)
+cdef cnp.dtype UINT8 = np.dtype(np.uint8)
 cdef cnp.dtype FLOAT32 = np.dtype(np.float32)
 cdef cnp.dtype FLOAT64 = np.dtype(np.float64)
 cdef cnp.dtype BOOL = np.dtype(np.bool_)

@@ -3,6 +3,11 @@
 
 cdef double MIN_PRIORITY = 1e-6  # keeps every item drawable
 cdef double ROUNDING_ERROR = 1e-4  # how far below 0 a loss may come out
+cdef int64_t BULK_BYTES = 1 << 18  # fewer are recorded sooner than the GIL is handed over
+
+# Held while rows are recorded without the GIL. A fork waits for it, so that no child gets half a step.
+cdef object BULK_LOCK = threading.Lock()
+os.register_at_fork(before=BULK_LOCK.acquire, after_in_parent=BULK_LOCK.release, after_in_child=BULK_LOCK.release)
 
 
 cdef class Recorder(Rings):
@@ -16,36 +21,36 @@ cdef class Recorder(Rings):
         cdef Stream* target = self.stream_at(stream)
         cdef cnp.ndarray pixels = self.one_frame(frame, "frame")
         cdef Event event = Event(0, 0, 0, BEGINS_EPISODE)
-        self.reserve(1)
+        self.frames.reserve(2, 1)
         self.record(target, &event, data(pixels), NULL)
 
-    def append(self, action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority):
+    def append(self, action, reward, next_frame, terminated, truncated, stream, life_lost, goal, priority, extras):
         cdef Stream* target = self.stream_at(stream)
         cdef cnp.ndarray pixels = self.one_frame(next_frame, "next_frame")
         cdef double gain = number(reward, "reward")
         check_range(gain, "reward", -FLT_MAX, FLT_MAX)
         cdef Event event = Event(
-            integer(action, "action", INT64_MIN, INT64_MAX),
+            0 if self.fields.has_action else integer(action, "action", INT64_MIN, INT64_MAX),
             0 if priority is None else self.mass_of(number(priority, "priority"), "priority", -1),
             <float>gain,
             step_flags(
                 flag(terminated, "terminated"), flag(truncated, "truncated"), flag(life_lost, "life_lost")
             ),
         )
-        cdef const float* goal_data = NULL
-        if self.wants_goal(goal):
-            goal = column(goal, "goal", FLOAT32, self.goal_size)
-            goal_data = <float*>data(goal)
+        cdef cnp.ndarray record = None
+        if self.fields.record_bytes or goal is not None or extras is not None:
+            record = self.fields.pack(goal, action, extras, -1)
+        self.frames.reserve(1, 1)
         if not target.is_open:
             raise InputError(f"stream {stream} has no open episode; call begin with its first frame")
-        self.reserve(1)
-        self.record(target, &event, data(pixels), goal_data)
+        self.record(target, &event, data(pixels), NULL if record is None else data(record))
 
     def extend(self, actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost,
-               goals, priorities):
-        actions = column(actions, "actions", INT64, self.stream_count if streams is None else -1)
-        cdef int64_t rows = len(actions), i
-        streams = np.arange(rows, dtype=INT64) if streams is None else column(streams, "streams", INT64, rows)
+               goals, priorities, extras):
+        streams = np.arange(self.stream_count, dtype=INT64) if streams is None else column(streams, "streams", INT64)
+        cdef int64_t rows = len(streams), i
+        if not self.fields.has_action:
+            actions = column(actions, "actions", INT64, rows)
         rewards = column(rewards, "rewards", FLOAT64, rows)
         terminated = column(terminated, "terminated", BOOL, rows)
         truncated = column(truncated, "truncated", BOOL, rows)
@@ -63,26 +68,25 @@ cdef class Recorder(Rings):
                 continue
             check_range((<double*>data(rewards))[i], "rewards", -FLT_MAX, FLT_MAX, i)
             event.reward = <float>(<double*>data(rewards))[i]
-            event.action = (<int64_t*>data(actions))[i]
+            event.action = 0 if self.fields.has_action else (<int64_t*>data(actions))[i]
             event.flags = step_flags(data(terminated)[i], data(truncated)[i], data(life_lost)[i])
             if priorities is not None:
                 event.mass = self.mass_of((<double*>data(priorities))[i], "priorities", i)
-        self.record_all(streams.copy(), events, next_frames, goals)
+        self.record_all(streams.copy(), events, next_frames, self.fields.pack(goals, actions, extras, rows))
 
-    cdef int record_all(self, cnp.ndarray streams, cnp.ndarray events, frames, goals) except -1:
+    cdef int record_all(self, cnp.ndarray streams, cnp.ndarray events, frames, cnp.ndarray records) except -1:
         """Record every row, or none."""
         cdef int64_t rows = len(events), i, ends = 0
         cdef const int64_t* index = <int64_t*>data(streams)
         cdef const Event* event = <Event*>data(events)
-        cdef const float* goal = self.goals
         frames = self.checked_frames(frames, "next_frames", (rows, *self.frame_shape))
-        if self.wants_goal(goals):
-            goals = converted(goals, "goals", FLOAT32, (rows, self.goal_size))
-            goal = <float*>data(goals)
-
         for i in range(rows):
             if not 0 <= index[i] < self.stream_count:
                 raise InputError(f"streams[{i}] is {index[i]}; it must be from 0 to {self.stream_count - 1}")
+            ends += event[i].flags & (BEGINS_EPISODE | ENDS_EPISODE) != 0
+        self.frames.reserve(rows + ends, ends)
+
+        for i in range(rows):
             self.streams[index[i]].will_be_open = self.streams[index[i]].is_open
         for i in range(rows):
             if not (event[i].flags & BEGINS_EPISODE or self.streams[index[i]].will_be_open):
@@ -91,14 +95,23 @@ cdef class Recorder(Rings):
                     "call begin first, or mark a first frame in begins"
                 )
             self.streams[index[i]].will_be_open = not event[i].flags & ENDS_EPISODE
-            ends += event[i].flags & (BEGINS_EPISODE | ENDS_EPISODE) != 0
-        self.reserve(ends)
+
         cdef const char* frame = data(frames)
-        for i in range(rows):
-            self.record(self.streams + index[i], event + i, frame, goal)
-            frame += self.frame_bytes
-            goal += self.goal_size
+        cdef const char* record = data(records)
+        if rows * self.frame_bytes >= BULK_BYTES and BULK_LOCK.acquire(False):
+            with nogil:
+                self.record_rows(rows, index, event, frame, record)
+            BULK_LOCK.release()
+        else:
+            self.record_rows(rows, index, event, frame, record)
         return 0
+
+    cdef void record_rows(
+        self, int64_t rows, const int64_t* streams, const Event* events, const char* frames, const char* records
+    ) noexcept nogil:
+        cdef int64_t i, frame_bytes = self.frame_bytes, record_bytes = self.fields.record_bytes
+        for i in range(rows):
+            self.record(self.streams + streams[i], events + i, frames + i * frame_bytes, records + i * record_bytes)
 
     def extent(self, stream):
         """The number of the oldest step that a stream still needs, and how many events rebuild it."""
@@ -109,14 +122,15 @@ cdef class Recorder(Rings):
         return oldest, events
 
     def export(self, stream, int64_t cursor, int64_t rows):
-        """A stream's next events, goals and frames, and the cursor to go on from. The first cursor is 0."""
+        """A stream's next events, records and frames, and the cursor to go on from. The first cursor is 0."""
         cdef Stream* source = self.stream_at(stream)
-        events, goals = np.zeros(rows, EVENT), np.zeros((rows, self.goal_size), FLOAT32)
+        cdef int64_t row = 0, serial, slot, frame_bytes = self.frame_bytes, record_bytes = self.fields.record_bytes
+        events, records = np.zeros(rows, EVENT), np.zeros((rows, record_bytes), UINT8)
         frames = np.empty((rows, *self.frame_shape), self.dtype)
         cdef Event* event = <Event*>data(events)
         cdef char* frame = data(frames)
-        cdef int64_t row = 0, serial, slot, goal_bytes = self.goal_size * sizeof(float)
         cdef Step* step
+        self.frames.start_reading()
         while row < rows:
             serial = self.oldest(source) + cursor // 2  # each step has two turns: a beginning, and itself
             if cursor < 0 or serial + cursor % 2 > source.written:
@@ -125,15 +139,15 @@ cdef class Recorder(Rings):
             if cursor % 2:
                 step = self.steps + slot
                 event[row] = Event(step.action, self.mass_at(source, serial), step.reward, step.flags)
-                memcpy(data(goals) + row * goal_bytes, self.goals + slot * self.goal_size, goal_bytes)
-                memcpy(frame + row * self.frame_bytes, self.frame_after(source, slot), self.frame_bytes)
+                memcpy(data(records) + row * record_bytes, self.fields.at(slot), record_bytes)
+                memcpy(frame + row * frame_bytes, self.frames.get(self.frame_after(source, slot)), frame_bytes)
                 row += 1
             elif self.begins_at(source, serial):
                 event[row].flags = BEGINS_EPISODE
-                memcpy(frame + row * self.frame_bytes, self.frame_at(slot), self.frame_bytes)
+                memcpy(frame + row * frame_bytes, self.frames.get(2 * slot), frame_bytes)
                 row += 1
             cursor += 1
-        return events, goals, frames, cursor
+        return events, records, frames, cursor
 
     def start_at(self, stream, serial):
         """Let a stream that has no steps yet number them from `serial`."""
@@ -142,7 +156,7 @@ cdef class Recorder(Rings):
         target.origin = target.first = target.ready = target.written = origin
         target.first_slot = target.base + origin % self.ring_size
 
-    def restore(self, stream, events, goals, frames):
+    def restore(self, stream, events, records, frames):
         """Record what `export` gave."""
         events = np.array(events, EVENT)
         cdef const Event* event = <Event*>data(events)
@@ -154,21 +168,19 @@ cdef class Recorder(Rings):
             if event[i].mass != 0:
                 self.check_mass(event[i].mass)
         streams = np.full(len(events), stream, INT64)
-        self.record_all(streams, events, frames, goals if self.goal_size else None)
+        records = converted(records, "records", UINT8, (len(events), self.fields.record_bytes))
+        self.record_all(streams, events, frames, records)
 
     cpdef int check_mass(self, double mass) except -1:
         # The margin allows for another machine's pow.
         return check_range(mass, "a mass", pow(MIN_PRIORITY, self.alpha) / 2, pow(FLT_MAX, self.alpha) * 2)
-
-    cdef int64_t oldest(self, const Stream* stream) noexcept:
-        return max(stream.origin, stream.first - (self.stack - 1))
 
     cdef bint begins_at(self, const Stream* stream, int64_t serial) noexcept:
         if serial == stream.written and not stream.is_open:
             return False
         if serial == self.oldest(stream):
             return True
-        return self.steps[self.slot_of(stream, serial - 1)].last_frame != NULL
+        return self.steps[self.slot_of(stream, serial - 1)].flags & ENDS_EPISODE != 0
 
     cdef double mass_at(self, const Stream* stream, int64_t serial) noexcept:
         cdef int64_t slot = self.slot_of(stream, serial)
@@ -183,12 +195,6 @@ cdef class Recorder(Rings):
 
     cdef Stream* stream_at(self, index) except NULL:
         return self.streams + integer(index, "stream", 0, self.stream_count - 1)
-
-    cdef bint wants_goal(self, goal) except -1:
-        if (goal is None) != (self.goal_size == 0):
-            remedy = "pass a goal with every step" if self.goal_size else "pass no goal"
-            raise InputError(f"the buffer's goal_size is {self.goal_size}; {remedy}")
-        return goal is not None
 
     cdef cnp.ndarray one_frame(self, frame, str name):
         if is_plain(frame, self.dtype, len(self.frame_shape), self.frame_dims):

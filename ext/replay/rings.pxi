@@ -1,8 +1,8 @@
 # Where steps are kept, and which of them are live. Nothing here checks its arguments.
 #
 # A stream numbers its steps 0, 1, 2, ... Step s, the frame it started from and its leaf in the tree share
-# slot s % ring_size. An episode's last frame starts no step, so it is kept beside the ring: however short
-# the episodes, every slot holds a step.
+# slot s % ring_size. An episode's last frame starts no step, so the frame store keeps it beside the ring:
+# however short the episodes, every slot holds a step.
 #
 #     ... history for stacks | live items | steps that wait for their n-step return | the current frame
 #                            first        ready                                     written
@@ -14,7 +14,6 @@ cdef enum:
 
 cdef struct Step:
     int64_t action
-    char* last_frame  # set if the episode ended here
     double mass  # to enter the tree with; 0 stands for the largest so far
     float reward
     uint16_t depth  # frames of its episode before it, at most stack - 1
@@ -44,34 +43,32 @@ EVENT = np.dtype([("action", "i8"), ("mass", "f8"), ("reward", "f4"), ("flags", 
 cdef class Rings:
     cdef readonly int64_t size
     cdef public double max_mass
-    cdef int64_t stream_count, ring_size, frame_bytes, goal_size
+    cdef int64_t stream_count, ring_size, frame_bytes
     cdef int stack, n_step
     cdef double gamma, alpha
     cdef cnp.dtype dtype
     cdef tuple frame_shape
     cdef Stream* streams
     cdef Step* steps
-    cdef char* frames
-    cdef float* goals
+    cdef FrameStore frames
+    cdef Fields fields
     cdef SumTree tree  # None if alpha is 0; else a leaf is positive exactly if its item is live
-    cdef char* spare  # a linked list of unused blocks for last frames
-    cdef int64_t spare_count
     cdef list memory
 
     def __cinit__(self, settings):
         self.stream_count, self.ring_size = settings.streams, settings.ring_size
         self.frame_shape, self.dtype = settings.frame_shape, settings.dtype
-        self.frame_bytes, self.goal_size = settings.frame_bytes, settings.goal_size
+        self.frame_bytes = settings.frame_bytes
         self.stack, self.n_step = settings.stack, settings.n_step
         self.gamma, self.alpha = settings.gamma, settings.alpha
         self.max_mass = 1
 
-        cdef int64_t slots = self.stream_count * self.ring_size, capacity = settings.capacity, i
+        cdef int64_t slots = settings.slots, capacity = settings.capacity, i
         self.memory = []
         self.streams = <Stream*>aligned_zeros(self.memory, self.stream_count * sizeof(Stream))
         self.steps = <Step*>aligned_zeros(self.memory, slots * sizeof(Step))
-        self.frames = <char*>aligned_zeros(self.memory, slots * self.frame_bytes)
-        self.goals = <float*>aligned_zeros(self.memory, slots * self.goal_size * sizeof(float))
+        self.frames = CompressedFrames(settings) if settings.stores_patches else RawFrames(settings)
+        self.fields = Fields(settings)
         self.tree = SumTree(slots) if self.alpha else None
         for i in range(self.stream_count):
             self.streams[i].capacity = capacity // self.stream_count + (i < capacity % self.stream_count)
@@ -90,72 +87,56 @@ cdef class Rings:
         return self.shift(stream, stream.first_slot, serial - stream.first)
 
     @cython.final
-    cdef inline char* frame_at(self, int64_t slot) noexcept nogil:
-        return self.frames + slot * self.frame_bytes
+    cdef inline int64_t frame_before(self, const Stream* stream, int64_t slot, int back) noexcept nogil:
+        """The position of the frame `back` steps before a slot's. An episode's first stands in for any before it."""
+        return 2 * self.shift(stream, slot, -min(back, <int>self.steps[slot].depth))
 
     @cython.final
-    cdef inline char* frame_after(self, const Stream* stream, int64_t slot) noexcept nogil:
-        if self.steps[slot].last_frame:
-            return self.steps[slot].last_frame
-        return self.frame_at(self.shift(stream, slot, 1))
+    cdef inline int64_t frame_after(self, const Stream* stream, int64_t slot) noexcept nogil:
+        return 2 * slot + 1 if self.steps[slot].flags & ENDS_EPISODE else 2 * self.shift(stream, slot, 1)
 
     @cython.final
-    cdef int reserve(self, int64_t episodes) except -1:
-        """Make room for so many episodes to end. Nothing after this can fail."""
-        if episodes <= self.spare_count:
-            return 0
-        cdef int64_t block_bytes = (self.frame_bytes + 7) & ~7, i
-        cdef int64_t count = max(episodes - self.spare_count, 65536 // block_bytes)
-        cdef char* blocks = <char*>aligned_zeros(self.memory, count * block_bytes)
-        for i in range(count):
-            self.recycle(blocks + i * block_bytes)
-        return 0
+    cdef inline int64_t oldest(self, const Stream* stream) noexcept nogil:
+        """The first step whose frame is still needed."""
+        return max(stream.origin, stream.first - (self.stack - 1))
 
     @cython.final
-    cdef inline void recycle(self, char* block) noexcept:
-        (<char**>block)[0] = self.spare
-        self.spare = block
-        self.spare_count += 1
-
-    @cython.final
-    cdef void record(self, Stream* stream, const Event* event, const char* frame, const float* goal) noexcept:
-        """The only way in. A step needs an open episode; a beginning or an end needs a reserved block."""
-        cdef int64_t slot = self.slot_of(stream, stream.written)
+    cdef void record(self, Stream* stream, const Event* event, const char* frame, const char* fields) noexcept nogil:
+        """The only way in. A step needs an open episode. Room must be reserved for the frame, and for a
+        beginning also for the last frame of the episode that it cuts short."""
+        cdef int64_t slot = self.slot_of(stream, stream.written), before
         cdef Step* step = self.steps + slot
         if event.flags & BEGINS_EPISODE:
-            if stream.is_open and stream.written > stream.origin:
-                step = self.steps + self.shift(stream, slot, -1)
-                if not step.last_frame:
-                    self.end_episode(stream, step, self.frame_at(slot))
-            memcpy(self.frame_at(slot), frame, self.frame_bytes)
+            before = self.shift(stream, slot, -1)
+            if stream.is_open and stream.written > stream.origin and not self.steps[before].flags & ENDS_EPISODE:
+                self.frames.start_reading()
+                self.end_episode(stream, before, self.frames.get(2 * slot))
+            self.frames.put(stream - self.streams, 2 * slot, frame)
             stream.depth, stream.is_open = 0, True
             return
 
-        if step.last_frame:
-            self.recycle(step.last_frame)
-        step[0] = Step(event.action, NULL, event.mass, event.reward, stream.depth, event.flags)
-        if self.goal_size:
-            memcpy(self.goals + slot * self.goal_size, goal, self.goal_size * sizeof(float))
+        if step.flags & ENDS_EPISODE:
+            self.frames.drop(2 * slot + 1)
+        step[0] = Step(event.action, event.mass, event.reward, stream.depth, event.flags)
+        if self.fields.record_bytes:
+            memcpy(self.fields.at(slot), fields, self.fields.record_bytes)
         stream.written += 1
         if event.flags & ENDS_EPISODE:
-            self.end_episode(stream, step, frame)
+            self.end_episode(stream, slot, frame)
         else:
             self.commit(stream, stream.written - (0 if event.flags & STOPS_RETURN else self.n_step - 1))
-            memcpy(self.frame_at(self.shift(stream, slot, 1)), frame, self.frame_bytes)
+            self.frames.put(stream - self.streams, self.frame_after(stream, slot), frame)
             stream.depth = min(stream.depth + 1, self.stack - 1)
 
     @cython.final
-    cdef void end_episode(self, Stream* stream, Step* step, const char* frame) noexcept:
-        step.flags |= ENDS_EPISODE
-        step.last_frame = self.spare
-        self.spare = (<char**>self.spare)[0]
-        self.spare_count -= 1
-        memcpy(step.last_frame, frame, self.frame_bytes)
+    cdef void end_episode(self, Stream* stream, int64_t slot, const char* frame) noexcept nogil:
+        self.steps[slot].flags |= ENDS_EPISODE
+        self.frames.put(stream - self.streams, 2 * slot + 1, frame)
         self.commit(stream, stream.written)
         stream.is_open = False
 
     @cython.final
-    cdef void commit(self, Stream* stream, int64_t end) noexcept:
+    cdef void commit(self, Stream* stream, int64_t end) noexcept nogil:
         """Make the steps before `end` live. In a full stream each takes the place of the oldest item."""
         cdef int64_t[2] leaves
         cdef double[2] masses

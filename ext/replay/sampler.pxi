@@ -3,12 +3,11 @@
 cdef struct Columns:
     int64_t* keys
     char* observations
-    int64_t* actions
+    int64_t* actions  # not used if they are a field
     float* returns
     float* discounts
     char* next_observations
     float* weights
-    float* goals
     bint named  # the observations are to hold their frames' names
 
 cdef enum:
@@ -62,6 +61,7 @@ cdef class Sampler(Recorder):
             else:
                 self.draw_uniformly(rows)
             self.gather(rows, &columns, not self.alpha)
+        self.fields.gather(self.slots, rows, arrays)
         return arrays
 
     def shuffled_keys(self):
@@ -93,6 +93,7 @@ cdef class Sampler(Recorder):
         arrays = self.batch_arrays(rows, out, named, &columns)
         with nogil:
             self.gather(rows, &columns, True)
+        self.fields.gather(self.slots, rows, arrays)
         return arrays
 
     def read_frames(self, names, out):
@@ -110,9 +111,11 @@ cdef class Sampler(Recorder):
             if name[i] < 0 or not self.oldest(stream) <= key // self.stream_count < stream.written:
                 raise InputError(f"names[{i}] is {name[i]}, a frame that the buffer does not hold; draw again")
             slot = self.slot_of(stream, key // self.stream_count)
-            self.slots[i] = <int64_t>(self.frame_after(stream, slot) if name[i] % 2 else self.frame_at(slot))
+            self.slots[i] = self.frame_after(stream, slot) if name[i] % 2 else 2 * slot
+        cdef char* target = data(out)
+        self.frames.start_reading()
         for i in range(count):
-            self.copy_frame(data(out) + i * self.frame_bytes, NULL, <char*>self.slots[i])
+            self.copy_frame(target + i * self.frame_bytes, NULL, self.frames.get(self.slots[i]))
 
     def update_priorities(self, keys, priorities):
         keys = column(keys, "keys", INT64)
@@ -175,13 +178,13 @@ cdef class Sampler(Recorder):
 
     cdef void gather(self, int64_t rows, const Columns* out, bint unweighted) noexcept nogil:
         cdef int64_t i, slot
+        self.frames.start_reading()
         for i in range(-LOOKAHEAD, rows):
             if i + LOOKAHEAD < rows:
                 slot = self.slots[i + LOOKAHEAD]
                 prefetch(self.steps + slot)
                 prefetch(self.steps + min(slot + self.n_step - 1, self.stream_count * self.ring_size - 1))
-                prefetch(self.frame_at(slot))
-                prefetch(self.frame_at(slot + 1))
+                self.frames.expect(2 * slot)
             if i >= 0:
                 self.gather_item(self.slots[i], out, i)
                 if unweighted:
@@ -192,10 +195,8 @@ cdef class Sampler(Recorder):
         cdef const Stream* stream = self.streams + index
         cdef int64_t age = slot - stream.first_slot + (self.ring_size if slot < stream.first_slot else 0)
         out.keys[row] = (stream.first + age) * self.stream_count + index
-        out.actions[row] = self.steps[slot].action
-        if self.goal_size:
-            memcpy(out.goals + row * self.goal_size, self.goals + slot * self.goal_size,
-                   self.goal_size * sizeof(float))
+        if not self.fields.has_action:
+            out.actions[row] = self.steps[slot].action
 
         cdef int64_t last = slot
         cdef int horizon = 1
@@ -208,43 +209,36 @@ cdef class Sampler(Recorder):
         out.returns[row] = <float>total
         out.discounts[row] = 0 if self.steps[last].flags & STOPS_RETURN else <float>discount
 
-        if out.named:
-            self.name_frames(stream, slot, out.keys[row], last, horizon, out, row)
-            return
-
         # The two stacks overlap, shifted by the horizon: a frame that is in both is read once.
-        cdef int64_t size = self.frame_bytes
+        cdef int64_t size = sizeof(int64_t) if out.named else self.frame_bytes, position
         cdef char* now = out.observations + row * self.stack * size
         cdef char* later = out.next_observations + row * self.stack * size
         cdef char* twin
         cdef int place, top = self.stack - 1
         for place in range(self.stack):
             twin = later + (place - horizon) * size if place >= horizon else NULL
-            self.copy_frame(now + place * size, twin, self.frame_before(stream, slot, top - place))
+            position = self.frame_before(stream, slot, top - place)
+            self.deliver(stream, position, now + place * size, twin, out.named)
         for place in range(max(0, self.stack - horizon), top):
-            self.copy_frame(later + place * size, NULL, self.frame_before(stream, last, top - 1 - place))
-        self.copy_frame(later + top * size, NULL, self.frame_after(stream, last))
+            position = self.frame_before(stream, last, top - 1 - place)
+            self.deliver(stream, position, later + place * size, NULL, out.named)
+        self.deliver(stream, self.frame_after(stream, last), later + top * size, NULL, out.named)
 
-    cdef void name_frames(
-        self, const Stream* stream, int64_t slot, int64_t key, int64_t last, int horizon, const Columns* out,
-        int64_t row
+    cdef inline void deliver(
+        self, const Stream* stream, int64_t position, char* target, char* twin, bint named
     ) noexcept nogil:
-        cdef int64_t* now = <int64_t*>out.observations + row * self.stack
-        cdef int64_t* later = <int64_t*>out.next_observations + row * self.stack
-        cdef int64_t last_key = key + (horizon - 1) * self.stream_count
-        cdef int place, top = self.stack - 1
-        for place in range(self.stack):
-            now[place] = 2 * (key - min(top - place, <int>self.steps[slot].depth) * self.stream_count)
-        for place in range(top):
-            later[place] = 2 * (last_key - min(top - 1 - place, <int>self.steps[last].depth) * self.stream_count)
-        if self.steps[last].last_frame or last_key // self.stream_count + 1 == stream.written:
-            later[top] = 2 * last_key + 1
-        else:
-            later[top] = 2 * (last_key + self.stream_count)
+        if not named:
+            self.copy_frame(target, twin, self.frames.get(position))
+            return
+        (<int64_t*>target)[0] = self.name_of(stream, position)
+        if twin:
+            (<int64_t*>twin)[0] = (<int64_t*>target)[0]
 
-    cdef inline char* frame_before(self, const Stream* stream, int64_t slot, int back) noexcept nogil:
-        """The frame `back` steps before a slot's. An episode's first frame stands in for any before it."""
-        return self.frame_at(self.shift(stream, slot, -min(back, <int>self.steps[slot].depth)))
+    cdef int64_t name_of(self, const Stream* stream, int64_t position) noexcept nogil:
+        cdef int64_t age = (self.slot_of(stream, stream.written) - position // 2 + self.ring_size) % self.ring_size
+        cdef int64_t key = (stream.written - age) * self.stream_count + (stream - self.streams)
+        # The current frame's slot may yet get another episode's first, so it is named after the step before.
+        return 2 * key + position % 2 if age else 2 * (key - self.stream_count) + 1
 
     cdef inline void copy_frame(self, char* target, char* twin, const char* source) noexcept nogil:
         """Copy to one or two places. Unlike the hardware's prefetching, ours goes on past a page's end."""
@@ -272,43 +266,52 @@ cdef class Sampler(Recorder):
         return 0
 
     cdef tuple batch_arrays(self, cnp.npy_intp rows, out, bint named, Columns* columns):
-        """New arrays for a batch, or the checked ones of `out`, with their addresses in `columns`."""
-        cdef cnp.npy_intp[2] goal_dims = [rows, self.goal_size]
-        cdef double size = rows * (2.0 * self.stack * self.frame_bytes + 4 * self.goal_size + 44)
-        cdef tuple arrays
+        """A batch's eight fields and then its extras: new, or the checked ones of `out`. Fills in `columns`."""
         self.pair_dims[1] = rows
-        if out is None:
-            if size > 1e8:
-                require_memory(int(size), f"a batch of {rows:,} items", "draw smaller batches")
-            # With one block for both observations, malloc keeps its pages from batch to batch.
-            pair = np.empty((2, rows, self.stack), INT64) if named else empty(self.pair_ndim, self.pair_dims, self.dtype)
-            arrays = (
-                empty(1, &rows, INT64), pair[0], empty(1, &rows, INT64), empty(1, &rows, FLOAT32),
-                empty(1, &rows, FLOAT32), pair[1], empty(1, &rows, FLOAT32),
-                empty(2, goal_dims, FLOAT32) if self.goal_size else None,
-            )
-        else:
-            arrays = tuple(out) if isinstance(out, tuple) else ()
-            if not (
-                len(arrays) == 8
-                and is_target(arrays[0], INT64, 1, &rows)
-                and is_target(arrays[1], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
-                and is_target(arrays[2], INT64, 1, &rows)
-                and is_target(arrays[3], FLOAT32, 1, &rows)
-                and is_target(arrays[4], FLOAT32, 1, &rows)
-                and is_target(arrays[5], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
-                and is_target(arrays[6], FLOAT32, 1, &rows)
-                and (is_target(arrays[7], FLOAT32, 2, goal_dims) if self.goal_size else arrays[7] is None)
-            ):
-                raise InputError(f"out must be a writable batch such as sample({rows}) returns")
+        if out is not None and not self.fits(out, rows):
+            raise InputError(f"out must be a writable batch such as sample({rows}) returns")
+        cdef tuple arrays = self.new_arrays(rows, named) if out is None else out
         self.reserve_scratch(rows)
         columns[0] = Columns(
             <int64_t*>data(arrays[0]), data(arrays[1]), <int64_t*>data(arrays[2]), <float*>data(arrays[3]),
-            <float*>data(arrays[4]), data(arrays[5]), <float*>data(arrays[6]), NULL, named,
+            <float*>data(arrays[4]), data(arrays[5]), <float*>data(arrays[6]), named,
         )
-        if self.goal_size:
-            columns.goals = <float*>data(arrays[7])
         return arrays
+
+    cdef tuple new_arrays(self, cnp.npy_intp rows, bint named):
+        cdef int64_t frame_bytes = sizeof(int64_t) if named else self.frame_bytes
+        cdef double size = rows * (2.0 * self.stack * frame_bytes + self.fields.record_bytes + 44)
+        if size > 1e8:
+            require_memory(int(size), f"a batch of {rows:,} items", "draw smaller batches")
+        self.pair_dims[1] = rows
+        # With one block for both observations, malloc keeps its pages from batch to batch.
+        pair = np.empty((2, rows, self.stack), INT64) if named else empty(self.pair_ndim, self.pair_dims, self.dtype)
+        arrays = [
+            empty(1, &rows, INT64), pair[0], empty(1, &rows, INT64), empty(1, &rows, FLOAT32),
+            empty(1, &rows, FLOAT32), pair[1], empty(1, &rows, FLOAT32), None,
+        ] + [None] * len(self.fields.extras)
+        cdef Field field
+        for field in self.fields.fields:
+            arrays[field.place] = field.column(rows)
+        return tuple(arrays)
+
+    cdef bint fits(self, out, cnp.npy_intp rows) except -1:
+        if type(out) is not tuple or len(out) != 8 + len(self.fields.extras):
+            return False
+        cdef Field field
+        for field in self.fields.fields:
+            if not (field.is_column(out[field.place], rows) and cnp.PyArray_ISWRITEABLE(out[field.place])):
+                return False
+        return (
+            is_target(out[0], INT64, 1, &rows)
+            and is_target(out[1], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
+            and (self.fields.has_action or is_target(out[2], INT64, 1, &rows))
+            and is_target(out[3], FLOAT32, 1, &rows)
+            and is_target(out[4], FLOAT32, 1, &rows)
+            and is_target(out[5], self.dtype, self.pair_ndim - 1, self.pair_dims + 1)
+            and is_target(out[6], FLOAT32, 1, &rows)
+            and (self.fields.goal_size or out[7] is None)
+        )
 
 
 cdef inline bint is_target(value, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape):

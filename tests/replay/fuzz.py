@@ -15,7 +15,7 @@ import zstandard
 from chainerdqn._support.errors import InputError
 from chainerdqn.replay import ReplayBuffer
 
-SAMPLE = Path(__file__).parents[1] / "data" / "replay_v1.replay"
+SAMPLES = {version: Path(__file__).parents[1] / "data" / f"replay_v{version}.replay" for version in (1, 2)}
 INTEGERS = [-1, 0, 1, 2, 3, 5, 9, 100, 4096, 10**6, 2**31, 2**36, 2**61 - 1, 2**63, 2**64, 10**400]
 OTHERS = [None, True, 0.5, 1e-320, 1e308, np.nan, np.inf, "", "O", "uint8", "int7", "a\nb", [], [[]], {}]
 
@@ -35,7 +35,7 @@ def assemble(header, body, version=1, spoil=bytes):
 
 def mutate_tree(node, rng):
     key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
-    if isinstance(node[key], dict | list) and rng.random() < 0.9:
+    if isinstance(node[key], dict | list) and node[key] and rng.random() < 0.9:
         mutate_tree(node[key], rng)
     elif rng.random() < 0.05:
         del node[key]
@@ -50,16 +50,16 @@ def mutate_bytes(content, rng):
     return bytes(content)
 
 
-def mutant(content, rng):
-    header, body = take_apart(content)
+def mutant(version, rng):
+    header, body = take_apart(SAMPLES[version].read_bytes())
     match rng.randrange(5):
         case 0 | 1:
             mutate_tree(header, rng)
-            return assemble(header, body)
+            return assemble(header, body, version)
         case 2 | 3:
-            return assemble(header, mutate_bytes(body, rng))
+            return assemble(header, mutate_bytes(body, rng), version)
         case _:
-            return assemble(header, body, spoil=lambda packed: mutate_bytes(packed, rng))
+            return assemble(header, body, version, spoil=lambda packed: mutate_bytes(packed, rng))
 
 
 def exercise(buffer):
@@ -75,17 +75,19 @@ def exercise(buffer):
             buffer.update_priorities(batch.keys, batch.weights)
         frame = np.zeros(buffer.frame_shape, buffer.dtype)
         buffer.begin(frame)
+        action = np.zeros(buffer.action_shape, buffer.action_dtype)
+        extras = {name: np.zeros(*layout) for name, layout in buffer.extras.items()}
         for _ in range(8):
-            buffer.append(0, 1, frame, False, False, goal=[0] * buffer.goal_size or None)
+            buffer.append(action, 1, frame, False, False, goal=[0] * buffer.goal_size or None, extras=extras)
 
 
 def main(path, count):
     cap = psutil.Process().memory_info().vms + 2**30
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
-    rng, content, loaded = random.Random(0), SAMPLE.read_bytes(), 0
+    rng, loaded = random.Random(0), 0
     for _ in range(count):
         path.unlink(missing_ok=True)
-        path.write_bytes(mutant(content, rng))
+        path.write_bytes(mutant(rng.choice(list(SAMPLES)), rng))
         try:
             buffer = ReplayBuffer.load(path)
         except InputError as error:

@@ -19,10 +19,24 @@ def uniforms(state, count):
     return ((bits ^ (bits >> 31)) >> 11) / 2**53
 
 
+def patches(old, new):
+    """The twin of find_patches, on bytes."""
+    found, offset = b"", 0
+    while offset < len(new):
+        if old[offset] == new[offset]:
+            offset += 1
+        else:
+            start = min(offset, len(new) - 8)
+            found += start.to_bytes(2 if len(new) <= 65536 else 4, "little") + new[start : start + 8]
+            offset = start + 8
+    return found
+
+
 @dataclass
 class Item:
     observation: np.ndarray
-    action: int
+    action: int | np.ndarray
+    extras: dict
     goal: np.ndarray | None
     priority: float | None
     next_observation: np.ndarray | None = None
@@ -46,9 +60,9 @@ class Oracle:
         self.finish(stream, everything=True)
         self.frames[stream] = [frame] * self.stack
 
-    def append(self, action, reward, frame, terminated, truncated, stream=0, **extras):
-        stops = terminated or extras.get("life_lost")
-        item = Item(self.observation(stream), action, extras.get("goal"), extras.get("priority"))
+    def append(self, action, reward, frame, terminated, truncated, stream=0, extras=None, **options):
+        stops = terminated or options.get("life_lost")
+        item = Item(self.observation(stream), action, extras or {}, options.get("goal"), options.get("priority"))
         self.waiting[stream].append(item)
         self.frames[stream].append(frame)
         for item in self.waiting[stream]:
@@ -93,7 +107,10 @@ class Oracle:
         items = [live[key] for key in batch.keys]
         assert np.array_equal(batch.observations, [item.observation for item in items])
         assert np.array_equal(batch.next_observations, [item.next_observation for item in items])
-        assert batch.actions.tolist() == [item.action for item in items]
+        assert np.array_equal(batch.actions, [item.action for item in items])
+        assert batch.extras.keys() == items[0].extras.keys()
+        for name, column in batch.extras.items():
+            assert np.array_equal(column, [item.extras[name] for item in items])
         assert np.allclose(batch.returns, [item.total for item in items], rtol=1e-6, atol=1e-9)
         assert np.allclose(batch.discounts, [item.discount for item in items], rtol=1e-6, atol=0)
         if items[0].goal is None:

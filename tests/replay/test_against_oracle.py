@@ -6,22 +6,60 @@ from hypothesis import strategies as st
 
 from chainerdqn.replay import ReplayBuffer
 
+from .helpers import bits, drifting
 from .oracle import Oracle
 
 OPERATIONS = ["append"] * 5 + ["begin", "extend", "sample", "update", "sweep", "named", "reload"]
+FIELDS = [
+    {},
+    {"goal_size": 3},
+    {"action_shape": (2,), "action_dtype": "float32"},
+    {"goal_size": 1, "action_dtype": "int8", "extras": {"logp": ((), "float64"), "mask": ((3, 1), "bool")}},
+]
+
+
+class Twins:
+    """A compressed buffer and a raw one behind one face. They must agree bit for bit."""
+
+    def __init__(self, compressed, raw):
+        self.compressed, self.raw = compressed, raw
+
+    def __len__(self):
+        assert len(self.compressed) == len(self.raw)
+        return len(self.raw)
+
+    def __getattr__(self, name):
+        first, second = getattr(self.compressed, name), getattr(self.raw, name)
+        if not callable(first):
+            return first
+
+        def both(*arguments, **options):
+            results = second(*arguments, **options), first(*arguments, **options)
+            if name.startswith("sweep"):
+                return (agreed(*pair) for pair in zip(*results, strict=True))
+            return agreed(*results) if name.startswith("sample") else results[1]
+
+        return both
+
+
+def agreed(first, second):
+    assert bits(first) == bits(second)
+    return first
 
 
 class Pair:
     """A buffer and its oracle, driven together."""
 
-    def __init__(self, shared, frame_shape, dtype, goal_size, end_rate, seed, path):
-        self.buffer = ReplayBuffer(frame_shape=frame_shape, dtype=dtype, goal_size=goal_size, seed=seed, **shared)
+    def __init__(self, shared, frame_shape, dtype, fields, end_rate, seed, path):
+        options = {"frame_shape": frame_shape, "dtype": dtype, "seed": seed, **shared, **fields}
+        self.buffer = Twins(ReplayBuffer(compress=True, **options), ReplayBuffer(**options))
         self.oracle = Oracle(**shared)
         self.rng, self.end_rate, self.path = np.random.default_rng(seed), end_rate, path
         self.seen_keys, self.seen_frames = [], {}
+        self.frame = drifting(self.rng, frame_shape, dtype).__next__
 
-    def frame(self):
-        return np.asarray(self.rng.integers(128, size=self.buffer.frame_shape), self.buffer.dtype)
+    def values(self, shape, dtype):
+        return self.rng.integers(-9, 9, shape).astype(dtype)
 
     def stream(self):
         return int(self.rng.integers(self.buffer.streams))
@@ -29,10 +67,12 @@ class Pair:
     def step(self, stream, prioritized):
         terminated, truncated, life_lost = self.rng.random(3) < self.end_rate
         goal_size = self.buffer.goal_size
-        return (self.rng.integers(-9, 9), self.rng.normal(), self.frame(), terminated, truncated, stream), {
+        action = self.values(self.buffer.action_shape, self.buffer.action_dtype)
+        return (action, self.rng.normal(), self.frame(), terminated, truncated, stream), {
             "life_lost": life_lost,
             "goal": self.rng.random(goal_size, np.float32) if goal_size else None,
             "priority": self.rng.exponential(3) if prioritized else None,
+            "extras": {name: self.values(*layout) for name, layout in self.buffer.extras.items()},
         }
 
     def begin(self, stream=None):
@@ -59,13 +99,14 @@ class Pair:
             else:
                 self.oracle.append(*step, **extras)
             rows.append((*step, begins, *extras.values()))
-        *columns, begins, life_lost, goals, priorities = map(np.array, zip(*rows, strict=True))
+        *columns, begins, life_lost, goals, priorities, extras = map(np.array, zip(*rows, strict=True))
         self.buffer.extend(
             *columns,
             begins=begins,
             life_lost=life_lost,
             goals=goals if self.buffer.goal_size else None,
             priorities=priorities if prioritized else None,
+            extras={name: [row[name] for row in extras] for name in self.buffer.extras},
         )
 
     def sample(self):
@@ -106,12 +147,15 @@ class Pair:
             assert len(set(places[places >= 0])) == np.count_nonzero(distinct % 2 == 0)
 
     def reload(self):
-        self.buffer.save(self.path)
-        content, original, self.buffer = self.path.read_bytes(), self.buffer, ReplayBuffer.load(self.path)
-        self.buffer.save(self.path)
+        original = self.buffer.compressed
+        original.save(self.path)
+        content = self.path.read_bytes()
+        self.buffer = Twins(ReplayBuffer.load(self.path), ReplayBuffer.load(self.path, compress=False))
+        assert self.buffer.compressed.compress and not self.buffer.raw.compress
+        self.buffer.compressed.save(self.path)
         assert self.path.read_bytes() == content
         if len(original):
-            assert all(map(np.array_equal, original.sample(9), self.buffer.sample(9)))
+            agreed(original.sample(9), self.buffer.sample(9))
 
 
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)
@@ -126,9 +170,9 @@ class Pair:
             "streams": st.integers(1, 3),
         }
     ),
-    frame_shape=st.sampled_from([(), (3,), (2, 5), (1031,)]),
+    frame_shape=st.sampled_from([(), (3,), (2, 5), (1031,), (1031,), (32, 32)]),
     dtype=st.sampled_from(["uint8", "int16", "float32", "complex128"]),
-    goal_size=st.sampled_from([0, 3]),
+    fields=st.sampled_from(FIELDS),
     end_rate=st.sampled_from([0.05, 0.0, 0.4]),
     seed=st.integers(0, 2**32),
     operations=st.lists(st.sampled_from(OPERATIONS), min_size=30, max_size=100),

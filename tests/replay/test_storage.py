@@ -1,4 +1,5 @@
 import errno
+import struct
 import subprocess
 import sys
 import tracemalloc
@@ -10,8 +11,10 @@ import pytest
 from chainerdqn._support.errors import InputError
 from chainerdqn.replay import ReplayBuffer, storage
 
-from .fuzz import SAMPLE, assemble, take_apart
-from .helpers import contents, filled
+from .fuzz import SAMPLES, assemble, take_apart
+from .helpers import bits, contents, filled
+
+SAMPLE = SAMPLES[1]
 
 
 def sample_buffer():
@@ -35,10 +38,46 @@ def test_version_1_stays_readable():
     assert all(map(np.array_equal, items, contents(sample_buffer())))
 
 
-def test_the_writer_still_writes_version_1(tmp_path):
-    sample_buffer().save(tmp_path / "file")
-    header, body = take_apart((tmp_path / "file").read_bytes())
-    assert (header, body) == take_apart(SAMPLE.read_bytes())
+def second_sample_buffer():
+    """What tests/data/replay_v2.replay holds: compressed frames, one of them all new, and every kind of field."""
+    extras = {"logp": ((), np.float32), "mask": ((3,), bool)}
+    fields = {"goal_size": 1, "action_shape": (2,), "action_dtype": np.float32, "extras": extras}
+    buffer = ReplayBuffer(40, (512,), np.int16, 2, 2, gamma=0.5, alpha=1, seed=3, compress=True, **fields)
+    frame = np.zeros(512, np.int16)
+    buffer.begin(frame)
+    for step in range(1, 48):
+        frame[step * 37 % 512] = step
+        frame += step == 20
+        extras = {"logp": -step, "mask": [step % 2, 0, 1]}
+        buffer.append([step, 0.5], step, frame, step == 30, False, goal=[2 * step], priority=step, extras=extras)
+        if step == 30:
+            buffer.begin(frame)
+    return buffer
+
+
+def test_version_2_stays_readable():
+    buffer = ReplayBuffer.load(SAMPLES[2])
+    items = contents(buffer)
+    assert buffer.compress and items.extras["logp"].tolist() == list(range(-7, -47, -1))
+    assert bits(items) == bits(contents(second_sample_buffer()))
+
+
+def test_the_writer_still_writes_version_2(tmp_path):
+    second_sample_buffer().save(tmp_path / "file")
+    assert take_apart((tmp_path / "file").read_bytes()) == take_apart(SAMPLES[2].read_bytes())
+
+
+def test_large_frames_of_version_1_are_whole_and_can_be_compressed_on_loading(tmp_path):
+    header, _ = take_apart(SAMPLE.read_bytes())
+    header["settings"] |= {"frame_shape": [600], "stack": 1, "n_step": 1, "streams": 1, "goal_size": 0}
+    frames = np.arange(1200, dtype="<i2").reshape(2, 600)
+    body = struct.pack("<qdfIqdfI", 0, 0, 0, 4, 7, 0, 1, 0) + frames.tobytes()
+    (tmp_path / "file").write_bytes(assemble(header | {"streams": [[0, 2]]}, body))
+    for compress in (None, True):
+        buffer = ReplayBuffer.load(tmp_path / "file", compress=compress)
+        batch = buffer.sample(1)
+        assert buffer.compress == bool(compress) and batch.actions == [7]
+        assert np.array_equal([batch.observations[0], batch.next_observations[0]], frames)
 
 
 @pytest.mark.parametrize("steps", [0, 24, 250])
@@ -111,7 +150,7 @@ def test_every_cut_and_every_changed_byte_is_noticed(tmp_path):
 def test_foreign_files_are_called_so(tmp_path):
     np.savez(tmp_path / "model.npz", weights=np.array([print], object))
     assert "not a replay buffer" in refusal(tmp_path, (tmp_path / "model.npz").read_bytes())
-    assert "upgrade" in refusal(tmp_path, assemble(*take_apart(SAMPLE.read_bytes()), version=2))
+    assert "upgrade" in refusal(tmp_path, assemble(*take_apart(SAMPLE.read_bytes()), version=3))
     for path, message in [(tmp_path, "not a regular file"), (tmp_path / "none", "does not exist")]:
         with pytest.raises(InputError, match=message):
             ReplayBuffer.load(path)
@@ -130,7 +169,7 @@ def test_a_body_must_have_the_length_that_the_header_gives(tmp_path):
 
 
 def test_mutated_files_give_an_error_or_a_sound_buffer(tmp_path):
-    command = [sys.executable, "-W", "error", "-m", "tests.replay.fuzz", tmp_path / "file", "1000"]
+    command = [sys.executable, "-W", "error", "-m", "tests.replay.fuzz", tmp_path / "file", "2000"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     loaded, refused = map(int, done.stdout.split())
