@@ -1,5 +1,38 @@
 """The edits that the build makes to the bundled sources: each a file, a pattern, and its replacement."""
 
+# NumPy 2 lets a float64 scalar widen a float32 array, which NumPy 1 did not. These two undo that for
+# a function's settings, such as `eps`, and for a target that was computed with such a scalar.
+_PLAIN_SETTINGS = """\
+        for holder in (self, getattr(self, '_function', None) or self):
+            for name, value in holder.__dict__.items():
+                if type(value) is numpy.float64:
+                    holder.__dict__[name] = float(value)
+
+"""
+_SAME_PRECISION = """
+
+def same_precision(*operands):
+    dtypes = [x.dtype for x in operands if isinstance(x, chainer.Variable)]
+    if not dtypes or dtypes[0].kind != 'f':
+        return operands
+    return tuple(
+        x.astype(dtypes[0]) if isinstance(x, chainer.get_array_types()) and x.dtype == numpy.float64 else x
+        for x in operands)
+"""
+_LOSSES = ("mean_squared_error", "mean_absolute_error", "squared_error", "absolute_error", "huber_loss")
+
+# Today's protobuf builds the classes from the serialized description, and refuses any other way.
+_CAFFE_MESSAGES = r"""from google.protobuf import descriptor_pool
+from google.protobuf.internal import builder
+
+DESCRIPTOR = descriptor_pool.DescriptorPool().AddSerializedFile(b\1)
+builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
+builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
+"""
+_HDF5_TEXT = "data=value if isinstance(value, str) else arr, compression=compression)\n"
+_HDF5_READ_TEXT = "        if isinstance(value, str):\n            return type(value)(dataset.asstr()[()])\n"
+_WIDEN_HALF = "    A_data, B = (x.astype(numpy.promote_types(x.dtype, 'f'), copy=False) for x in (A_data, B))\n"
+
 _CHAINER = [
     # The check needs numpy.distutils and pkg_resources, and only warns about CuPy versions of 2020.
     ("__init__.py", r"(?m)^.*_environment_check.*\n", ""),
@@ -10,6 +43,26 @@ _CHAINER = [
     ("testing/helper.py", r"(?m)^(?=    ws = pkg_resources)", "    import pkg_resources\n"),
     # CuPy 14 has no cuDNN, so the advice to reinstall it with cuDNN cannot be followed.
     ("backends/cuda.py", r"(?m)^(?=        libcudnn = object\(\))", "        _cudnn_disabled_by_user = True\n"),
+    ("function_node.py", r"(?m)^(?=import six\n)", "import numpy\n"),
+    ("function_node.py", r"(?m)^(?=        # Call preprocess hooks\n)", _PLAIN_SETTINGS),
+    ("utils/__init__.py", r"\Z", _SAME_PRECISION),
+    *((f"functions/loss/{name}.py", r"\A", "from chainer.utils import same_precision\n") for name in _LOSSES),
+    *(
+        (f"functions/loss/{name}.py", r"apply\((?=\((x0, x1|x, t)\)\)\[0\])", "apply(same_precision")
+        for name in _LOSSES
+    ),
+    # `meshgrid` gives a tuple now.
+    ("distributions/categorical.py", r"\[mg \+ ", "[list(mg) + "),
+    # h5py 3 reads text as bytes, and no h5py writes NumPy's own text.
+    ("serializers/hdf5.py", r"data=arr, compression=compression\)\n(?=        return)", _HDF5_TEXT),
+    ("serializers/hdf5.py", r"(?m)^(?=        if value is None:\n            return numpy)", _HDF5_READ_TEXT),
+    ("links/caffe/protobuf3/caffe_pb2.py", r"(?s)\A.*?serialized_pb=_b\(('[^\n]*')\)\n.*", _CAFFE_MESSAGES),
+    # SciPy has no sparse float16.
+    (
+        "functions/math/sparse_matmul.py",
+        r"(?m)^(?=    _m, _k = A_shape\n    _n = B.shape\[-1\]\n    if B)",
+        _WIDEN_HALF,
+    ),
 ]
 
 _CACHING = ("action_value", "distribution", "envs/multiprocess_vector_env")

@@ -20,9 +20,11 @@ def enable() -> None:
     if not probe.has_gpu():
         imports.offer(imports.WITHOUT_GPU)
     # A library is mended when the program imports it, so that settings made before the import still count.
-    imports.after_import("numpy", "chainerdqn.compat.old_numpy")
-    imports.after_import("scipy", "chainerdqn.compat.old_scipy")
-    imports.after_import("chainer", "chainerdqn.compat.old_chainer")
+    imports.after_import("numpy", "chainerdqn.compat.old_numpy:install")
+    imports.after_import("scipy", "chainerdqn.compat.old_scipy:install")
+    imports.after_import("chainerdqn.ops", "chainerdqn.ops:route_chainer")
+    imports.after_import("chainer", "chainerdqn.compat.old_chainer:install")
+    imports.after_import("chainerrl", "chainerdqn.compat.old_chainerrl:install")
     old_python.install()
     advice.install()
     launch.include_children()

@@ -1,7 +1,7 @@
 """Putting our stand-ins on the import path, and mending a library as soon as it has been imported."""
 
-import importlib
 import importlib.util
+import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -29,7 +29,7 @@ def alias(module: ModuleType, *names: str) -> None:
 
 
 def after_import(library: str, mender: str) -> None:
-    """Call the module `mender`'s `install()` once `library` is imported, which may be now."""
+    """Call the function that `mender` names, as module:function, once `library` is imported, which may be now."""
     watcher = _Watcher(library, mender)
     if library in sys.modules:
         watcher.mend()
@@ -45,7 +45,7 @@ class _Watcher:
         self._loader: Any = None
 
     def mend(self) -> None:
-        importlib.import_module(self._mender).install()
+        pkgutil.resolve_name(self._mender)()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != self._library or self._is_asking:
