@@ -25,10 +25,10 @@ def bench_command(parser: Parser, argv: list[str]) -> None:
 
 
 def _replay(parser: Parser, argv: list[str]) -> None:
-    """The replay buffer beside cpprb, a Python sum-tree and a deque."""
+    """The replay buffer's speed and memory beside cpprb, Stable-Baselines3, a Python sum-tree and a deque."""
     parser.add_argument("--out", metavar="FILE", type=Path, help="also write the JSON to this file")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the results as .png, .svg or .pdf")
-    parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 8 GB)")
+    parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 4 GB)")
     parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
     arguments = parser.parse(argv)
     from chainerdqn.bench.replay import benchmark as replay

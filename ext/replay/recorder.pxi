@@ -3,7 +3,7 @@
 
 cdef double MIN_PRIORITY = 1e-6  # keeps every item drawable
 cdef double ROUNDING_ERROR = 1e-4  # how far below 0 a loss may come out
-cdef int64_t BULK_BYTES = 1 << 18  # fewer are recorded sooner than the GIL is handed over
+cdef int64_t BULK_BYTES = 1 << 18  # fewer are copied sooner than the GIL is handed over
 
 # Held while rows are recorded without the GIL. A fork waits for it, so that no child gets half a step.
 cdef object BULK_LOCK = threading.Lock()

@@ -113,6 +113,14 @@ cdef class Sampler(Recorder):
             slot = self.slot_of(stream, key // self.stream_count)
             self.slots[i] = self.frame_after(stream, slot) if name[i] % 2 else 2 * slot
         cdef char* target = data(out)
+        if count * self.frame_bytes < BULK_BYTES:
+            self.copy_frames(count, target)
+        else:
+            with nogil:
+                self.copy_frames(count, target)
+
+    cdef void copy_frames(self, int64_t count, char* target) noexcept nogil:
+        cdef int64_t i
         self.frames.start_reading()
         for i in range(count):
             self.copy_frame(target + i * self.frame_bytes, NULL, self.frames.get(self.slots[i]))

@@ -11,6 +11,12 @@ from chainerdqn.bench.replay.contenders import PythonTree, Workload
 TINY = {"scale": 0.001, "seconds": 0.001}
 
 
+@pytest.fixture(autouse=True)
+def few_games_in_one_process(monkeypatch):
+    monkeypatch.setattr(replay, "GAMES", ("pong",))
+    monkeypatch.setattr(replay, "_apart", lambda measure, *arguments: measure(*arguments))
+
+
 def test_main_prints_json_and_writes_files(tmp_path, capsys):
     replay.main(json=True, out=tmp_path / "result.json", chart=tmp_path / "chart.png", **TINY)
     result = json.loads(capsys.readouterr().out)
@@ -20,19 +26,24 @@ def test_main_prints_json_and_writes_files(tmp_path, capsys):
     for case in result["cases"]:
         assert ("cpprb" in case["microseconds"]) == ("cpprb" in result["versions"])
         assert min(case["microseconds"].values()) > 0
-        assert case["name"] in replay.table(result)
+        assert case["name"].partition(", ")[2] in replay.table(result)
+    assert ("SB3 with ours" in result["bytes_per_step"]) == ("stable_baselines3" in result["versions"])
+    assert [row["game"] for row in result["games"]] == ["pong", "pong"]
+
+
+def test_memory_is_what_a_new_process_grows_by(monkeypatch):
+    monkeypatch.undo()
+    work = Workload(1000, (84, 84), "uint8", 4, "pong")
+    assert 7000 < replay._apart(replay._bytes_per_step, "chainerdqn", work) < 10_000  # pages may be of 2 MB
 
 
 def test_what_cannot_be_measured_is_named_and_skipped(monkeypatch, capsys):
-    def too_large(_):
-        raise InputError("it does not fit")
-
     monkeypatch.setitem(sys.modules, "cpprb", None)
-    monkeypatch.setattr(replay, "_memory", too_large)
+    monkeypatch.setitem(sys.modules, "stable_baselines3", None)
     replay.main(**TINY)
     printed = capsys.readouterr().out
     assert "Skipped cpprb: not installed" in printed
-    assert "Skipped memory per step: it does not fit" in printed
+    assert "Skipped SB3: not installed" in printed
 
 
 def test_bad_options_are_refused_before_any_work(tmp_path, capsys):

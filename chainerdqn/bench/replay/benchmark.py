@@ -3,11 +3,14 @@
 import importlib.metadata
 import importlib.util
 import math
+import multiprocessing
 import platform
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from json import dumps
 from pathlib import Path
@@ -20,26 +23,30 @@ import chainerdqn
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import atomic_write
 from chainerdqn._support.limits import require_memory
-from chainerdqn.bench.replay.contenders import CONTENDERS, EPISODE_STEPS, Contender, Ours, Workload
+from chainerdqn.bench.replay.contenders import COMPRESSED, CONTENDERS, FOR_FRAMES_ONLY, PEERS, RAW, Contender, Workload
 from chainerdqn.bench.replay.report import chart, table
 from chainerdqn.bench.reporting import hardware
 
 __all__ = ["chart", "main", "run", "table"]
 
 ROUNDS = 9
+GAMES = (
+    "ms_pacman", "asterix", "beam_rider", "boxing", "breakout", "freeway", "frostbite", "pong", "qbert", "road_runner",
+    "seaquest", "space_invaders", "battle_zone", "enduro", "riverraid", "up_n_down",
+)  # fmt: skip
 _draw_chart = chart  # main's flag has the same name
 
 
 def main(
     *, json: bool = False, out: Path | None = None, chart: Path | None = None, scale: float = 1.0, seconds: float = 0.5
 ) -> None:
-    """Time the replay buffer beside cpprb, a Python sum-tree and a deque.
+    """Measure the replay buffer's speed and memory beside cpprb, Stable-Baselines3, a Python sum-tree and a deque.
 
     Args:
         json: Print JSON instead of the table.
         out: Also write the JSON to this file.
         chart: Draw the results into this .png, .svg or .pdf file.
-        scale: Multiplies every buffer's size. At 1 the run needs 8 GB of memory.
+        scale: Multiplies every buffer's size. At 1 the run needs 4 GB of memory.
         seconds: Time spent on each figure.
     """
     if chart is not None and chart.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -64,27 +71,26 @@ def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
     def vectors(items: int) -> Workload:
         return Workload(max(1000, round(items * scale)), (4,), "float32")
 
-    def screens(items: int) -> Workload:
-        return Workload(max(1000, round(items * scale)), (84, 84), "uint8", stack=4)
+    def screens(items: int, game: str = GAMES[0], subtract_background: bool = False) -> Workload:
+        return Workload(max(100, round(items * scale)), (84, 84), "uint8", 4, game, subtract_background)
 
     small, atari = vectors(1_000_000), screens(20_000)
-    require_memory(max(small.items * 1200, atari.items * 100_000), "the benchmark", "lower --scale")
+    require_memory(max(small.items * 1200, atari.items * 200_000), "the benchmark", "lower --scale")
     names, skipped = list(CONTENDERS), []
-    if importlib.util.find_spec("cpprb") is None:
-        names = [name for name in names if not name.startswith("cpprb")]
-        skipped.append("cpprb: not installed; the extra chainerdqn[bench] brings it")
-    try:
-        memory = _memory(screens(1_000_000))  # first, while the heap has no freed pages to reuse
-    except InputError as error:
-        memory = None
-        skipped.append(f"memory per step: {error}")
+    for peer, module in PEERS.items():
+        if importlib.util.find_spec(module) is None:
+            names = [name for name in names if not name.startswith(peer)]
+            skipped.append(f"{peer}: not installed; the extra chainerdqn[bench] brings it")
     return {
         "hardware": hardware(),
         "versions": _versions(),
-        "cases": _compare("4 floats", small, (32, 512), names, seconds)
+        "cases": _compare("4 floats", small, (32, 512), [n for n in names if n not in FOR_FRAMES_ONLY], seconds)
         + _compare("Atari", atari, (32,), names, seconds),
+        "bytes_per_step": {name: _apart(_bytes_per_step, name, atari) for name in names if name != "plain copy"},
+        "games": [
+            _apart(_game, screens(100_000, game, subtract), seconds) for game in GAMES for subtract in (False, True)
+        ],
         "scaling": _scaling(sorted({vectors(10**power) for power in (4, 5, 6, 7)}), seconds),
-        "memory": memory,
         "skipped": skipped,
     }
 
@@ -94,7 +100,7 @@ def _compare(
 ) -> list[dict[str, Any]]:
     _progress(f"{label}: filling {len(names)} buffers with {work.items:,} items")
     contenders = {name: CONTENDERS[name](work) for name in names}
-    # Adding comes last, as it repeats one step.
+    # Adding comes last, as some contenders repeat one step.
     cases = {
         f"sample + update {size}": {name: _learning(contender, size) for name, contender in contenders.items()}
         for size in batch_sizes
@@ -110,17 +116,43 @@ def _scaling(workloads: list[Workload], seconds: float) -> list[dict[str, Any]]:
     rows = []
     for work in workloads:
         _progress(f"scaling: {work.items:,} items")
-        calls = {name: _learning(CONTENDERS[name](work), 32) for name in ("chainerdqn", "plain copy")}
+        calls = {name: _learning(CONTENDERS[name](work), 32) for name in (RAW, "plain copy")}
         rows.append({"items": work.items, "microseconds": _time_in_turns(calls, seconds)})
     return rows
 
 
-def _memory(work: Workload) -> dict[str, Any]:
-    _progress(f"memory: storing {work.items:,} Atari steps")
+def _apart(measure: Callable[..., Any], *arguments: Any) -> Any:
+    """Measure in a new process, whose heap has no freed pages to reuse."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
+
+
+def _filled(name: str, work: Workload) -> tuple[Contender, float]:
+    """A full buffer, and the resident bytes that each of its steps added to the process."""
+    CONTENDERS[name](replace(work, items=8))  # imports its library
+    work.episode()
     before = psutil.Process().memory_info().rss
-    full = Ours(work)
-    growth = psutil.Process().memory_info().rss - before
-    return {"items": work.items, "episode_steps": EPISODE_STEPS, "bytes_per_step": growth / len(full.buffer)}
+    contender = CONTENDERS[name](work)
+    return contender, (psutil.Process().memory_info().rss - before) / work.items
+
+
+def _bytes_per_step(name: str, work: Workload) -> float:
+    _progress(f"memory: {name}")
+    return _filled(name, work)[1]
+
+
+def _game(work: Workload, seconds: float) -> dict[str, Any]:
+    """Our compressed store beside our raw one."""
+    _progress(f"compression: {work.game}" + " without its background" * work.subtract_background)
+    compressed, size = _filled(COMPRESSED, work)
+    calls = {RAW: _learning(CONTENDERS[RAW](work), 32), COMPRESSED: _learning(compressed, 32)}
+    return {
+        "game": work.game,
+        "subtract_background": work.subtract_background,
+        "items": work.items,
+        "bytes_per_step": size,
+        "microseconds": _time_in_turns(calls, seconds),
+    }
 
 
 def _learning(contender: Contender, size: int) -> Callable[[], None]:
@@ -150,9 +182,8 @@ def _time(call: Callable[[], None], repeats: int) -> float:
 
 def _versions() -> dict[str, str]:
     versions = {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), "numpy": np.__version__}
-    if importlib.util.find_spec("cpprb"):
-        versions["cpprb"] = importlib.metadata.version("cpprb")
-    return versions
+    peers = filter(importlib.util.find_spec, PEERS.values())
+    return versions | {module: importlib.metadata.version(module) for module in peers}
 
 
 def _progress(message: str) -> None:

@@ -1,57 +1,74 @@
 """The replay benchmark's results as a Markdown table and as a chart."""
 
+import statistics
 from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.files import StrPath, atomic_write
+from chainerdqn.bench.replay.contenders import COMPRESSED, RAW
 from chainerdqn.bench.reporting import markdown, rounded
-
-OURS = "chainerdqn"
 
 
 def table(result: dict[str, Any]) -> str:
-    hardware, memory = result["hardware"], result["memory"]
-    names = list(result["cases"][0]["microseconds"])
-    cases = [["microseconds per call", "items", *names, "best cpprb / ours"]]
-    for case in result["cases"]:
-        times = case["microseconds"]
-        peer = [time for name, time in times.items() if name.startswith("cpprb")]
-        ratio = f"{min(peer) / times[OURS]:.1f}x" if peer else "-"
-        cases.append([case["name"], f"{case['items']:,}", *(rounded(times[name]) for name in names), ratio])
     scaling = [["4 floats, sample + update 32", *result["scaling"][0]["microseconds"]]] + [
         [f"{row['items']:,} items", *map(rounded, row["microseconds"].values())] for row in result["scaling"]
     ]
+    vectors, screens = ([case for case in result["cases"] if case["name"].startswith(kind)] for kind in ("4", "Atari"))
     parts = [
-        f"{hardware['cpu']}, one thread; " + ", ".join(map(" ".join, result["versions"].items())),
-        markdown(cases),
-        "The deque has no priorities. It and the Python sum-tree store references, not copies.",
+        f"{result['hardware']['cpu']}, one thread; " + ", ".join(map(" ".join, result["versions"].items())),
+        "Times are microseconds per call, and bytes are resident memory.",
+        _contenders(screens, result["bytes_per_step"]),
+        _contenders(vectors, {}),
+        "SB3 and the deque have no priorities. The deque and the Python sum-tree store references, not copies.",
+        _games(result["games"]),
         markdown(scaling),
     ]
-    if memory:
-        parts.append(
-            f"Resident memory: {memory['bytes_per_step']:,.0f} bytes per Atari step "
-            f"at {memory['items']:,} steps, in episodes of {memory['episode_steps']}."
-        )
     return "\n\n".join(parts + [f"Skipped {reason}." for reason in result["skipped"]])
+
+
+def _contenders(cases: list[dict[str, Any]], sizes: dict[str, float]) -> str:
+    columns = {case["name"].partition(", ")[2]: case["microseconds"] for case in cases}
+    if sizes:
+        columns["bytes a step"] = sizes
+    rows = [[f"{cases[0]['name'].partition(',')[0]}, {cases[0]['items']:,} items", *columns]]
+    for name in cases[0]["microseconds"]:
+        rows.append([name, *(rounded(column[name]) if name in column else "-" for column in columns.values())])
+    return markdown(rows)
+
+
+def _games(results: list[dict[str, Any]]) -> str:
+    figures: dict[str, list[float]] = {}
+    for row in results:
+        times = row["microseconds"]
+        figures.setdefault(row["game"], []).extend([row["bytes_per_step"], times[COMPRESSED] / times[RAW]])
+    figures["median"] = [statistics.median(column) for column in zip(*figures.values(), strict=True)]
+    title = f"compressed, {results[0]['items']:,} items"
+    rows = [[title, "bytes a step", "time against raw", "bytes, background subtracted", "time against raw"]]
+    for game, (size, ratio, bare_size, bare_ratio) in figures.items():
+        rows.append([game, f"{size:,.0f}", f"{ratio:.2f}x", f"{bare_size:,.0f}", f"{bare_ratio:.2f}x"])
+    return markdown(rows)
 
 
 def chart(result: dict[str, Any], path: StrPath) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 6), layout="constrained")
-    figure.suptitle(f"Replay: microseconds per call, lower is better ({result['hardware']['cpu']})")
-    *panels, growth = figure.subplots(2, 3).flat
-    for axes, case in zip(panels, result["cases"], strict=True):
-        times = case["microseconds"]
-        colors = ["tab:blue" if name == OURS else "silver" for name in times]
-        bars = axes.barh(list(times), list(times.values()), color=colors, log=True)
-        axes.bar_label(bars, list(map(rounded, times.values())), padding=3)
-        axes.set(title=case["name"], xlim=(min(times.values()) / 3, max(times.values()) * 5))
+    figure = Figure(figsize=(18, 7), layout="constrained")
+    figure.suptitle(f"Replay: microseconds per call and bytes, lower is better ({result['hardware']['cpu']})")
+    *panels, growth = figure.subplots(2, 4).flat
+    games = {row["game"]: row["bytes_per_step"] for row in result["games"] if not row["subtract_background"]}
+    figures = {case["name"]: case["microseconds"] for case in result["cases"]}
+    figures |= {"Atari, bytes a step": result["bytes_per_step"], "compressed, bytes a step": games}
+    for axes, (title, values) in zip(panels, figures.items(), strict=True):
+        colors = ["tab:blue" if values is games or RAW in name or "ours" in name else "silver" for name in values]
+        lengths = [max(value, 0.01) for value in values.values()]  # a tiny buffer may add no page at all
+        bars = axes.barh(list(values), lengths, color=colors, log=True)
+        axes.bar_label(bars, list(map(rounded, values.values())), padding=3)
+        axes.set(title=title, xlim=(min(lengths) / 3, max(lengths) * 5))
         axes.invert_yaxis()
     items = [row["items"] for row in result["scaling"]]
     for name in result["scaling"][0]["microseconds"]:
         curve = [row["microseconds"][name] for row in result["scaling"]]
-        growth.semilogx(items, curve, "o-", label=name, color="tab:blue" if name == OURS else "silver")
+        growth.semilogx(items, curve, "o-", label=name, color="tab:blue" if name == RAW else "silver")
     growth.set(title="4 floats, sample + update 32", xlabel="items", ylim=(0, None))
     growth.legend(frameon=False)
     for axes in figure.axes:
