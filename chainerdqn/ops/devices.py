@@ -65,22 +65,29 @@ def _obstacle(number: int) -> tuple[str, str] | None:
     if number >= count:
         return f"there is no GPU number {number}", f"choose one of cuda:0 to cuda:{count - 1}"
     try:
-        with cupy.cuda.Device(number):
+        with _entered(cupy.cuda.Device(number)):
             # CuPy loads NVRTC and cuBLAS only when they are first needed.
             probe = cupy.ones((2, 2), np.float32)
             probe.dot(probe + probe).get()
     except Exception as error:
-        if _is_out_of_gpu_memory(error):
+        if is_out_of_gpu_memory(error):
             return f"GPU {number} is out of memory", "stop other programs on it"
         return _missing_libraries(error)
     return None
+
+
+def _entered(gpu: Any) -> Any:
+    """Leaving `with gpu:` sets the device from before. In a new thread that is GPU 0, and would take its memory."""
+    if not cuda.cupy.cuda.driver.ctxGetCurrent():
+        gpu.use()
+    return gpu
 
 
 def _missing_libraries(error: BaseException) -> tuple[str, str]:
     return f"CuPy cannot load its CUDA libraries ({first_line(error)})", f"run {_EXTRA}, which brings them"
 
 
-def _is_out_of_gpu_memory(error: BaseException) -> bool:
+def is_out_of_gpu_memory(error: BaseException) -> bool:
     return type(error).__name__ == "OutOfMemoryError" or "cudaErrorMemoryAllocation" in str(error)
 
 
@@ -88,10 +95,10 @@ def _is_out_of_gpu_memory(error: BaseException) -> bool:
 def working_on(device: Any) -> Iterator[None]:
     """Make a Chainer device the current one in this thread."""
     try:
-        with chainer.using_device(device):
+        with _entered(device.device) if isinstance(device, cuda.GpuDevice) else chainer.using_device(device):
             yield
     except Exception as error:
-        if _is_out_of_gpu_memory(error):
+        if is_out_of_gpu_memory(error):
             raise RunError(
                 "the GPU is out of memory; stop other programs on it, lower --batch-size, or use --device cpu"
             ) from error

@@ -9,7 +9,6 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari import GYM_V0
@@ -66,7 +65,7 @@ class Async(Recipe):
             )
 
         model = parts.network(first, network)
-        learner = Learner(model, ops.Adam(self.learning_rate), QLearning(), parts.generator("learner"))
+        learner = parts.learner(model, ops.Adam(self.learning_rate), QLearning(), first, self.update_every)
         finals = parts.generator("final epsilons").choice(FINAL_EPSILONS, self.actors, p=THEIR_CHANCES).tolist()
         workers = [
             Worker(

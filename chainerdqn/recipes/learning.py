@@ -66,7 +66,7 @@ class LearningRecipe(Recipe):
         model = parts.network(
             stream, lambda rng: QNetwork(Layout(**sizes, dueling=self.dueling, **self.layout(stream)), rng), index
         )
-        return Learner(model, self.optimizer(), self.objective(), parts.generator("learner", index))
+        return parts.learner(model, self.optimizer(), self.objective(), stream, self.batch_size, index)
 
     def buffer(self, parts: Parts, stream: Stream, streams: int, index: int = 0) -> ReplayBuffer:
         return ReplayBuffer(

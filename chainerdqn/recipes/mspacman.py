@@ -9,7 +9,6 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
@@ -71,7 +70,7 @@ class MsPacman(Recipe):
         )
         remember_targets = parts.device.gpu is None and ops.kernels_enabled() and not stream.goal_size
         objective = QLearning(mean_over_actions=True)
-        learner = Learner(model, ops.Adam(self.learning_rate), objective, parts.generator("learner"))
+        learner = parts.learner(model, ops.Adam(self.learning_rate), objective, stream, self.batch_size)
         return SweepLoop(
             Recorder([stream], buffer, limit_is_terminal=True),
             Actor(model, parts.generator("actor"), predictor=learner.predict),

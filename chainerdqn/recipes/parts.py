@@ -12,10 +12,13 @@ import numpy as np
 
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.objectives import Objective
 from chainerdqn.envs.remote import EnvProcess, RemoteEnv
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.games import check_fit
+from chainerdqn.gpu import make_learner
 from chainerdqn.models import load_model, save_model
 from chainerdqn.networks.qnetwork import set_frozen_statistics
 from chainerdqn.ops.devices import Device
@@ -81,6 +84,12 @@ class Parts:
             self._load_initial_weights(self.init, model)
         set_frozen_statistics(model, False)
         return self.device.place(model)
+
+    def learner(
+        self, model: Any, optimizer: Any, objective: Objective, stream: Stream, batch_size: int, index: int = 0
+    ) -> Learner:
+        rng = self.generator("learner", index)
+        return make_learner(model, optimizer, objective, rng, stream, batch_size, self.resources)
 
     def _load_initial_weights(self, path: str, model: Any) -> None:
         theirs = getattr(load_model(path, into=model), "environment", None)

@@ -3,7 +3,8 @@
 
 constexpr int THREADS = 256, WARP = 32, WARPS = THREADS / WARP;
 
-#define KERNEL __global__ __launch_bounds__(THREADS) void
+// Two blocks must fit on a multiprocessor, so that one can work while the other waits for memory.
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2) void
 
 __device__ inline int thread_number() { return blockIdx.x * THREADS + threadIdx.x; }
 

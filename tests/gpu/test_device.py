@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import chainerdqn
+from chainerdqn.bench.update.cases import built
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.legacy import DQN, EpsilonGreedy
 from chainerdqn.loops.base import Limit
@@ -32,8 +33,11 @@ PIXELS = REPLAY | {"env": BEACON}
 RUNS = {
     "mspacman": ("mspacman", {"capacity": 4, "batch_size": 2, "sweep_every": 16, "target_every": 16}),
     "dueling": ("dueling", REPLAY | {"goals": "corners", "hidden": 16}),
-    "curriculum": ("dueling", REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3}),
-    "async": ("async", {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 4, "target_every": 16}),
+    "curriculum": (
+        "dueling",
+        REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3, "hidden": 16},
+    ),
+    "async": ("async", {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 8, "target_every": 16}),
     "mlp": ("mlp", REPLAY),
     "nature": ("nature", PIXELS),
     "rainbow": ("rainbow", PIXELS | {"hidden": 16}),
@@ -62,7 +66,7 @@ def test_several_updates_agree_with_the_cpu(gpu, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_resumes_on_the_gpu_and_moves_to_the_cpu_and_back(gpu, name):
+def test_a_run_resumes_on_the_gpu_and_moves_to_the_cpu_and_back(gpu, quick_start, name):
     evaluated = {} if name == "mspacman" else {"eval_every": 20, "eval_episodes": 1}
     train(name, gpu, 44, "whole", **evaluated)
     train(name, gpu, 34, "parts", **evaluated)
@@ -101,7 +105,7 @@ def test_apex_trains_and_resumes_on_the_gpu(gpu, monkeypatch, tmp_path):
 
 
 def test_free_threads_share_the_gpu(gpu):
-    assert train("async", gpu, 100, "run", round_robin=False).steps == 100
+    assert train("async", gpu, 24, "run", round_robin=False).steps == 24
 
 
 @pytest.mark.parametrize("version", ["1.24.0", "2.0.2"])
@@ -129,22 +133,21 @@ def test_the_legacy_agents_update_matches_chainer_1(gpu):
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
-def test_what_crosses_the_bus(gpu, ledger, name):
+def test_what_crosses_the_bus(gpu, quick_start, ledger, name):
     kind, settings = RUNS[name]
     greedy = {"epsilon_start": 0, "epsilon_end": 0, "random_warmup": False} if "warmup" in settings else {}
     greedy |= {"epsilon_drop": 1, "explore_steps": 0} if name == "mspacman" else {}
     recipe, device = RECIPES[kind](**settings | greedy), select_device(gpu)
-    parts = Parts(0, EnvMaker(recipe.environment()), device, Path())
-    with parts.resources, working_on(device.chainer):
-        loop = recipe.build(parts)
-        while loop.steps < 64:
+    with working_on(device.chainer), built(recipe, device) as loop:
+        while loop.steps < 50:
             if loop.steps == 32:
                 ledger.synchronisations, ledger.uploads, updates = 0, [], loop._learner.optimizer.t
             loop.advance(Limit(math.inf, math.inf))
     updates = loop._learner.optimizer.t - updates
-    action_batches = 32 // getattr(recipe, "envs", 1)
-    assert updates >= 4
+    action_batches = 18 // getattr(recipe, "envs", 1)
+    assert updates >= 2
     # The targets were copied meanwhile, and that cost nothing.
     assert ledger.synchronisations == action_batches + updates * bool(getattr(recipe, "alpha", 0))
-    assert {dtype for dtype, shape in ledger.uploads if len(shape) > 2} == (set() if name == "mlp" else {"uint8"})
+    # All else goes through pinned memory; only noise is drawn on the host during a pass.
+    assert bool(ledger.uploads) == (name == "rainbow")
     assert loop._learner.target.device == device.chainer

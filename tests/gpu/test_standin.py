@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -16,18 +15,59 @@ STANDIN = Path(__file__).with_name("standin")
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="the stand-in's kernels need a C++ compiler")
 
 
-def on_standin(*command, fault=""):
-    environment = os.environ | {"PYTHONPATH": str(STANDIN), "CUPY_STANDIN_FAULT": fault}
+def on_standin(*command, fault="", **variables):
+    environment = os.environ | {"PYTHONPATH": str(STANDIN), "CUPY_STANDIN_FAULT": fault} | variables
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
 @needs_compiler
-def test_the_gpu_check_passes_on_the_standin_and_says_that_it_was_no_gpu():
-    result = on_standin(sys.executable, ROOT / "scripts" / "check_gpu.py", "--rehearse", "--out", "report.md")
+@pytest.mark.parametrize(
+    "selection",
+    ["test_kernels or test_emulator", "test_learner", "test_device and resumes", "test_device and not resumes"],
+)
+def test_the_gpu_tests_pass_on_the_standin(selection):
+    pytest_flags = "-q", "-m", "gpu", "-k", selection, "-p", "no:cacheprovider"
+    result = on_standin(sys.executable, "-m", "pytest", *pytest_flags, STANDIN.parent)
+    assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr
+
+
+@needs_compiler
+def test_the_gpu_check_writes_its_report_and_says_that_it_was_no_gpu():
+    command = sys.executable, ROOT / "scripts" / "check_gpu.py", "--rehearse", "--out", "report.md"
+    result = on_standin(*command, PYTEST_ADDOPTS="-k dueling_head")
     assert result.returncode == 0, result.stdout + result.stderr
     report = Path("report.md").read_text()
-    assert "not a GPU" in report and "skipped" not in re.search(r"\d+ passed.*", report)[0]
-    assert all(f"| {recipe} " in report for recipe in ("mspacman", "nature", "quick"))
+    assert all(words in report for words in ("not a GPU", "4 passed", "| mlp ", "| mspacman "))
+
+
+SMALL_RUN = *COMMAND, "train", "mlp", "--hidden", "8", "--batch-size", "4", "--warmup", "10", "--steps", "20"
+
+
+@needs_compiler
+@pytest.mark.parametrize(("fault", "cause"), [("wrong-kernel", "the gradient of /"), ("no-compiler", "NVRTC_ERROR")])
+def test_kernels_that_fail_their_check_give_way_to_stock_chainer(fault, cause):
+    result = on_standin(*SMALL_RUN, "--device", "cuda", "--out", "checked", fault=fault)
+    assert result.returncode == 0 and result.stderr.count("Warning") == 1 and cause in result.stderr, result.stderr
+    on_standin(*SMALL_RUN, "--device", "cuda", "--out", "stock", "--no-kernels")
+    assert Path("checked/model.npz").read_bytes() == Path("stock/model.npz").read_bytes()
+
+
+@needs_compiler
+def test_a_kernel_that_stops_the_gpu_names_the_way_around_it():
+    result = on_standin(*SMALL_RUN, "--device", "cuda", fault="crashing-kernel")
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "--no-kernels" in result.stderr, result.stderr
+
+
+SECOND_GPU = """
+import chainerdqn, cupy
+chainerdqn.train("async", env="chainerdqn/Beacon-v0", actors=2, steps=4, update_every=1, kernels=False, device="cuda:1")
+print(cupy.ledger.contexts)
+"""
+
+
+@needs_compiler
+def test_a_run_on_the_second_gpu_never_touches_the_first():
+    assert on_standin(sys.executable, "-c", SECOND_GPU).stdout == "{1}\n"
 
 
 MISUSES = """

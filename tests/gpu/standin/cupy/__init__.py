@@ -1,17 +1,19 @@
 """A strict stand-in for CuPy on NumPy, for tests only: put its folder on PYTHONPATH.
 
-It has two devices. It refuses to mix host and device arrays, or those of different devices; counts what crosses
-the bus; and notes each name that is used, for tests/gpu/check_real_cupy.py. It knows nothing of streams or speed.
+It has two devices. It refuses to mix host and device arrays, or those of different devices; enforces the rules
+of stream capture; runs CUDA source on an emulator; counts calls and what crosses the bus; and notes each name that
+is used, for tests/gpu/check_real_cupy.py. It knows nothing of speed.
 """
 
 import functools
 
 import numpy
 
-from . import cuda  # noqa: F401
-from ._arrays import array, asarray, asnumpy, ndarray, on_device  # noqa: F401
+from . import cuda
+from ._arrays import array, asarray, asnumpy, empty, ndarray, on_device  # noqa: F401
 from ._kernels import ElementwiseKernel  # noqa: F401
 from ._ledger import ledger  # noqa: F401
+from ._raw import RawModule  # noqa: F401
 
 __version__ = "14.0.0"
 IS_STANDIN = True
@@ -27,7 +29,11 @@ def split(source, places, axis=0):
 
 
 def memoize(for_each_device=False):
-    return functools.cache
+    def decorate(function):
+        cached = functools.cache(lambda device, *arguments, **keywords: function(*arguments, **keywords))
+        return lambda *arguments, **keywords: cached(for_each_device and cuda.Device().id, *arguments, **keywords)
+
+    return decorate
 
 
 def fuse(function=None, kernel_name=None):
@@ -35,7 +41,7 @@ def fuse(function=None, kernel_name=None):
 
 
 def get_default_memory_pool():
-    return None
+    return cuda.MemoryPool()
 
 
 def get_default_pinned_memory_pool():

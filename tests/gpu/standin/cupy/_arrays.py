@@ -1,11 +1,17 @@
+import ctypes
+
 import numpy
 
 from ._ledger import FAULT, ledger
-from .cuda import Device, OutOfMemoryError
+from ._memory import allocate, require_room
+from ._streams import enqueue, is_capturing, refuse_in_capture, wait_for_device
+from .cuda import Device
 
 # Their results' sizes or values are needed on the host.
 _SYNCHRONISING = {"nonzero", "unique", "flatnonzero", "argwhere", "bincount"}
+_CUBLAS = {"dot", "matmul", "tensordot", "einsum", "__matmul__"}
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"]
+_IN_PLACE = {"fill", "copyto", "__setitem__", *(f"__i{name}__" for name in _BINARY)}
 _OTHER_OPERATORS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "getitem", "setitem"]
 
 
@@ -31,11 +37,40 @@ def on_device(function, name):
         ledger.note(name, arguments, keywords)
         if FAULT == "no-nvrtc":
             raise RuntimeError("CuPy failed to load libnvrtc.so.12")
-        ledger.synchronisations += name.rpartition(".")[2] in _SYNCHRONISING
-        with numpy.errstate(all="ignore"):
-            return wrap(function(*unwrap(arguments), **{key: unwrap(value) for key, value in keywords.items()}))
+        if short_name in _SYNCHRONISING:
+            wait_for_device()
+        if short_name in _CUBLAS:
+            refuse_in_capture("cuBLAS")
+        hosts, named_hosts = unwrap(arguments), {key: unwrap(value) for key, value in keywords.items()}
 
+        def work():
+            with numpy.errstate(all="ignore"):
+                return function(*hosts, **named_hosts)
+
+        if not is_capturing():
+            return wrap(enqueue(work))
+        if short_name in _IN_PLACE or keywords.get("out") is not None:
+            enqueue(work)
+            return keywords.get("out")
+        result = numpy.asarray(work())  # of stale inputs: only its shape counts
+        if not any(isinstance(host, numpy.ndarray) and numpy.shares_memory(result, host) for host in hosts):
+            result = allocate(result.shape, result.dtype)
+            enqueue(lambda: numpy.copyto(result, work()))
+        return wrap(result)
+
+    short_name = name.rpartition(".")[2]
     return call
+
+
+class MemoryPointer:
+    def __init__(self, host):
+        self.ptr = host.ctypes.data
+
+    def copy_from_host_async(self, address, size):
+        ledger.note("cupy.cuda.MemoryPointer.copy_from_host_async", [self, address, size])
+        refuse_in_capture("a copy from the host")
+        ledger.staged_bytes.append(size)
+        enqueue(lambda: ctypes.memmove(self.ptr, address, size))
 
 
 class ndarray:
@@ -43,8 +78,8 @@ class ndarray:
     __hash__ = None
 
     def __init__(self, host, device):
-        if FAULT == "out-of-memory" and host.nbytes > 2**20:
-            raise OutOfMemoryError(f"Out of memory allocating {host.nbytes:,} bytes")
+        if host.base is None:
+            require_room(host.nbytes)
         self._host, self.device = host, device
 
     def __getattr__(self, name):
@@ -52,6 +87,8 @@ class ndarray:
             raise AttributeError(name)
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags", "strides", "itemsize"):
             return getattr(self._host, name)
+        if name == "data":
+            return MemoryPointer(self._host)
         if name == "T":
             return self.transpose()
         if name in ("reshape", "transpose", "view"):
@@ -89,7 +126,7 @@ class ndarray:
 
     def get(self, stream=None):
         ledger.note("cupy.ndarray.get", [self])
-        ledger.synchronisations += 1
+        wait_for_device()
         return self._host.copy()
 
     def set(self, host, stream=None):
@@ -97,7 +134,7 @@ class ndarray:
         if (host.shape, host.dtype) != (self.shape, self.dtype):
             raise TypeError("set needs the same shape and dtype")
         ledger.uploads.append((host.dtype.name, host.shape))
-        ledger.synchronisations += 1
+        wait_for_device()
         self._host[...] = host
 
     def reduced_view(self):
@@ -111,7 +148,8 @@ def _operator(name):
     def method(self, *others):
         if name in ("__getitem__", "__setitem__"):
             keys = others[0] if isinstance(others[0], tuple) else others[:1]
-            ledger.synchronisations += any(isinstance(key, ndarray) and key.dtype == bool for key in keys)
+            if any(isinstance(key, ndarray) and key.dtype == bool for key in keys):
+                wait_for_device()
         elif others and getattr(others[0], "__array_priority__", 0) > self.__array_priority__:
             return NotImplemented
         result = apply(self, *others)
@@ -135,9 +173,17 @@ def array(source, dtype=None, copy=True):
     ledger.note("cupy.array", [source, dtype])
     if isinstance(source, ndarray):
         return wrap(numpy.array(source._host, dtype))
-    host = numpy.array(source, dtype)
+    refuse_in_capture("a copy from the host")
+    host = numpy.asarray(source, dtype)
     ledger.uploads.append((host.dtype.name, host.shape))
-    return wrap(host)
+    copy = allocate(host.shape, host.dtype)
+    enqueue(lambda: numpy.copyto(copy, host))
+    return wrap(copy)
+
+
+def empty(shape, dtype=float):
+    ledger.note("cupy.empty", [shape, dtype])
+    return wrap(allocate(shape, dtype))
 
 
 def asnumpy(source):

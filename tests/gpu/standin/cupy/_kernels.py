@@ -13,6 +13,7 @@ import numpy
 
 from ._arrays import unwrap, wrap
 from ._ledger import ledger
+from ._streams import refuse_in_capture
 
 _C_TYPES = {"f": "float", "d": "double", "i": "int", "l": "long", "b": "signed char", "B": "unsigned char", "?": "bool"}
 _PRELUDE = """
@@ -62,6 +63,7 @@ class ElementwiseKernel:
         self._parameters = _parse(in_params) + _parse(out_params)
 
     def __call__(self, *arguments):
+        refuse_in_capture("in this stand-in, an ElementwiseKernel")
         values = list(unwrap(arguments))
         pairs = zip(self._parameters, values, strict=False)
         given = [(parameter, value) for parameter, value in pairs if isinstance(value, numpy.ndarray)]

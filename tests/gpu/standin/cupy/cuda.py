@@ -2,6 +2,8 @@ import threading
 from types import SimpleNamespace
 
 from ._ledger import FAULT, ledger
+from ._memory import MemoryPool, OutOfMemoryError, using_allocator  # noqa: F401
+from ._streams import Event, Graph, Stream, wait_for_device  # noqa: F401
 
 if FAULT == "no-cublas":
     raise ImportError("libcublas.so.12: cannot open shared object file: No such file or directory")
@@ -11,14 +13,10 @@ cublas = SimpleNamespace()
 
 class _Thread(threading.local):
     def __init__(self):
-        self.devices = [0]
+        self.devices, self.has_context = [0], False
 
 
 _thread = _Thread()
-
-
-class OutOfMemoryError(MemoryError):
-    pass
 
 
 class Device:
@@ -36,25 +34,23 @@ class Device:
 
     def __enter__(self):
         _thread.devices.append(self.id)
+        self.use()
         return self
 
     def __exit__(self, *error):
         _thread.devices.pop()
+        Device().use()
 
     def use(self):
-        _thread.devices[-1] = self.id
+        """Since CUDA 12, setting a device makes its context, which takes memory."""
+        _thread.devices[-1], _thread.has_context = self.id, True
+        ledger.contexts.add(self.id)
 
     def synchronize(self):
         ledger.note("cupy.cuda.Device.synchronize", [self])
-        ledger.synchronisations += 1
-
-
-class Event:
-    pass
-
-
-class Stream:
-    pass
+        wait_for_device()
+        if ledger.is_lost:
+            raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
 
 
 def _device_count():
@@ -71,4 +67,14 @@ def _properties(number):
     return {"name": b"NumPy stand-in, not a GPU"}
 
 
-runtime = SimpleNamespace(getDeviceCount=_device_count, getDeviceProperties=_properties)
+def _noted(name, function):
+    return lambda: ledger.note(f"cupy.cuda.{name}") or function()
+
+
+runtime = SimpleNamespace(
+    getDeviceCount=_device_count,
+    getDeviceProperties=_properties,
+    getDevice=_noted("runtime.getDevice", lambda: _thread.devices[-1]),
+    memGetInfo=_noted("runtime.memGetInfo", lambda: (ledger.free_bytes, ledger.free_bytes)),
+)
+driver = SimpleNamespace(ctxGetCurrent=_noted("driver.ctxGetCurrent", lambda: int(_thread.has_context)))

@@ -1,0 +1,178 @@
+"""A learner whose update is one copy to the GPU and one launch. Importing it needs CuPy."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import chainer
+import cupy
+import numpy as np
+
+from chainerdqn import ops
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.objectives import Objective, QLearning
+from chainerdqn.gpu.frames import FrameCache
+from chainerdqn.networks.inference import inference, q_values
+from chainerdqn.ops import branches
+from chainerdqn.ops.cuda.graphs import Layout, Repeated
+from chainerdqn.replay import Batch, ReplayBuffer
+
+# Each shape of batch needs a graph with memory of its own. With more shapes than this, all are made anew.
+MOST_GRAPHS = 12
+_COLUMNS = ("actions", "returns", "discounts", "weights", "goals")
+_OBSERVATIONS = ("observations", "next_observations")
+
+
+class NamedFrames(NamedTuple):
+    """Stands in a batch for both of its observations."""
+
+    buffer: ReplayBuffer
+    names: np.ndarray
+
+
+class GpuLearner(Learner):
+    """A graph repeats kernels and no Python, so only passes that are known to be pure are recorded."""
+
+    def __init__(
+        self, model: Any, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
+    ) -> None:
+        super().__init__(model, optimizer, objective, rng)
+        self._is_pure = type(objective) is QLearning and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
+        self._parameters = list(model.params())
+        self._weights = [parameter.array for parameter in self._parameters]
+        self.updates: dict[object, Repeated] = {}
+        self._predictions: dict[object, Repeated] = {}
+        self._predicting = threading.Lock()
+        self._caches: weakref.WeakKeyDictionary[ReplayBuffer, FrameCache] = weakref.WeakKeyDictionary()
+        self._loss_sum = cupy.zeros((), np.float64)
+
+    def sample(self, buffer: ReplayBuffer, size: int, beta: float) -> Batch:
+        if not FrameCache.suits(buffer):
+            return buffer.sample(size, beta)
+        return _with_names(buffer, buffer.sample_named(size, beta))
+
+    def sweep(self, buffer: ReplayBuffer, size: int) -> Iterator[Batch]:
+        if not FrameCache.suits(buffer):
+            return buffer.sweep(size, reuse=True)
+        return (_with_names(buffer, batch) for batch in buffer.sweep_named(size))
+
+    def update(self, batch: Batch) -> Any:
+        """The errors that it returns are overwritten by the next update."""
+        self._drop_stale_graphs()
+        frames: Any = batch.observations
+        cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
+        columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
+        columns = {name: column for name, column in columns.items() if column is not None}
+        record = self._is_pure and self._optimizer_is_plain()
+        if (repeated := self.updates.get(key := (cache, record, len(batch.actions), *columns))) is None:
+            layout = {
+                "rate": ((1,), np.float32),
+                **_layout_of(columns),
+                **(cache.layout(frames.names) if cache else {}),
+            }
+            repeated = _keep(self.updates, key, Repeated(lambda inputs: self._learn(inputs, cache), layout, record))
+        inputs = repeated.inputs()
+        for name, column in columns.items():
+            inputs[name][...] = column
+        if record:
+            inputs["rate"][0] = self.optimizer.next_rate()
+        errors = repeated.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0)
+        if repeated.graph:
+            self.optimizer.count_step()
+        self._loss_count += 1
+        return errors
+
+    def _learn(self, inputs: dict[str, Any], cache: FrameCache | None) -> Any:
+        if cache:
+            inputs = inputs | dict(zip(_OBSERVATIONS, cache.gather(inputs), strict=True))
+        loss = self._backpropagate(Batch._make(map(inputs.get, Batch._fields)))
+        with branches.beside():
+            self._loss_sum += loss.value
+        if branches.thread.recording:
+            self.optimizer.step(inputs["rate"])
+        else:
+            self.optimizer.update()
+        return loss.errors
+
+    def predict(
+        self, observations: np.ndarray, goals: np.ndarray | None, noise: np.random.Generator | None = None
+    ) -> np.ndarray:
+        def forward(inputs: dict[str, Any]) -> Any:
+            with inference():
+                return q_values(self.model, inputs["observations"], inputs.get("goals"), noise).array
+
+        columns = {"observations": observations} | ({} if goals is None else {"goals": goals})
+        with self._predicting:
+            self._drop_stale_graphs()
+            if (repeated := self._predictions.get(key := (len(observations), noise))) is None:
+                repeated = _keep(self._predictions, key, Repeated(forward, _layout_of(columns), self._is_pure))
+            inputs = repeated.inputs()
+            for name, column in columns.items():
+                inputs[name][...] = column
+            return repeated.run().get()
+
+    def copy_target(self) -> None:
+        """In place, since the graphs hold the target's addresses."""
+        for source, copy in zip(self.model.links(), self.target.links(), strict=True):
+            for name, array in _own_arrays(source).items():
+                _own_arrays(copy)[name][...] = array
+
+    def mean_loss(self) -> float | None:
+        on_device = self._loss_sum
+        try:
+            return super().mean_loss()
+        finally:
+            on_device.fill(0)
+            self._loss_sum = on_device
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        _forget(self.updates)  # the optimizer's moments are made anew
+        super().set_state(state)
+        self._loss_sum = cupy.full((), self._loss_sum, np.float64)
+
+    def _optimizer_is_plain(self) -> bool:
+        """A callback may freeze a layer at any time."""
+        steps = self.optimizer.t
+        return all(each.update_rule.enabled and each.update_rule.t == steps for each in self._parameters)
+
+    def _drop_stale_graphs(self) -> None:
+        """A callback may also give a parameter a new array."""
+        if any(parameter.array is not known for parameter, known in zip(self._parameters, self._weights, strict=True)):
+            self._weights = [parameter.array for parameter in self._parameters]
+            _forget(self.updates)
+            _forget(self._predictions)
+
+    def _cache_for(self, frames: NamedFrames) -> FrameCache:
+        cache = self._caches.get(frames.buffer)
+        if cache is None or cache.most_frames < frames.names.size:
+            _forget(self.updates)
+            cache = self._caches[frames.buffer] = FrameCache(frames.buffer, frames.names.size)
+        return cache
+
+
+def _with_names(buffer: ReplayBuffer, batch: Batch) -> Batch:
+    frames: Any = NamedFrames(buffer, np.array([batch.observations, batch.next_observations]))
+    return batch._replace(observations=frames, next_observations=frames)
+
+
+def _layout_of(columns: dict[str, np.ndarray]) -> Layout:
+    return {name: (column.shape, column.dtype) for name, column in columns.items()}
+
+
+def _keep(kept: dict[object, Repeated], key: object, repeated: Repeated) -> Repeated:
+    if len(kept) >= MOST_GRAPHS:
+        _forget(kept)
+    kept[key] = repeated
+    return repeated
+
+
+def _forget(kept: dict[object, Repeated]) -> None:
+    cupy.cuda.Device().synchronize()  # the device may still be reading their memory
+    kept.clear()
+
+
+def _own_arrays(link: chainer.Link) -> dict[str, Any]:
+    """A link's parameters and running statistics, without those of its children."""
+    members = {name: getattr(member, "array", member) for name, member in vars(link).items()}
+    return {name: member for name, member in members.items() if isinstance(member, cupy.ndarray)}

@@ -1,0 +1,88 @@
+"""Choosing the learner for a model: on a GPU, the one with our kernels if they pass their check."""
+
+import contextlib
+import functools
+import gc
+from typing import Any
+
+import numpy as np
+from chainer.backends import cuda
+
+from chainerdqn import ops
+from chainerdqn._support.errors import RunError, first_line
+from chainerdqn._support.messages import tell
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.objectives import CategoricalQLearning, Objective, QLearning
+from chainerdqn.envs.stream import Stream
+from chainerdqn.gpu.check import require_agreement, trial
+from chainerdqn.networks import ConvNet, QNetwork
+from chainerdqn.ops.devices import is_out_of_gpu_memory
+from chainerdqn.ops.dispatch import add_backend, remove_backend
+from chainerdqn.replay import Batch
+
+# Stock Chainer's convolutions take far more memory than ours.
+_MOST_CHECKED_ROWS = 128
+
+
+def make_learner(
+    model: Any,
+    optimizer: Any,
+    objective: Objective,
+    rng: np.random.Generator,
+    stream: Stream,
+    batch_size: int,
+    resources: contextlib.ExitStack,
+) -> Learner:
+    """The kernels serve CuPy arrays until `resources` is closed."""
+    if model.xp is np or not ops.kernels_enabled() or type(model) not in (QNetwork, ConvNet):
+        return Learner(model, optimizer, objective, rng)
+    resources.callback(remove_backend, cuda.ndarray)
+    try:
+        kind = _checked_kind(model, optimizer, objective, random_batch(stream, min(batch_size, _MOST_CHECKED_ROWS)))
+    except Exception as error:
+        remove_backend(cuda.ndarray)
+        if is_out_of_gpu_memory(error):
+            raise
+        _require_working_gpu(error)
+        _warn_once(f"Warning: our GPU kernels failed their check, so stock Chainer runs instead: {first_line(error)}")
+        kind = Learner
+    return kind(model, optimizer, objective, rng)
+
+
+def _checked_kind(model: Any, optimizer: Any, objective: Objective, batch: Batch) -> type[Learner]:
+    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.ops import cuda as backend
+
+    # The user's own parts may keep state or draw random numbers, so ours stand in for them.
+    optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
+    objective = objective if type(objective) in (QLearning, CategoricalQLearning) else QLearning()
+    remove_backend(cuda.ndarray)
+    stock = trial(Learner, model, optimizer, objective, batch)
+    add_backend(cuda.ndarray, backend)
+    require_agreement(trial(GpuLearner, model, optimizer, objective, batch), stock)
+    gc.collect()  # the trials, and any earlier learner with its frames
+    cuda.cupy.get_default_memory_pool().free_all_blocks()
+    return GpuLearner
+
+
+def random_batch(stream: Stream, size: int) -> Batch:
+    rng = np.random.default_rng(0)
+    now, then = (rng.random((2, size, *stream.observation_shape), np.float32) * 255).astype(stream.dtype)
+    if stream.dtype.kind == "f":
+        now, then = now / 128 - 1, then / 128 - 1
+    returns, discounts, weights = rng.random((3, size), np.float32)
+    goals = rng.random((size, stream.goal_size), np.float32) if stream.goal_size else None
+    return Batch(
+        np.arange(size), now, rng.integers(stream.actions, size=size), returns, discounts, then, weights, goals
+    )
+
+
+def _require_working_gpu(cause: Exception) -> None:
+    """After some errors, such as a bad address, CUDA refuses all further work in the process."""
+    try:
+        cuda.Device().synchronize()
+    except Exception:
+        raise RunError(f"our kernels stopped the GPU ({first_line(cause)}); start again with --no-kernels") from cause
+
+
+_warn_once = functools.cache(tell)

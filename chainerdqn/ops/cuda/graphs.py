@@ -1,0 +1,133 @@
+"""Running a function of device arrays again and again, with one copy and one launch each time."""
+
+import collections
+import contextlib
+import gc
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import cupy
+import cupyx
+import numpy as np
+
+from chainerdqn.ops import branches
+from chainerdqn.ops.cuda.launch import Array, ceil_div
+from chainerdqn.ops.cuda.product import counters
+from chainerdqn.ops.dispatch import fallbacks
+
+# The name, shape and dtype of each input.
+Layout = Mapping[str, tuple[tuple[int, ...], Any]]
+
+# The host may be this many calls ahead of the device before it waits.
+CALLS_AHEAD = 3
+_ALIGNMENT = 256
+
+
+class Graph:
+    """The kernels that `function` launches. Recording runs its Python, but none of them."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        # A graph keeps no memory alive. Nothing is used twice either, so branches cannot meet in freed memory.
+        self._pool, self._memory = cupy.cuda.MemoryPool(), list[Any]()
+        self._trunk = cupy.cuda.Stream(non_blocking=True)
+        self._branches: list[Any] = []
+        self._rejoined = 0
+        counters()  # their zeroing must not be recorded
+        with _no_collection(), self._trunk, cupy.cuda.using_allocator(self._allocate):
+            self._trunk.begin_capture()
+            branches.thread.recording = self
+            try:
+                self.result = function()
+            finally:
+                branches.thread.recording = None
+                try:
+                    self.rejoin()
+                finally:
+                    self._graph = self._trunk.end_capture()
+
+    def launch(self) -> None:
+        self._graph.launch()
+
+    def branch(self) -> contextlib.AbstractContextManager[object]:
+        stream = cupy.cuda.Stream(non_blocking=True)
+        stream.wait_event(self._trunk.record())
+        self._branches.append(stream)
+        return stream
+
+    def rejoin(self) -> None:
+        for stream in self._branches[self._rejoined :]:
+            self._trunk.wait_event(stream.record())
+        self._rejoined = len(self._branches)
+
+    def _allocate(self, size: int) -> Any:
+        self._memory.append(self._pool.malloc(size))
+        return self._memory[-1]
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an old graph's memory waits for the device, which would spoil a recording."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Stage(NamedTuple):
+    """Pinned memory for one call's inputs."""
+
+    block: np.ndarray
+    inputs: dict[str, np.ndarray]
+    copied: Any
+
+
+class Repeated:
+    """Fill `inputs()` and call `run()`, which does not wait for the device. The next run overwrites its result.
+
+    The first run is an ordinary call, so that kernels are compiled and state is made. If `record` is set and
+    that run needed nothing of stock Chainer, the second is recorded, and `function` is never called again.
+    """
+
+    def __init__(self, function: Callable[[dict[str, Array]], Any], layout: Layout, record: bool = True) -> None:
+        places, size = {}, 0
+        for name, (shape, dtype) in layout.items():
+            start = ceil_div(size, _ALIGNMENT) * _ALIGNMENT
+            size = start + math.prod(shape) * np.dtype(dtype).itemsize
+            places[name] = slice(start, size)
+
+        def views(block: Any) -> dict[str, Any]:
+            return {name: block[places[name]].view(dtype).reshape(shape) for name, (shape, dtype) in layout.items()}
+
+        self._block = cupy.empty(size := ceil_div(size, _ALIGNMENT) * _ALIGNMENT, np.uint8)
+        self._function, self._on_device = function, views(self._block)
+        blocks = [cupyx.empty_pinned(size, np.uint8) for _ in range(CALLS_AHEAD)]
+        self._stages = collections.deque(_Stage(b, views(b), cupy.cuda.Event(disable_timing=True)) for b in blocks)
+        self._record, self._has_run = record, False
+        self.graph: Graph | None = None
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        self._stages[0].copied.synchronize()
+        return self._stages[0].inputs
+
+    def run(self, unused_bytes: int = 0) -> Any:
+        """So many bytes at the end of the last input need not be copied."""
+        stage = self._stages[0]
+        self._stages.rotate()
+        self._block.data.copy_from_host_async(stage.block.ctypes.data, len(stage.block) - unused_bytes)
+        stage.copied.record()
+        if self.graph is None:
+            if not (self._record and self._has_run):
+                return self._call()
+            self.graph = Graph(lambda: self._function(self._on_device))
+        self.graph.launch()
+        return self.graph.result
+
+    def _call(self) -> Any:
+        before = self._record and fallbacks()
+        result = self._function(self._on_device)
+        self._record, self._has_run = self._record and fallbacks() == before, True
+        return result

@@ -1,0 +1,47 @@
+"""The dueling head, and the loss of Q-learning."""
+
+import numpy as np
+
+from chainerdqn.ops.cuda.launch import Array, blocks_for, checked, launch, new
+from chainerdqn.ops.dispatch import require
+
+
+class Dueling:
+    def __init__(self, value: Array, advantage: Array) -> None:
+        advantage = checked(advantage)
+        require(advantage.ndim in (2, 3), "shapes that do not fit")
+        self._value_shape = (len(advantage), 1, *advantage.shape[2:])
+        self.y = _centred(advantage, checked(value, self._value_shape), None)
+
+    def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array]:
+        gvalue = new(*self._value_shape) if want_gx else None
+        return gvalue, _centred(checked(gy, self.y.shape), None, gvalue)
+
+
+def _centred(x: Array, shift: Array | None, sums: Array | None) -> Array:
+    out = new(*x.shape)
+    launch("centre_actions", blocks_for(x), *(*x.shape, 1)[:3], x, shift, out, sums)
+    return out
+
+
+def q_learning_loss(
+    values: Array,
+    next_values: Array,
+    chooser: Array | None,
+    actions: Array,
+    returns: Array,
+    discounts: Array,
+    weights: Array,
+    huber: float | None,
+    temperature: float | None,
+    weight_divisor: int,
+) -> tuple[Array, Array, Array]:
+    """The loss, its gradient with respect to `values`, and each transition's error."""
+    values = checked(values)
+    require(values.ndim == 2, "shapes that do not fit")
+    rows, count = values.shape
+    following = [checked(each, values.shape) for each in (next_values, next_values if chooser is None else chooser)]
+    columns = [checked(actions, (rows,), (np.int64,)), *(checked(c, (rows,)) for c in (returns, discounts, weights))]
+    settings, results = (float(huber or 0), float(temperature or 0)), (new(), new(rows, count), new(rows))
+    launch("q_learning_loss", 1, rows, count, *settings, values, *following, *columns, 1 / weight_divisor, *results)
+    return results

@@ -1,0 +1,160 @@
+"""Making a layer launches its forward pass into `y`. `backward` returns the gradients of the input (None unless
+wanted) and of the parameters. Images are NCHW in memory too.
+"""
+
+import struct
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainerdqn.ops.branches import beside
+from chainerdqn.ops.cuda.launch import MAX_SIZE, Array, blocks_for, checked, checked_slope, launch, new
+from chainerdqn.ops.cuda.product import Matrix, axis, flat, multiply
+from chainerdqn.ops.dispatch import require
+
+Pair = tuple[int, int]
+_LONGEST_STEP = 2**15
+
+
+class Windows(NamedTuple):
+    """A grid of windows over each plane of a batch of images."""
+
+    shape: tuple[int, int, int, int]
+    grid: Pair
+    window: Pair
+    stride: Pair
+    pad: Pair
+
+    @property
+    def packed(self) -> bytes:
+        images, channels, *size = self.shape
+        return struct.pack("11i", images * channels, *size, *self.grid, *self.window, *self.stride, *self.pad)
+
+
+def _pair(value: Any, least: int) -> Pair:
+    y, x = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    require(all(isinstance(n, Integral) and least <= int(n) < _LONGEST_STEP for n in (y, x)), "a bad stride or size")
+    return int(y), int(x)
+
+
+def _convolving(shape: Any, window: Pair, stride: Any, pad: Any) -> Windows:
+    stride, pad = _pair(stride, 1), _pair(pad, 0)
+    rows, columns = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape[2:], window, stride, pad, strict=True))
+    require(rows > 0 and columns > 0, "a kernel that is larger than the image")
+    return Windows(shape, (rows, columns), window, stride, pad)
+
+
+def _pooling(shape: Any, window: Any, stride: Any) -> Windows:
+    """The last window may hang over the edge. With gaps between windows, it could miss the image."""
+    window = _pair(window, 1)
+    stride = window if stride is None else _pair(stride, 1)
+    sides = list(zip(shape[2:], window, stride, strict=True))
+    require(all(s <= k < n + s for n, k, s in sides), "pooling windows with gaps, or larger than the image")
+    rows, columns = ((n - k + s - 1) // s + 1 for n, k, s in sides)
+    return Windows(shape, (rows, columns), window, stride, (0, 0))
+
+
+def _patches(x: Array, windows: Windows) -> Matrix:
+    """A column for each window."""
+    if any(windows.pad):
+        padded = new(*x.shape[:2], *(n + 2 * p for n, p in zip(x.shape[2:], windows.pad, strict=True)))
+        launch("pad_images", blocks_for(padded), windows.packed, x, x.dtype == np.uint8, padded)
+        x = padded
+    images, channels, height, width = x.shape
+    (rows, columns), (down, across) = windows.grid, windows.stride
+    taps = axis((channels, height * width), (windows.window[0], width), (windows.window[1], 1))
+    return Matrix(x, taps, axis((images, channels * height * width), (rows, down * width), (columns, across)))
+
+
+def _by_channel(maps: Array) -> Matrix:
+    images, channels, height, width = maps.shape
+    area = height * width
+    return Matrix(maps, axis((channels, area)), axis((images, channels * area), (area, 1)))
+
+
+class Convolution:
+    def __init__(
+        self,
+        x: Array,
+        w: Array,
+        b: Array | None,
+        stride: Any,
+        pad: Any,
+        slope: float | None,
+        pool: tuple[Any, Any] | None,
+        scale: float,
+        differentiable: bool,
+    ) -> None:
+        x, w = checked(x, dtypes=(np.float32, np.uint8)), checked(w)
+        require(x.ndim == w.ndim == 4 and x.shape[1] == w.shape[1], "shapes that do not fit")
+        b = None if b is None else checked(b, (len(w),))
+        self._w, self._slope, self._scale = w, checked_slope(slope), float(scale)
+        self._windows = _convolving(x.shape, w.shape[2:], stride, pad)
+        self.y = self._convolved = new(len(x), len(w), *self._windows.grid)
+        self._pooling = None if pool is None else _pooling(self.y.shape, *pool)
+        self._patches = _patches(x, self._windows)
+        require(self._patches.rows.size * self._patches.columns.size < MAX_SIZE, "images that are too large")
+        multiply(flat(w), self._patches, _by_channel(self.y), scale=self._scale, row_bias=b, slope=self._slope)
+        if self._pooling:
+            self.y = new(len(x), len(w), *self._pooling.grid)
+            self._winners = new(*self.y.shape, dtype=np.int32)
+            launch("max_pool", blocks_for(self.y), self._pooling.packed, self._convolved, self.y, self._winners)
+
+    def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array, Array]:
+        gy, w, patches = checked(gy, self.y.shape), self._w, self._patches
+        if self._pooling:
+            pooled, gy = gy, new(*self._convolved.shape)
+            launch("max_pool_backward", blocks_for(gy), self._pooling.packed, pooled, self._winners, gy)
+        gradient = _by_channel(gy).gated(self._convolved, self._slope)
+        gw, gb = new(*w.shape), new(len(w))
+        with beside():
+            multiply(gradient, patches.T, flat(gw), scale=self._scale, row_sums=gb)
+        if not want_gx:
+            return None, gw, gb
+        of_patches, gx = new(patches.rows.size, patches.columns.size), new(*self._windows.shape)
+        multiply(flat(w).T, gradient, flat(of_patches), scale=self._scale)
+        launch("fold_patches", blocks_for(gx), self._windows.packed, gx.shape[1], of_patches, gx)
+        return gx, gw, gb
+
+
+class Dense:
+    def __init__(self, x: Array, w: Array, b: Array | None, slope: float | None) -> None:
+        x, w = checked(x), checked(w)
+        require(x.ndim >= 2 and w.ndim == 2 and x.size == len(x) * w.shape[1], "shapes that do not fit")
+        b = None if b is None else checked(b, (len(w),))
+        self._x, self._w, self._slope = x, w, checked_slope(slope)
+        self.y = new(len(x), len(w))
+        multiply(flat(x), flat(w).T, flat(self.y), column_bias=b, slope=self._slope)
+
+    def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array, Array]:
+        gy = checked(gy, self.y.shape)
+        gradient = flat(gy).gated(self.y, self._slope)
+        gx, gw, gb = new(*self._x.shape) if want_gx else None, new(*self._w.shape), new(len(self._w))
+        with beside():
+            multiply(gradient.T, flat(self._x), flat(gw), row_sums=gb)
+        if want_gx:
+            multiply(gradient, flat(self._w), flat(gx))
+        return gx, gw, gb
+
+
+class Normalization:
+    """LayerNorm of a matrix."""
+
+    def __init__(
+        self, x: Array, gamma: Array, beta: Array, eps: float, slope: float | None, by_row: bool, statistics: Any
+    ) -> None:
+        require(by_row, "BatchNorm has no CUDA kernel")
+        x = checked(x)
+        require(x.ndim == 2, "shapes that do not fit")
+        rows, columns = x.shape
+        self._gamma, beta, self._slope = checked(gamma, (columns,)), checked(beta, (columns,)), checked_slope(slope)
+        self.y, self._kept = new(rows, columns), (new(rows, columns), new(rows))
+        launch("layer_norm", rows, columns, float(eps), self._slope, x, self._gamma, beta, self.y, *self._kept)
+
+    def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array, Array]:
+        rows, columns = self.y.shape
+        gx, ggamma, gbeta = new(rows, columns), new(columns), new(columns)
+        given = self._slope, checked(gy, self.y.shape), self.y, self._gamma, *self._kept
+        launch("layer_norm_backward", rows + blocks_for(ggamma), rows, columns, *given, gx, ggamma, gbeta)
+        return gx if want_gx else None, ggamma, gbeta

@@ -1,0 +1,108 @@
+"""The learner that launches graphs, against itself with none, and its frames against the replay's."""
+
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+
+from chainerdqn import ops
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.objectives import QLearning
+from chainerdqn.bench.update.cases import built
+from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.ops.devices import select_device, to_host, working_on
+from chainerdqn.recipes import RECIPES
+from chainerdqn.replay import ReplayBuffer
+
+pytestmark = pytest.mark.gpu
+
+FRAME = (32, 33)
+LAYOUT = Layout(
+    observation=(2, *FRAME), actions=3, scale=1 / 255, convolutions=((4, 8, 8, 0), (4, 2, 1, 1)), hidden=(8,),
+    layer_norm=True, dueling=True,
+)  # fmt: skip
+
+
+def play(buffer, rng, steps):
+    for _ in range(steps):
+        frames, ends = rng.integers(256, size=(2, *FRAME), dtype=np.uint8), rng.random() < 0.2
+        buffer.append(rng.integers(3), rng.normal(), frames[0], ends, False)
+        if ends:
+            buffer.begin(frames[1])
+
+
+def history(kind, cupy, meddle=lambda learner: None):
+    """Of a replay that wraps around, with batches of two sizes, a changing rate and copies of the target."""
+    rng, buffer = np.random.default_rng(0), ReplayBuffer(12, FRAME, np.uint8, stack=2, n_step=2, seed=0)
+    model = QNetwork(LAYOUT, rng).to_device(f"@cupy:{cupy.cuda.Device().id}")
+    learner, seen = kind(model, ops.Adam(clip_norm=0.1), QLearning(double=True), rng), []
+    buffer.begin(np.zeros(FRAME, np.uint8))
+    for step in range(9):
+        play(buffer, rng, 4)
+        learner.set_learning_rate(0.01 / (step + 1))
+        seen.append(to_host(learner.update(learner.sample(buffer, 3 if step % 4 else 5, 1.0))))
+        seen.append(learner.predict(np.full((1, 2, *FRAME), step, np.uint8), None))
+        if step % 3 == 2:
+            learner.copy_target()
+            seen.append(learner.mean_loss())
+        if step == 4:
+            meddle(learner)
+    return seen, arrays_of(learner.model), arrays_of(learner.optimizer)
+
+
+def freeze(learner):
+    learner.model.conv.disable_update()
+
+
+def replace_weights(learner):
+    learner.model.hidden[0].W.array = learner.model.hidden[0].W.array * 2
+
+
+def reload(learner):
+    learner.set_state(copy.deepcopy(learner.get_state()))
+
+
+@pytest.mark.parametrize("meddle", [lambda learner: None, freeze, replace_weights, reload])
+def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
+    from chainerdqn.gpu.learner import GpuLearner
+
+    assert_equal(in_both_orders(lambda: history(GpuLearner, cupy, meddle)), history(Learner, cupy, meddle))
+
+
+@pytest.mark.parametrize(("module", "limit", "value"), [("frames", "LARGEST_SHARE", 0), ("learner", "MOST_GRAPHS", 1)])
+def test_nor_does_a_lack_of_room(cupy, monkeypatch, module, limit, value):
+    from chainerdqn.gpu.learner import GpuLearner
+
+    monkeypatch.setattr(f"chainerdqn.gpu.{module}.{limit}", value)
+    assert_equal(history(GpuLearner, cupy), history(Learner, cupy))
+
+
+def test_a_frame_crosses_the_bus_once(cupy, ledger):
+    from chainerdqn.gpu.learner import GpuLearner
+
+    rng, buffer = np.random.default_rng(0), ReplayBuffer(12, FRAME, np.uint8, stack=2, seed=0)
+    learner = GpuLearner(QNetwork(LAYOUT, rng).to_device("@cupy:1"), ops.Adam(), QLearning(), rng)
+    buffer.begin(np.zeros(FRAME, np.uint8))
+    for _ in range(12):
+        buffer.append(0, 0, np.zeros(FRAME, np.uint8), False, False)
+    for _ in range(2):
+        learner.update(*learner.sweep(buffer, 12))
+    first, second = ledger.staged_bytes[-2:]
+    # The newest frame has no place of its own yet.
+    assert first - second in (47 * np.prod(FRAME), 48 * np.prod(FRAME))
+
+
+@pytest.mark.parametrize("name", ["mlp", "nature", "quick", "mspacman"])
+def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, name):
+    recipe, device = RECIPES[name](capacity=16, batch_size=1), select_device(gpu)
+    with working_on(device.chainer), built(recipe, device) as loop:
+        learner, buffer = loop._learner, loop._recorder.buffer
+        while not len(buffer):
+            loop._recorder.step(0, 0)
+        for _ in range(3):
+            ledger.host_calls = ledger.synchronisations = 0
+            learner.update(learner.sample(buffer, 1, 1.0))
+    assert 5 < ledger.graphs[-1] <= 40
+    assert (ledger.host_calls, ledger.synchronisations) == (4, 0)
