@@ -133,9 +133,12 @@ class Agent:
             self._support = torch.linspace(*model.layout.support, self.online.atoms, device=device)
 
     def values(self, observations: np.ndarray) -> np.ndarray:
+        return self.values_on_device(observations).cpu().numpy()
+
+    def values_on_device(self, observations: Any) -> torch.Tensor:
         self._train_statistics(False)
         with torch.inference_mode():
-            return self._values(self.online(self.online.prepare(observations, self._device))).cpu().numpy()
+            return self._values(self.online(self.online.prepare(observations, self._device)))
 
     def copy_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
