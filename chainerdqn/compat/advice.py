@@ -6,7 +6,7 @@ from types import TracebackType
 
 from chainerdqn.compat.notices import notice
 
-_PYTHON_2 = "this is Python 2; convert the program first: pip install fissix && python -m fissix -w ."
+_PYTHON_2 = "this is Python 2; convert the program's files: pip install fissix && python -m fissix -w *.py"
 _PYTHON_2_MODULES = "cPickle|Queue|StringIO|cStringIO|ConfigParser|Tkinter|urllib2|thread|__builtin__"
 
 # The start of "ErrorType: message", and what to do.
@@ -15,6 +15,9 @@ REMEDIES = {
     r"NameError: name '(xrange|raw_input|unicode|basestring|long|reduce|unichr|execfile)'": _PYTHON_2,
     r"AttributeError: .* no attribute '(iteritems|itervalues|iterkeys|has_key|maxint)'": _PYTHON_2,
     rf"ModuleNotFoundError: No module named '({_PYTHON_2_MODULES})'": _PYTHON_2,
+    r"(Type|Attribute)Error: .*'(map|zip|filter|range|dict_keys|dict_values|dict_items)'": _PYTHON_2,
+    r"SyntaxError: .*\basync\b": "async is a keyword now; rename it, as ChainerRL did to async_",
+    r"SyntaxError: .*(<>|`|\bur['\"]|\braise \w+,)": _PYTHON_2,
     r"TabError": "Python 3 does not mix tabs and spaces; replace each tab in that file with eight spaces",
     r"TypeError: ('float' object cannot be interpreted as an integer|slice indices must be integers)": (
         "a size or an index is a float there; write // for /, or put int() around it"
@@ -27,6 +30,10 @@ REMEDIES = {
     r"ModuleNotFoundError: No module named '(distutils|pkg_resources)'": 'pip install "setuptools<82"',
     r"ModuleNotFoundError: No module named 'imp'": "Python 3.12 has no imp; use importlib, or Python 3.11",
     r"ModuleNotFoundError: No module named 'rlglue'": "RL-Glue is not offered; get the game from gym.make",
+    r"AttributeError: module 'gym.envs.viewer'": (
+        "Gym's drawing of shapes is not offered; drop the call of render(), or show an array with SimpleImageViewer"
+    ),
+    r"AttributeError: module 'PIL.Image' has no attribute 'ANTIALIAS'": "write Image.LANCZOS for Image.ANTIALIAS",
     r"ModuleNotFoundError: No module named 'gym\.|ImportError: .* from '(gym|gym\..*)'|AttributeError: module 'gym": (
         "that part of Gym is not offered; copy its class into your program, or remove its use"
     ),
@@ -43,6 +50,8 @@ REMEDIES = {
 
 def remedy(error: BaseException) -> str | None:
     text = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        text += f" {error.text}"
     return next((edit for pattern, edit in REMEDIES.items() if re.match(pattern, text)), None)
 
 

@@ -6,11 +6,17 @@ import ale_py
 import numpy as np
 from atari_py import ALEInterface, get_game_path
 
+from chainerdqn.compat.notices import notice
+
 from .. import error, spaces, utils
 from ..core import Step
 from .viewer import Viewable
 
 ACTION_MEANING = {action.value: name for name, action in ale_py.Action.__members__.items()}
+_ONCE_PAL = (
+    *("air_raid", "amidar", "assault", "bank_heist", "carnival", "centipede", "double_dunk", "gopher", "pooyan"),
+    *("skiing", "tennis", "tutankham", "video_pinball", "wizard_of_wor"),
+)
 
 
 class AtariEnv(Viewable, utils.EzPickle):
@@ -38,6 +44,9 @@ class AtariEnv(Viewable, utils.EzPickle):
         self._action_set = self.ale.getLegalActionSet() if full_action_space else self.ale.getMinimalActionSet()
         self.action_space = spaces.Discrete(len(self._action_set))
         self.observation_space = spaces.Box(0, 255, self._get_obs().shape, np.uint8)
+        if game in _ONCE_PAL and obs_type == "image":
+            rows = self.observation_space.shape[0]
+            notice(f"{game} had other colours and 250 rows in old Gym, and has {rows}; check your crop, and train anew")
 
     def _seed(self, seed: int | None = None) -> list[int]:
         self.np_random, first = utils.np_random(seed)

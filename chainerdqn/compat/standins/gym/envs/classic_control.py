@@ -6,10 +6,7 @@ import numpy as np
 from gymnasium.envs import classic_control as today
 
 from ..core import Step
-from . import viewer as rendering
 from .hosted import Hosted
-
-__all__ = ["AcrobotEnv", "CartPoleEnv", "Continuous_MountainCarEnv", "MountainCarEnv", "PendulumEnv", "rendering"]
 
 
 class _Control(Hosted):

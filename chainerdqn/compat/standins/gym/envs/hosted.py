@@ -17,12 +17,13 @@ from .viewer import Viewable
 class Hosted(Viewable):
     """Mixed in before a Gymnasium class, so that `env.unwrapped.state` and its like can be read and set."""
 
+    _pictures_per_second = 60  # the old window waited for the screen's refresh
+
     def __init__(self, *args: Any, **options: Any) -> None:
         self._today.__init__(*args, **options)
         self.action_space, self.observation_space = old_space(self.action_space), old_space(self.observation_space)
         modes, rate = self._today.metadata.get("render_modes", []), self._today.metadata.get("render_fps") or 30
         self.metadata = self._today.metadata | {"render.modes": modes, "video.frames_per_second": rate}
-        self._pictures_per_second = 60  # the old window waited for the screen's refresh
         self.seed()
 
     @property
@@ -87,10 +88,7 @@ def build(entry_point: str, **options: Any) -> Hosted:
         raise error.DependencyNotInstalled(str(missing)) from None
     if ".box2d" in entry_point:
         notice(f"{today.__name__} is Gymnasium's, whose physics has had small corrections, so scores may differ")
-    env = type(today.__name__, (Hosted, today), {})(**options)
-    if ".toy_text" in entry_point and hasattr(env, "P"):
-        env.nS, env.nA = env.observation_space.n, env.action_space.n
-    return env
+    return type(today.__name__, (Hosted, today), {})(**options)
 
 
 def todays() -> dict[str, Any]:
