@@ -168,12 +168,11 @@ class ReplayBuffer:
         `out` is an earlier batch of the same size to overwrite.
         """
         with self._lock:
-            return self._batch(self._core.sample(size, beta, None if out is None else self._arrays(out), False))
+            arrays = self._core.sample(size, beta, None if out is None else self._arrays(out), False)
+        return tuple.__new__(Batch, arrays) if len(arrays) == 8 else self._batch(arrays)  # the usual case, quickly
 
     def _batch(self, arrays: tuple[Any, ...]) -> Batch:
         """The core gives and takes a batch as its eight fields and then its extras."""
-        if len(arrays) == 8:
-            return tuple.__new__(Batch, arrays)
         return Batch(*arrays[:8], extras=dict(zip(self._settings.extras, arrays[8:], strict=True)))
 
     def _arrays(self, batch: Batch) -> tuple[Any, ...]:

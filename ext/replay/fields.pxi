@@ -1,6 +1,8 @@
 # What a step holds beyond the usual: a goal, an action that is not one int64, and extras. They lie side by side
 # in one record per slot, which is empty for a buffer that has none of them.
 
+cdef cnp.ndarray NO_RECORDS = np.empty(0, UINT8)
+
 
 @cython.final
 cdef class Field:
@@ -50,6 +52,8 @@ cdef class Fields:
 
     cdef cnp.ndarray pack(self, goals, actions, extras, int64_t rows):
         """Checked records from a caller's columns or, if `rows` is -1, from one step's values."""
+        if not self.record_bytes and goals is None and extras is None:
+            return NO_RECORDS
         cdef list values = self.in_order(goals, actions, extras)
         cdef cnp.npy_intp[2] dims = [1 if rows < 0 else rows, self.record_bytes]
         cdef Field field
@@ -82,6 +86,14 @@ cdef class Fields:
         if self.has_action:
             values.append(actions)
         return values + [extras[name] for name in self.extras]
+
+    cdef tuple with_columns(self, tuple batch, int64_t rows):
+        """A batch's eight arrays and then its extras, with an empty column for each field."""
+        cdef list arrays = [*batch, *self.extras]
+        cdef Field field
+        for field in self.fields:
+            arrays[field.place] = field.column(rows)
+        return tuple(arrays)
 
     cdef int gather(self, const int64_t* slots, int64_t rows, tuple batch) except -1:
         cdef Field field

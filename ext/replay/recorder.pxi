@@ -37,13 +37,11 @@ cdef class Recorder(Rings):
                 flag(terminated, "terminated"), flag(truncated, "truncated"), flag(life_lost, "life_lost")
             ),
         )
-        cdef cnp.ndarray record = None
-        if self.fields.record_bytes or goal is not None or extras is not None:
-            record = self.fields.pack(goal, action, extras, -1)
+        record = self.fields.pack(goal, action, extras, -1)
         self.frames.reserve(1, 1)
         if not target.is_open:
             raise InputError(f"stream {stream} has no open episode; call begin with its first frame")
-        self.record(target, &event, data(pixels), NULL if record is None else data(record))
+        self.record(target, &event, data(pixels), data(record))
 
     def extend(self, actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost,
                goals, priorities, extras):

@@ -191,7 +191,7 @@ cdef class Sampler(Recorder):
             if i + LOOKAHEAD < rows:
                 slot = self.slots[i + LOOKAHEAD]
                 prefetch(self.steps + slot)
-                prefetch(self.steps + min(slot + self.n_step - 1, self.stream_count * self.ring_size - 1))
+                prefetch(&self.steps[min(slot + self.n_step - 1, self.stream_count * self.ring_size - 1)].flags)
                 self.frames.expect(2 * slot)
             if i >= 0:
                 self.gather_item(self.slots[i], out, i)
@@ -294,14 +294,11 @@ cdef class Sampler(Recorder):
         self.pair_dims[1] = rows
         # With one block for both observations, malloc keeps its pages from batch to batch.
         pair = np.empty((2, rows, self.stack), INT64) if named else empty(self.pair_ndim, self.pair_dims, self.dtype)
-        arrays = [
+        arrays = (
             empty(1, &rows, INT64), pair[0], empty(1, &rows, INT64), empty(1, &rows, FLOAT32),
             empty(1, &rows, FLOAT32), pair[1], empty(1, &rows, FLOAT32), None,
-        ] + [None] * len(self.fields.extras)
-        cdef Field field
-        for field in self.fields.fields:
-            arrays[field.place] = field.column(rows)
-        return tuple(arrays)
+        )
+        return self.fields.with_columns(arrays, rows) if self.fields.record_bytes else arrays
 
     cdef bint fits(self, out, cnp.npy_intp rows) except -1:
         if type(out) is not tuple or len(out) != 8 + len(self.fields.extras):

@@ -34,6 +34,7 @@ GAMES = (
     "ms_pacman", "asterix", "beam_rider", "boxing", "breakout", "freeway", "frostbite", "pong", "qbert", "road_runner",
     "seaquest", "space_invaders", "battle_zone", "enduro", "riverraid", "up_n_down",
 )  # fmt: skip
+SMALL = (COMPRESSED, "SB3 with ours", "SB3 with ours, stack=4")  # need more steps, as pages may be of 2 MB
 _draw_chart = chart  # main's flag has the same name
 
 
@@ -138,6 +139,8 @@ def _filled(name: str, work: Workload) -> tuple[Contender, float]:
 
 def _bytes_per_step(name: str, work: Workload) -> float:
     _progress(f"memory: {name}")
+    if name in SMALL:
+        work = replace(work, items=10 * work.items)
     return _filled(name, work)[1]
 
 
