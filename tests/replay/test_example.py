@@ -40,7 +40,9 @@ def test_the_example_balances_the_pole_without_chainer(framework):
 
 def test_the_manuals_examples_run():
     manual = (Path(__file__).parents[2] / "docs" / "replay.md").read_text(encoding="utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    names, sizes = {}, []
+    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(example, names)
+        sizes.append(len(names["buffer"]))
     assert len(names["batch"].keys) == 32
-    assert len(names["buffer"]) > 7000
+    assert sizes[1] > 7000
