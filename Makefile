@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 EXTRA ?=
 ARGS ?=
 
-.PHONY: run test lint bench sanitize test-kills check-cupy clean
+.PHONY: run test lint bench sanitize test-kills check-cupy gpu-wheels clean
 .PRECIOUS: $(VENV)/.with-%
 
 run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
@@ -37,8 +37,13 @@ check-cupy:
 	$(MAKE) VENV=$(VENV)-cuda $(VENV)-cuda/.with-test $(VENV)-cuda/.with-cuda12
 	$(VENV)-cuda/bin/python tests/gpu/check_real_cupy.py
 
+# For a GPU machine with no network. PYTHON must be of the version that it has; leave out extras that it has too.
+GPU_EXTRAS ?= cuda12,test,bench
+gpu-wheels:
+	$(PYTHON) -m pip wheel --wheel-dir gpu-wheels ".[$(GPU_EXTRAS)]"
+
 clean:
-	rm -rf $(VENV) $(VENV)-cuda build dist *.egg-info chainerdqn/_bundled chainerdqn/_ext/*.so
+	rm -rf $(VENV) $(VENV)-cuda gpu-wheels build dist *.egg-info chainerdqn/_bundled chainerdqn/_ext/*.so
 
 $(VENV)/.installed: pyproject.toml setup.py $(shell find ext -type f ! -name '*.pyc')
 	$(PYTHON) -m venv $(VENV)

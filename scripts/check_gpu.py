@@ -32,7 +32,8 @@ def main() -> None:
     options.out.write_text("# GPU check\n\n")
     report("Installation", "\n".join(f"- {name}: {value}" for name, value in about_installation().items()))
     flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
-    command = [sys.executable, "-m", "pytest", *flags, str(TESTS)]
+    # With -P, a checkout that was never built does not hide the installed package.
+    command = [sys.executable, "-P", "-m", "pytest", *flags, str(TESTS)]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     report("Tests", f"```\n{tests.stdout}```")
     failed = tests.returncode != 0

@@ -1,7 +1,8 @@
 """What the real CuPy can show with no GPU: `make check-cupy`.
 
 The GPU check runs on the stand-in, which logs every name, argument and kernel. Each call is then held against
-the real signature, and each kernel goes through CuPy's own code generator and NVRTC.
+the real signature, and each of Chainer's kernels goes through CuPy's own code generator and NVRTC. Our own kernels
+are compiled for every architecture from sm_70 on that NVRTC knows, and must spill no registers.
 """
 
 import functools
@@ -9,6 +10,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -54,7 +56,6 @@ def problem_with(name, positional, *keywords):
 def compile_kernel(kernel, architecture):
     import cupy
     from cupy._core import _carray, _kernel, _scalar, core
-    from cupy_backends.cuda.libs import nvrtc
 
     scalar, array, indexer = 3, 1, 2  # CuPy's kinds of argument
     arguments = [
@@ -74,12 +75,30 @@ def compile_kernel(kernel, architecture):
     headers = site / "cupy" / "_core" / "include"
     folders = [headers, *headers.glob("cupy/_cccl/*/"), *site.glob("nvidia/*/include")]
     options = ["--std=c++17", f"-arch=sm_{architecture}", "--device-as-default-execution-space"]
-    program = nvrtc.createProgram(source, f"{real.name}.cu", [], [])
+    is_compiled, log = nvrtc_outcome(source, options + [f"-I{folder}" for folder in folders])
+    return None if is_compiled else log or "no machine code came out"
+
+
+def nvrtc_outcome(source, options):
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
-        nvrtc.compileProgram(program, options + [f"-I{folder}" for folder in folders])
+        nvrtc.compileProgram(program, options)
     except nvrtc.NVRTCError:
-        return nvrtc.getProgramLog(program)
-    return None if nvrtc.getCUBIN(program) else "no machine code came out"
+        return False, nvrtc.getProgramLog(program)
+    return bool(nvrtc.getCUBIN(program)), nvrtc.getProgramLog(program)
+
+
+def problem_with_our_kernels(architecture, edit=("", "")):
+    from chainerdqn.ops.cuda import launch
+
+    options = [*launch.OPTIONS, f"-arch=sm_{architecture}", "-ftz=true", "--ptxas-options=--verbose"]
+    is_compiled, log = nvrtc_outcome(launch.source().replace(*edit), options)
+    spills = re.findall(r"properties for (\w+)\n.* (\d+) bytes spill stores", log)
+    if not is_compiled or not spills:
+        return log or "the assembler said nothing"
+    return ", ".join(f"{name} spills {size} bytes" for name, size in spills if int(size))
 
 
 def problem_with_cpu_training(scratch):
@@ -102,14 +121,19 @@ def main():
                 kernel, architecture
             )
 
+    ours = [number for number in importlib.import_module("cupy").cuda.nvrtc.getSupportedArchs() if number >= 70]
+    problems |= {f"our kernels on sm_{number}": problem_with_our_kernels(number) for number in ours}
+
     broken = kernels[0] | {"definition": kernels[0]["definition"] | {"operation": "no_such_function()"}}
     controls = [problem_with("cupy.no_such_name", 0), problem_with("cupy.ones", 1, "bad"), compile_kernel(broken, "90")]
+    controls.append("spills" in problem_with_our_kernels(90, edit=("(THREADS, 2)", "(THREADS, 8)")))
     problems["controls"] = None if all(controls) else "a fault that was planted went unnoticed"
     failures = [f"{what}: {problem}" for what, problem in problems.items() if problem]
     version = importlib.import_module("cupy").__version__
     print(
         *failures,
-        f"CuPy {version}: {len(calls)} forms of call, {len(kernels)} kernels, {len(failures)} problems",
+        f"CuPy {version}: {len(calls)} forms of call, {len(kernels)} kernels of Chainer's",
+        f"ours on sm_{ours[0]} to sm_{ours[-1]}; {len(failures)} problems",
         sep="\n",
     )
     return bool(failures)
