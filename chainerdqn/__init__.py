@@ -7,18 +7,32 @@ from chainerdqn._support import bootstrap
 from chainerdqn._support.errors import InputError, RunError
 
 if TYPE_CHECKING:
+    from chainerdqn.evaluation.agent import load_agent
     from chainerdqn.evaluation.playback import play
     from chainerdqn.evaluation.scores import evaluate
     from chainerdqn.models import load_model, save_model
-    from chainerdqn.training import resume, train
+    from chainerdqn.training import Callback, resume, train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "evaluate", "load_model", "play", "resume", "save_model", "train"]
+__all__ = [
+    "Callback",
+    "InputError",
+    "RunError",
+    "evaluate",
+    "load_agent",
+    "load_model",
+    "play",
+    "resume",
+    "save_model",
+    "train",
+]
 
 # Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
-_MODULES = ("compat", "envs", "legacy", "replay")
+_MODULES = ("agent", "compat", "envs", "legacy", "replay")
 _HOMES = {
+    "Callback": "training",
     "evaluate": "evaluation.scores",
+    "load_agent": "evaluation.agent",
     "load_model": "models",
     "play": "evaluation.playback",
     "resume": "training",

@@ -16,7 +16,7 @@ import psutil
 
 import chainerdqn
 from chainerdqn.networks.serialization import arrays_of
-from chainerdqn.training import checkpoints
+from chainerdqn.training import checkpoints, curves
 
 from .support import DATA, arrays, newest_checkpoint
 
@@ -100,8 +100,7 @@ def try_checkpoint(run, rng):
 
 
 def main(folder, rounds):
-    chainerdqn.resume  # noqa: B018 (loads the libraries before memory is capped)
-    sys.modules["chainerdqn.training.runs"].plot = lambda *arguments: None
+    curves.draw = curves.save = lambda *arguments: None
     cap = psutil.Process().memory_info().vms + 2**30
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     outcomes = collections.Counter()

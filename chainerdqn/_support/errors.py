@@ -4,17 +4,27 @@ import difflib
 from collections.abc import Iterable
 
 
-class InputError(ValueError):
-    """A file, setting or argument cannot be used. The message names the cause and the remedy."""
+class _Explained(Exception):
+    """Reads "cause; remedy". Code further up can say where it happened, and offer a remedy if there is none."""
+
+    def __init__(self, cause: object = "", remedy: str | None = None) -> None:
+        super().__init__(f"{cause}; {remedy}" if remedy else cause)
+        self.cause, self.remedy = str(cause), remedy
 
 
-class RunError(RuntimeError):
+class InputError(_Explained, ValueError):
+    """A file, setting or argument cannot be used."""
+
+
+class RunError(_Explained, RuntimeError):
     """Training cannot go on. The last good checkpoint is intact."""
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """The choice that `word` was most likely meant to be."""
-    return max(sorted(choices), key=lambda choice: difflib.SequenceMatcher(None, word.lower(), choice.lower()).ratio())
+def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
+    """A remedy that names the closest choice, if any is close enough for `word` to be a slip."""
+    by_letters = {choice.lower().lstrip("-"): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower().lstrip("-")[:100], by_letters, n=1, cutoff=0.65)
+    return f"did you mean {by_letters[close[0]]!r}?" if close else None
 
 
 def first_line(error: BaseException) -> str:

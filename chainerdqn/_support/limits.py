@@ -19,7 +19,7 @@ def require_memory(size_in_bytes: int, what: str, remedy: str) -> None:
     room, limit = min(_limits())
     if size_in_bytes > room:
         raise InputError(
-            f"{what} needs {_amount(size_in_bytes)} of memory, but {limit} leaves {_amount(max(room, 0))}; {remedy}"
+            f"{what} needs {_amount(size_in_bytes)} of memory, but {limit} leaves {_amount(max(room, 0))}", remedy
         )
 
 

@@ -8,5 +8,6 @@ from tqdm import tqdm
 
 def tell(text: str) -> None:
     # A closed terminal must not end a run.
-    with contextlib.suppress(OSError):
-        tqdm.write(text, file=sys.stderr)
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            tqdm.write(text, file=sys.stderr)

@@ -8,10 +8,10 @@ import os
 import reprlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
-from chainerdqn._support.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, did_you_mean
 
 LARGEST = 10**15
 _SUFFIXES = {"k": 10**3, "m": 10**6}
@@ -19,17 +19,25 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "
 
 
 class Rule(NamedTuple):
+    """All that a field declares about itself, besides its type and its default."""
+
     help: str = ""
     low: float = 0
     high: float = LARGEST
+    # The flag's name in the program that the recipe ports.
     alias: str | None = None
+    # A resume cannot change it: the stored state would no longer fit, or no longer mean the same.
+    fixed: bool = False
+    # Runs that differ only in such settings are repeats of one experiment.
+    incidental: bool = False
+    atari_only: bool = False
+    # What stored files that lack the setting get: the value that keeps the behaviour from before it existed.
+    formerly: Any = dataclasses.MISSING
 
 
-def option(
-    default: Any = dataclasses.MISSING, help: str = "", low: float = 0, high: float = LARGEST, alias: str | None = None
-) -> Any:
-    """A field with help text and a range. A subclass that only changes the default keeps both."""
-    return dataclasses.field(default=default, metadata={"rule": Rule(help, low, high, alias)})
+def option(default: Any = dataclasses.MISSING, help: str = "", **rule: Any) -> Any:
+    """A field with a Rule. A subclass that only changes the default keeps the rule."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,13 +56,21 @@ class Checked:
     def from_mapping(cls, values: Any) -> Self:
         if not isinstance(values, Mapping):
             raise InputError(f"expected settings by name, not {reprlib.repr(values)}")
-        for name in values:
-            if name not in cls.schema():
-                raise InputError(f"unknown setting {reprlib.repr(name)}; did you mean {nearest(name, cls.schema())!r}?")
+        require_known(values, cls.schema())
         for field in dataclasses.fields(cls):
             if field.default is dataclasses.MISSING and field.name not in values:
-                raise InputError(f"{field.name} is missing; add it")
+                raise InputError(f"{field.name} is missing", "add it")
         return cls(**values)
+
+    def to_mapping(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            remedy = did_you_mean(name, known) or "`chainerdqn train RECIPE --help` lists the settings"
+            raise InputError(f"unknown setting {reprlib.repr(name)}", remedy)
 
 
 @functools.cache

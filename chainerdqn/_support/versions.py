@@ -10,8 +10,8 @@ class NewerFormat(InputError):
     """The file is not damaged: a later release wrote it."""
 
 
-def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -> dict[str, Any]:
-    """The object's other keys. Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
+def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -> tuple[int, dict[str, Any]]:
+    """The version, and the object's other keys. Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
     try:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -22,5 +22,7 @@ def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -
     if type(version) is not int or version < 1:
         raise InputError("it has no valid format version")
     if version > newest:
-        raise NewerFormat(f"it has format version {version}, and this release reads up to {newest}; upgrade chainerdqn")
-    return values
+        raise NewerFormat(
+            f"it has format version {version}, and this release reads up to {newest}", "upgrade chainerdqn"
+        )
+    return version, values

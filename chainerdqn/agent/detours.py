@@ -1,15 +1,15 @@
 """Exploring by holding one random action for a while (Dabney et al. 2021). In a maze, one step is just undone."""
 
-from typing import Any
-
 import numpy as np
+
+from chainerdqn._support.state import State, Stateful, indices
 
 LONGEST = 32
 # The first stream finds new ground, and the last plays almost as the agent would.
 LAST_STREAMS_SHARE = 0.05
 
 
-class Detours:
+class Detours(Stateful):
     def __init__(self, chance: float, streams: int, actions: int) -> None:
         self._chances = chance * np.geomspace(1, LAST_STREAMS_SHARE, streams)
         self._actions = actions
@@ -25,9 +25,9 @@ class Detours:
         self._steps_left -= away
         return np.where(away, self._held, chosen)
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {"steps_left": self._steps_left.tolist(), "held": self._held.tolist()}
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._steps_left[:] = [range(LONGEST).index(steps) for steps in state["steps_left"]]
-        self._held[:] = [range(self._actions).index(action) for action in state["held"]]
+    def set_state(self, state: State) -> None:
+        self._steps_left[:] = indices(state["steps_left"], LONGEST)
+        self._held[:] = indices(state["held"], self._actions)

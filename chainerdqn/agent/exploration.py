@@ -1,25 +1,61 @@
-"""Turning Q-values into actions. `level` is epsilon or the temperature; at 0 both explorers are greedy."""
+"""Explorers turn Q-values into actions."""
 
+import abc
 from collections.abc import Callable
 
 import numpy as np
 
+from chainerdqn.agent.schedules import Schedule
+
 # Q-values are passed as a function, so that no network runs when every action is random.
 Values = Callable[[], np.ndarray]
-Explorer = Callable[[Values, tuple[int, int], float, np.random.Generator], np.ndarray]
 
 
-def epsilon_greedy(values: Values, shape: tuple[int, int], level: float, rng: np.random.Generator) -> np.ndarray:
-    count, actions = shape
-    draws = rng.random(count)
-    explores = draws < level
-    if not explores.any():
-        return values().argmax(axis=1)
-    random = rng.integers(actions, size=count)
-    return random if explores.all() else np.where(explores, random, values().argmax(axis=1))
+class Explorer(abc.ABC):
+    def __call__(self, q_values: np.ndarray, step: int, rng: np.random.Generator) -> np.ndarray:
+        """An action for each row of `q_values`."""
+        return self.choose(lambda: q_values, q_values.shape, step, rng)
+
+    @abc.abstractmethod
+    def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    def report(self, step: int) -> dict[str, float]:
+        """What the metrics say about exploration at this step."""
+        return {}
 
 
-def boltzmann(values: Values, shape: tuple[int, int], level: float, rng: np.random.Generator) -> np.ndarray:
-    """Draws from softmax(Q / level) by the Gumbel-max trick, which has no exponential or quotient to overflow."""
-    q = values().astype(np.float64)
-    return (q - q.max(axis=1, keepdims=True) + level * rng.gumbel(size=shape)).argmax(axis=1)
+class EpsilonGreedy(Explorer):
+    """The best action, or with chance `epsilon` a random one. `epsilon` is a number or a function of the step."""
+
+    def __init__(self, epsilon: float | Schedule) -> None:
+        self.epsilon = epsilon
+
+    def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray:
+        count, actions = shape
+        explores = rng.random(count) < _at(step, self.epsilon)
+        if not explores.any():
+            return values().argmax(axis=1)
+        random = rng.integers(actions, size=count)
+        return random if explores.all() else np.where(explores, random, values().argmax(axis=1))
+
+    def report(self, step: int) -> dict[str, float]:
+        return {"epsilon": _at(step, self.epsilon)}
+
+
+class Boltzmann(Explorer):
+    """Draws from softmax(Q / temperature). `temperature` is a number or a function of the step; 0 is greedy."""
+
+    def __init__(self, temperature: float | Schedule) -> None:
+        self.temperature = temperature
+
+    def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray:
+        # The Gumbel-max trick has no exponential or quotient to overflow.
+        q = values().astype(np.float64)
+        return (q - q.max(axis=1, keepdims=True) + _at(step, self.temperature) * rng.gumbel(size=shape)).argmax(axis=1)
+
+    def report(self, step: int) -> dict[str, float]:
+        return {"temperature": _at(step, self.temperature)}
+
+
+def _at(step: int, level: float | Schedule) -> float:
+    return level(step) if callable(level) else level

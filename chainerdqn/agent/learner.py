@@ -6,29 +6,44 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainerdqn import ops
 from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.losses import Loss
-from chainerdqn.agent.objectives import Objective
+from chainerdqn.agent.own import LossFunction, as_objective
+from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import to_host
+from chainerdqn.ops.optimizer_state import attach
 from chainerdqn.replay import Batch, ReplayBuffer
 
 
 class Diverged(RunError):
     def __init__(self) -> None:
-        super().__init__("the loss or the weights are no longer finite; lower learning_rate in config.json and resume")
+        super().__init__("the loss or the weights are no longer finite", "lower the learning rate and resume")
 
 
-class Learner:
-    """An update never waits for a GPU: the loss is summed there, and read by `mean_loss`."""
+class Learner(Stateful):
+    """Trains `model` by `loss`, against a target network that changes only in `copy_target`.
+
+    An update never waits for a GPU: the loss is summed there, and read by `mean_loss`.
+    """
+
+    saved = ("_generator",)
 
     def __init__(
-        self, model: Any, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
+        self,
+        model: chainer.Link,
+        optimizer: chainer.Optimizer,
+        loss: LossFunction,
+        rng: np.random.Generator | None = None,
     ) -> None:
-        self.model, self.optimizer = model, optimizer.setup(model)
-        self.target = snapshot(model)
-        self._objective, self._rng = objective, rng
+        self.model, self.optimizer, self.objective = as_network(model), optimizer, as_objective(loss)
+        self.objective.require_fit(self.model)
+        attach(optimizer, self.model.chain)
+        self.target = self._frozen_copy()
+        self._generator = rng or np.random.default_rng()
         self._loss_sum: Any = 0.0
         self._loss_count = 0
 
@@ -40,16 +55,17 @@ class Learner:
             batch = Batch._make(column if column is None else xp.asarray(column) for column in batch)
         with np.errstate(all="ignore"):
             loss = self._backpropagate(batch)
-            self.optimizer.update()
+            with ops.routed():
+                self.optimizer.update()
         self._loss_sum = self._loss_sum + loss.value.astype(np.float64)
         self._loss_count += 1
         return loss.errors
 
     def _backpropagate(self, batch: Batch) -> Loss:
-        output, loss = self._objective(self.model, self.target, batch, self._rng)
+        output, loss = self.objective.compute(self.model, self.target, batch, self._generator)
         if isinstance(loss.value, np.generic | np.ndarray) and not np.isfinite(loss.value):
             raise Diverged
-        getattr(self.optimizer, "cleargrads", self.model.cleargrads)()
+        getattr(self.optimizer, "cleargrads", self.model.chain.cleargrads)()
         output.grad = loss.gradient
         output.backward()
         return loss
@@ -62,7 +78,7 @@ class Learner:
         return buffer.sweep(size, reuse=True)
 
     def predict(
-        self, observations: np.ndarray, goals: np.ndarray | None, noise: np.random.Generator | None = None
+        self, observations: np.ndarray, goals: np.ndarray | None = None, noise: np.random.Generator | None = None
     ) -> np.ndarray:
         """The online network's Q-values, for acting."""
         return predict(self.model, observations, goals, noise)
@@ -71,7 +87,12 @@ class Learner:
         setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)
 
     def copy_target(self) -> None:
-        self.target = snapshot(self.model)
+        self.target = self._frozen_copy()
+
+    def _frozen_copy(self) -> Network:
+        copy = snapshot(self.model)
+        copy.freeze_statistics(True)
+        return copy
 
     def mean_loss(self) -> float | None:
         """Over the updates since the last call."""
@@ -81,29 +102,29 @@ class Learner:
             raise Diverged
         return total / count if count else None
 
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         arrays = {name: arrays_of(getattr(self, name)) for name in ("model", "target", "optimizer")}
         loss_sum = float(self._loss_sum)
         if not np.isfinite(loss_sum) or not all(
             np.isfinite(a).all() for part in arrays.values() for a in part.values()
         ):
             raise Diverged
-        return {**arrays, "generator": self._rng.bit_generator.state, "loss": [loss_sum, self._loss_count]}
+        return {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: State) -> None:
         if surplus := state["model"].keys() - arrays_of(self.model).keys():
             raise InputError(f"its network has {min(surplus)}, which this one lacks")
         restore(self.model, state["model"])
         restore(self.target, state["target"])
-        for parameter in self.model.params():
-            # Moments come into being at a parameter's first update.
-            parameter.update_rule._state = None
+        ops.forget_moments(self.model)
         restore(self.optimizer, state["optimizer"])
+        if state["optimizer"].keys() - arrays_of(self.optimizer).keys():
+            raise InputError(f"it holds the state of another optimizer than {type(self.optimizer).__name__}")
         for name, parameter in self.model.namedparams():
             for moment in (parameter.update_rule.state or {}).values():
                 if (moment.shape, moment.dtype) != (parameter.shape, parameter.dtype):
                     raise InputError(f"the optimizer's state does not fit {name}")
-        self._rng.bit_generator.state = state["generator"]
+        super().set_state(state)
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
 
 

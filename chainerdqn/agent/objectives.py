@@ -1,23 +1,52 @@
-"""Which forward passes a loss needs. An objective returns the online network's output and its loss."""
+"""An objective makes the forward passes that a loss needs, and applies the loss to them."""
 
-from collections.abc import Callable
+import abc
 from dataclasses import dataclass
 from typing import Any
 
 import chainer
 import numpy as np
 
+from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import Loss
-from chainerdqn.networks.inference import inference, q_values
+from chainerdqn.networks import Network, as_network
+from chainerdqn.networks.inference import inference
 from chainerdqn.ops.branches import beside, rejoin
 from chainerdqn.replay import Batch
 
-Objective = Callable[[Any, Any, Batch, np.random.Generator], tuple[chainer.Variable, Loss]]
+
+class Objective(abc.ABC):
+    @abc.abstractmethod
+    def compute(
+        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
+    ) -> tuple[chainer.Variable, Loss]:
+        """An output of the online network, and the loss with its gradient there. Noisy layers draw from `rng`."""
+
+    def __call__(self, online: chainer.Link, target: chainer.Link, batch: Batch) -> tuple[chainer.Variable, Any]:
+        """The loss as a scalar Variable, to which other terms can be added, and each transition's error."""
+        output, loss = self.compute(as_network(online), as_network(target), batch, None)
+        return _KnownLoss(loss).apply([output])[0], loss.errors
+
+    def require_fit(self, network: Network) -> None:  # noqa: B027
+        """Refuse a network whose outputs this objective cannot learn from."""
+
+
+class _KnownLoss(chainer.FunctionNode):
+    def __init__(self, loss: Loss) -> None:
+        self._loss = loss
+
+    def forward(self, inputs: tuple[Any]) -> tuple[Any]:
+        return (chainer.backend.get_array_module(*inputs).asarray(self._loss.value, inputs[0].dtype),)
+
+    def backward(self, indexes: tuple[int, ...], gradients: tuple[chainer.Variable]) -> tuple[chainer.Variable]:
+        return (chainer.Variable(gradients[0].array * self._loss.gradient),)
 
 
 @dataclass(frozen=True)
-class QLearning:
+class QLearning(Objective):
+    """The squared TD error, or Huber's loss with the threshold `huber`, weighted by `batch.weights`."""
+
     double: bool = False
     huber: float | None = None
     # The first program averages its squared error over all actions, though only one has any.
@@ -25,15 +54,17 @@ class QLearning:
     # The temperature of Munchausen targets, which take the place of double Q-learning.
     munchausen: float | None = None
 
-    def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
+    def compute(
+        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
+    ) -> tuple[chainer.Variable, Loss]:
         next_values = chooser = None
         if batch.next_observations is not None:
             with inference(), beside():
-                next_values = q_values(target, batch.next_observations, batch.goals, rng).array
+                next_values = target.q_values(batch.next_observations, batch.goals, rng).array
             if self.double:
                 with inference(), beside():
-                    chooser = q_values(online, batch.next_observations, batch.goals, rng).array
-        values = q_values(online, batch.observations, batch.goals, rng)
+                    chooser = online.q_values(batch.next_observations, batch.goals, rng).array
+        values = online.q_values(batch.observations, batch.goals, rng)
         rejoin()
         loss = losses.q_learning_loss if type(values.array) is np.ndarray else losses.fused_q_learning_loss
         columns = batch.actions, batch.returns, batch.discounts, batch.weights
@@ -42,18 +73,29 @@ class QLearning:
 
 
 @dataclass(frozen=True)
-class CategoricalQLearning:
+class CategoricalQLearning(Objective):
+    """The cross-entropy between distributions of returns (Bellemare et al. 2017), for `rainbow`'s network."""
+
     double: bool = True
 
-    def __call__(self, online: Any, target: Any, batch: Batch, rng: np.random.Generator) -> tuple[Any, Loss]:
-        xp, layout = online.xp, online.layout
+    def require_fit(self, network: Network) -> None:
+        if network.support is None:
+            raise InputError(
+                "the categorical loss needs rainbow's own network", "use the recipe nature, or pass another loss="
+            )
+
+    def compute(
+        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
+    ) -> tuple[chainer.Variable, Loss]:
+        xp = online.xp
+        assert online.support
         with inference():
             following = chooser = target.outputs(batch.next_observations, batch.goals, noise=rng).array
             if self.double:
                 chooser = online.outputs(batch.next_observations, batch.goals, noise=rng).array
         # The atoms are evenly spaced, so their numbers rank actions as their values would.
-        best = (losses.softmax(chooser) * xp.arange(layout.atoms, dtype=np.float32)).sum(axis=2).argmax(axis=1)
+        best = (losses.softmax(chooser) * xp.arange(chooser.shape[2], dtype=np.float32)).sum(axis=2).argmax(axis=1)
         chosen = losses.softmax(following[xp.arange(len(best)), best])
-        targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, layout.support)
+        targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, online.support)
         logits = online.outputs(batch.observations, batch.goals, noise=rng)
         return logits, losses.categorical_loss(logits.array, batch.actions, targets, batch.weights)

@@ -37,10 +37,6 @@ class Tanh(Linear):
     def _progress(self, fraction: float) -> float:
         return 0.5 + 0.5 * math.tanh(self._STEEPNESS * (2 * fraction - 1)) / math.tanh(self._STEEPNESS)
 
-    def restart(self, step: int) -> None:
-        """Begin again from `start` at `step`."""
-        self.delay = step
-
 
 @dataclass
 class Exponential:

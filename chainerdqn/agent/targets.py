@@ -1,15 +1,16 @@
 """Asking a target network about each transition only once."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
+from chainerdqn._support.state import State, Stateful
+from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.replay import Batch
 
 
-class TargetValues:
+class TargetValues(Stateful):
     """A target often outlives a pass over the memory, and the next pass meets most of the transitions again."""
 
     def __init__(self) -> None:
@@ -18,7 +19,7 @@ class TargetValues:
     def forget(self) -> None:
         self._by_key = {}
 
-    def completed(self, target: Any, one_pass: Iterable[Batch]) -> Iterator[Batch]:
+    def completed(self, target: Network, one_pass: Iterable[Batch]) -> Iterator[Batch]:
         """The batches with their Q-learning targets as returns, and no next observations."""
         earlier, self._by_key = self._by_key, {}
         for batch in one_pass:
@@ -30,8 +31,8 @@ class TargetValues:
             self._by_key.update(zip(keys, values.tolist(), strict=True))
             yield batch._replace(returns=batch.returns + batch.discounts * values, next_observations=None)  # type: ignore[arg-type]
 
-    def get_state(self) -> list[list[float]]:
-        return [list(item) for item in self._by_key.items()]
+    def get_state(self) -> State:
+        return {"by_key": [list(item) for item in self._by_key.items()]}
 
-    def set_state(self, state: list[list[float]]) -> None:
-        self._by_key = {int(key): float(value) for key, value in state}
+    def set_state(self, state: State) -> None:
+        self._by_key = {int(key): float(value) for key, value in state["by_key"]}

@@ -1,27 +1,51 @@
 """What limits an Ape-X run on MsPacman, each part alone on one core: `python -m chainerdqn.bench.apex`."""
 
 from pathlib import Path
+from typing import Self
+
+import numpy as np
 
 from chainerdqn import ops
 from chainerdqn.bench.reporting import calls_per_second, hardware, markdown, rounded
-from chainerdqn.distributed.collector import Collector
+from chainerdqn.distributed.collector import Assignment, Collector
 from chainerdqn.envs.spec import EnvMaker
-from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.parts import Parts
 
 
+class _Local:
+    """Keeps the one actor in this process, where it is timed."""
+
+    requests = 0
+
+    def start(self, assignments: list[Assignment]) -> Self:
+        self.actor = Collector(assignments[0])
+        return self
+
+    def publish(self, weights: dict[str, np.ndarray]) -> None:
+        self.weights = weights
+
+    def next_chunk(self, timeout: float) -> None:
+        return None
+
+
 def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:
     recipe = Apex(actors=1, epsilon=0.01, capacity=capacity)
-    parts = Parts(recipe.seed, EnvMaker(recipe.environment()), Device(), Path())
+    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), Device(), Path())
     with parts.resources:
         parts.resources.callback(ops.set_threads, ops.get_threads())
         ops.set_threads(1)
-        (sample,) = parts.streams()
-        learner, buffer = recipe.learner(parts, sample), recipe.buffer(parts, sample, recipe.envs)
-        collector, weights = Collector(recipe.assignment(parts, learner.model, 0)), arrays_of(learner.model)
-        chunk, steps, updates = collector.collect(weights, 0, True), recipe.envs * recipe.chunk_steps, recipe.updates()
+        source = _Local()
+        loop = recipe.loop(parts, source.start)
+        learner, buffer, updates, collector, weights = (
+            loop.learner,
+            loop.buffer,
+            loop.updates,
+            source.actor,
+            source.weights,
+        )
+        chunk, steps = collector.collect(weights, 0, True), recipe.fleet.envs * recipe.fleet.chunk_steps
 
         def store() -> None:
             chunk.store(buffer, 0, len(chunk.rows.begins))

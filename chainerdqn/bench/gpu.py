@@ -95,25 +95,25 @@ def _loop(recipe: Any, gpu: Device, peer: Any) -> Iterator[Any]:
     # PyTorch's twin copies its weights from a network on the host.
     with built(recipe, Device() if peer else gpu) as loop:
         if peer:
-            ours, (kind, channels_last, device) = loop._learner, peer
+            ours, (kind, channels_last, device) = loop.learner, peer
             channels_last &= recipe.environment().game is not None
-            twin = loop._learner = kind(ours.model, ours.optimizer, ours._objective, channels_last, device)
+            twin = loop.learner = kind(ours.model, ours.optimizer, ours.objective, channels_last, device)
             twin.model, twin.sample, twin.sweep = ours.model, ours.sample, ours.sweep
-            if hasattr(loop, "_actor"):
-                loop._actor._predict = lambda observations, *_: twin.values(observations)
+            if hasattr(loop, "actor"):
+                loop.actor.predict = lambda observations, *_: twin.values(observations)
         yield loop
 
 
 def _works(loop: Any, recipe: Any, whole_loop: bool) -> dict[str, tuple[Callable[[], object], int]]:
     """For each measure, a call and the number of updates or steps that it makes. Each has run, and is compiled."""
-    learner, endless, cycle = loop._learner, Limit(math.inf, math.inf), getattr(recipe, "sweep_every", 16)
-    if hasattr(loop, "_recorder"):
-        buffer = loop._recorder.buffer
-        while loop.steps < getattr(recipe, "warmup", recipe.capacity) - 1 or not len(buffer):
+    learner, endless, cycle = loop.learner, Limit(math.inf, math.inf), recipe.settings.get("sweep_every", 16)
+    if hasattr(loop, "experience"):
+        buffer = loop.experience.buffer
+        while loop.steps < recipe.settings.get("warmup", recipe.replay.capacity) - 1 or not len(buffer):
             loop.advance(endless)
-        works = {"update_ms": (lambda: learner.update(learner.sample(buffer, recipe.batch_size, 1.0)), 1)}
+        works = {"update_ms": (lambda: learner.update(learner.sample(buffer, recipe.replay.batch_size, 1.0)), 1)}
     else:
-        batch = random_batch(learner.model, recipe.update_every)
+        batch = random_batch(learner.model, recipe.workers.update_every)
         works = {"update_ms": (lambda: learner.update(batch), 1)}
     if whole_loop:
         works["steps_per_second"] = (lambda: [loop.advance(endless) for _ in range(cycle)], cycle)

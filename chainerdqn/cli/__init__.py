@@ -2,10 +2,11 @@
 
 import os
 import sys
+import unicodedata
 from collections.abc import Callable, Sequence
 
 import chainerdqn
-from chainerdqn._support.errors import InputError, RunError, nearest
+from chainerdqn._support.errors import InputError, RunError, did_you_mean
 from chainerdqn.cli import commands, run
 from chainerdqn.cli.parsing import Parser
 
@@ -31,28 +32,39 @@ def exit_status(program: Callable[[], object]) -> int:
     """Run `program`, turning what a user can mend into one line on standard error."""
     try:
         program()
-        sys.stdout.flush()
-    except (InputError, ImportError) as error:
-        return _report(f"error: {error}", BAD_INPUT)
-    except RunError as error:
-        return _report(f"error: {error}", FAILED)
+        if sys.stdout:
+            sys.stdout.flush()
+    except (InputError, RunError) as error:
+        # A note says that a run had begun, and how to resume it.
+        notes = getattr(error, "__notes__", [])
+        status = BAD_INPUT if isinstance(error, InputError) and not notes else FAILED
+        return _report(". ".join([f"error: {error}", *notes]), status)
     except KeyboardInterrupt as interruption:
         return _report(str(interruption) or "Interrupted.", INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
-    except OSError as error:
-        return _report(
-            f"error: {error.filename or 'a file'}: {error.strerror or error}; check the path and the disk", BAD_INPUT
-        )
-    except MemoryError:
-        return _report("error: out of memory; lower --capacity or --batch-size", FAILED)
+    except (ImportError, OSError, MemoryError) as error:
+        if hasattr(error, "__notes__"):
+            raise  # it came from the user's own code in mid-run, and its traceback is what helps
+        return _report_system_error(error)
     return 0
 
 
+def _report_system_error(error: ImportError | OSError | MemoryError) -> int:
+    if isinstance(error, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    if isinstance(error, OSError):
+        cause = f"{error.filename or 'a file'}: {error.strerror or error}"
+        return _report(f"error: {cause}; check the path and the disk", BAD_INPUT)
+    if isinstance(error, MemoryError):
+        return _report("error: out of memory; lower --capacity or --batch-size", FAILED)
+    return _report(f"error: {error}", BAD_INPUT)
+
+
 def _report(message: str, status: int) -> int:
-    # A file's name or content must not break the line or drive the terminal.
-    print("".join(c if c.isprintable() else repr(c)[1:-1] for c in message), file=sys.stderr)
+    # A file's name or content must not break the line or drive the terminal. Its spaces, of any kind, stay.
+    shown = (c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in message)
+    if sys.stderr:
+        print("".join(shown), file=sys.stderr)
     return status
 
 
@@ -62,7 +74,8 @@ def _dispatch(argv: list[str]) -> None:
         command(Parser(f"chainerdqn {argv[0]}", command.__doc__), argv[1:])
         return
     if argv and not argv[0].startswith("-"):
-        raise InputError(f"unknown command {argv[0]!r:.80}; did you mean {nearest(argv[0], COMMANDS)!r}?")
+        remedy = did_you_mean(argv[0], COMMANDS) or "`chainerdqn --help` lists the commands"
+        raise InputError(f"unknown command {argv[0]!r:.80}", remedy)
     listing = {name: command.__doc__ or "" for name, command in COMMANDS.items()}
     parser = Parser("chainerdqn", chainerdqn.__doc__, usage="chainerdqn COMMAND [--help] ...")
     parser.list_choices("commands", listing)

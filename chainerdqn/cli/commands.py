@@ -67,7 +67,8 @@ def plot(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
     arguments = parser.parse(argv)
-    from chainerdqn.training import curves as plots
+    require_chainer()
+    from chainerdqn.studies import plots
 
     plots.plot(**arguments)
     print(arguments["out"])

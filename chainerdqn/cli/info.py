@@ -9,9 +9,7 @@ import chainer
 import chainerdqn
 from chainerdqn import ops
 from chainerdqn._support.files import StrPath
-from chainerdqn.evaluation.scores import describe
-from chainerdqn.models.description import Description
-from chainerdqn.models.reading import load_model, model_file
+from chainerdqn.models.reading import load_model, model_file, read_model
 from chainerdqn.ops.devices import select_device
 
 
@@ -29,18 +27,16 @@ def about_installation() -> dict[str, str]:
 
 
 def about_model(path: StrPath) -> dict[str, str]:
-    model = load_model(path)
-    description = Description.of(model)
-    network = model[0] if description.agents else model
-    facts = {
-        "file": str(model_file(path)),
-        "network": type(network).__name__
-        + (f", one for each of {description.agents} goals" if description.agents else ""),
-        "parameters": f"{model.count_params():,}",
-        "observations": str(description.qnetwork.observation if description.qnetwork else (3, *network.screen)),
-        "actions": str(network.actions),
-        "layers": ", ".join(
-            f"{name[1:-2]} {part.shape}" for name, part in network.namedparams() if name.endswith("/W")
-        ),
-    }
-    return facts | ({"environment": describe(description.environment)} if description.environment else {})
+    description, arrays = read_model(path)
+    name = f"your own class {description.custom}"
+    facts = {"file": str(model_file(path)), "network": name, "parameters": f"{sum(a.size for a in arrays.values()):,}"}
+    if description.layout:
+        model = load_model(path)
+        network = model[0] if description.agents else model
+        facts["network"], facts["parameters"] = type(network).__name__, f"{model.count_params():,}"
+        facts |= {"observations": str(network.observation_shape), "actions": str(network.layout.actions)}
+        arrays = {name[1:]: parameter for name, parameter in network.namedparams()}
+    if description.agents:
+        facts["network"] += f", one for each of {description.agents} goals"
+    facts["layers"] = ", ".join(f"{name[:-2]} {array.shape}" for name, array in arrays.items() if name.endswith("/W"))
+    return facts | ({"environment": description.environment.describe()} if description.environment else {})

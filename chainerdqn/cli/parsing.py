@@ -1,12 +1,11 @@
 """An argparse parser whose errors are one line, and whose flags can come from a Checked dataclass."""
 
 import argparse
-import dataclasses
 import typing
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
-from chainerdqn._support.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, did_you_mean
 from chainerdqn._support.schema import Checked
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
@@ -26,7 +25,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `{self.prog} --help`")
+        raise InputError(f"{message}", f"see `{self.prog} --help`")
 
     def parse(self, argv: Sequence[str]) -> dict[str, Any]:
         """The arguments that were given, by name."""
@@ -34,21 +33,19 @@ class Parser(argparse.ArgumentParser):
         for word in others:
             flag = word.partition("=")[0]
             if flag.startswith("--"):
-                meant = nearest(flag, self._option_string_actions.keys() - {"-h", "--help"} or {"--help"})
-                raise InputError(f"unknown flag {flag!r:.80}; did you mean {meant}? `{self.prog} --help` lists all")
+                meant = did_you_mean(flag, self._option_string_actions)
+                raise InputError(f"unknown flag {flag!r:.80}", f"{meant or ''} `{self.prog} --help` lists all".strip())
             self.error(f"unexpected argument {word!r:.80}")
         return vars(found)
 
     def list_choices(self, title: str, choices: Mapping[str, str]) -> None:
         self.epilog = "\n".join([f"{title}:", *(f"  {name:10}{text}" for name, text in choices.items())])
 
-    def add_settings(self, settings: type[Checked], aliases: bool) -> None:
-        group = self.add_argument_group("settings", "Counts may be written 100k, 1e6 or 1_000_000.")
-        defaults = {field.name: field.default for field in dataclasses.fields(settings)}
-        defaults.update([getattr(settings, "default_length", ("", None))])
-        for name, (kind, rule) in settings.schema().items():
+    def add_settings(self, title: str, defaults: Checked, aliases: bool) -> None:
+        group = self.add_argument_group(title)
+        for name, (kind, rule) in defaults.schema().items():
             flags = [_with_dashes(f"--{each}") for each in (name, rule.alias if aliases else None) if each]
-            text = f"{rule.help} (default: {_as_typed(defaults[name])})".replace("%", "%%")
+            text = f"{rule.help} (default: {_as_typed(getattr(defaults, name))})".replace("%", "%%")
             if kind is bool:
                 group.add_argument(*flags, nargs="?", const=True, metavar="BOOL", help=text)
                 negations = [flags[0].replace("--", prefix, 1) for prefix in ("--no-", "--no")]

@@ -1,5 +1,6 @@
 """The train command, whose flags depend on the recipe."""
 
+import argparse
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import convert
 from chainerdqn.cli.parsing import Parser
 from chainerdqn.recipes import RECIPES, find_recipe
-from chainerdqn.training.folder import read_config
+from chainerdqn.training.config import read_config
 
 
 def train_command(parser: Parser, argv: list[str]) -> None:
@@ -25,7 +26,11 @@ def train_command(parser: Parser, argv: list[str]) -> None:
         raise InputError("name a recipe right after `train`: one of " + ", ".join(RECIPES))
     recipe = find_recipe(name)
     parser.prog, parser.description = f"{parser.prog} {name}", recipe.__doc__
-    parser.add_settings(recipe, aliases=name == "async")
+    parser.epilog = "Counts may be written 100k, 1e6 or 1_000_000."
+    for title, defaults in recipe.groups().items():
+        parser.add_settings(title, defaults, aliases=name == "async")
+    for setting in recipe.retired:
+        parser.add_argument(f"--{setting}", help=argparse.SUPPRESS)
     if name == "async":
         _add_original_async_flags(parser)
     arguments = parser.parse(flags)
@@ -35,11 +40,11 @@ def train_command(parser: Parser, argv: list[str]) -> None:
         print(chainerdqn.train(name, **_with_original_folders(arguments)))
 
 
-def _recipe_in_config(flags: list[str]) -> Any:
+def _recipe_in_config(flags: list[str]) -> str | None:
     scout = Parser("chainerdqn train", None, add_help=False)
     scout.add_argument("--config", default=None)
     config = scout.parse_known_args(flags)[0].config
-    return read_config(config).get("recipe") if config else None
+    return read_config(config).recipe if config else None
 
 
 def _add_original_async_flags(parser: Parser) -> None:
@@ -67,7 +72,7 @@ def _with_original_folders(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _test_as_the_original_did(arguments: dict[str, Any]) -> None:
     if "checkpoint_path" not in arguments:
-        raise InputError("--testing needs a model; add --checkpoint-path MODEL")
+        raise InputError("--testing needs a model", "add --checkpoint-path MODEL")
     video = Path(arguments.get("eval_dir", "runs"), arguments.get("experiment", "async"), "eval.mp4")
     shared = {name: arguments[name] for name in ("env", "seed", "device") if name in arguments}
     episodes = arguments.get("num_eval_episodes", 100)

@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     # Chunk 0 of a series begins new episodes, and each later one continues the one before.
     series: str
     number: int
-    epsilon: float
+    exploration: dict[str, float]
     rows: Row
     # The games that ended, by the row of their last step.
     episodes: dict[int, Episode]
@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
 
 
 class RowLog:
-    """Takes the place of a buffer in a Recorder, and keeps the rows for the learner's."""
+    """A Sink that keeps the rows for the learner's buffer."""
 
     def __init__(self, first_stream: int, goal_size: int) -> None:
         self.rows: list[Row] = []

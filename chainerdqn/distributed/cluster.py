@@ -57,7 +57,7 @@ def connection(address: str | None, actors: int) -> Iterator[None]:
         try:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)
         except Exception as error:
-            raise RunError(f"Ray did not start ({first_line(error)}); {remedy}") from error
+            raise RunError(f"Ray did not start ({first_line(error)})", remedy) from error
         yield
 
 
@@ -67,7 +67,7 @@ def _require_answer(address: str) -> None:
         return
     match = re.fullmatch(r"\[?([\w.:-]+?)\]?:([0-9]{1,5})", address)
     if not match or int(match[2]) > 65535:
-        raise InputError(f"address must be HOST:PORT or auto, not {address!r:.80}; run on a node of the cluster")
+        raise InputError(f"address must be HOST:PORT or auto, not {address!r:.80}", "run on a node of the cluster")
     try:
         with socket.create_connection((match[1], int(match[2])), timeout=5) as link:
             link.sendall(_HTTP2_GREETING)
@@ -75,5 +75,5 @@ def _require_answer(address: str) -> None:
                 raise ConnectionError("a web server does, such as the dashboard")
     except (OSError, UnicodeError) as error:
         raise InputError(
-            f"no Ray answers at {address} ({first_line(error)}); give the address that `ray start` prints, or none"
+            f"no Ray answers at {address} ({first_line(error)})", "give the address that `ray start` prints, or none"
         ) from None

@@ -2,19 +2,20 @@
 
 import uuid
 from dataclasses import dataclass
-from typing import Any, cast
 
+import gymnasium
 import numpy as np
 
 from chainerdqn._support.seeds import generator
 from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import checked_priorities
 from chainerdqn.distributed.chunks import Chunk, Row, RowLog, initial_priorities
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import Stream
-from chainerdqn.loops.recording import Recorder
+from chainerdqn.loops.experience import StepWriter
+from chainerdqn.networks import Network
 from chainerdqn.networks.serialization import restore
-from chainerdqn.replay import ReplayBuffer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +23,8 @@ class Assignment:
     """All that is sent to an actor when it starts."""
 
     index: int
-    epsilon: float
-    model: Any
+    explorer: Explorer
+    model: Network
     make_env: EnvMaker
     envs: int
     chunk_steps: int
@@ -38,7 +39,7 @@ class Assignment:
 class Collector:
     def __init__(self, assignment: Assignment) -> None:
         self._job = assignment
-        self._envs: list[Any] = []
+        self._envs: list[gymnasium.Env] = []
         self._series: str | None = None
 
     def collect(self, weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk:
@@ -48,12 +49,13 @@ class Collector:
             self._start_series(request)
         assert self._series is not None
         restore(job.model, weights)
-        streams, values, episodes = self._recorder.streams, [], {}
+        streams, values, episodes = self._writer.streams, [], {}
+        step = request * job.chunk_steps * job.envs  # about as many as the run has made
         for _ in range(job.chunk_steps):
             values.append(self._actor.values(streams))
-            for index, action in enumerate(self._actor.act(streams, job.epsilon, values[-1])):
+            for index, action in enumerate(self._actor.act(streams, step, values[-1])):
                 row = len(self._log.rows)
-                if episode := self._recorder.step(index, action).episode:
+                if episode := self._writer.step(index, action).episode:
                     episodes[row] = episode
         values.append(self._actor.values(streams))
         rows = self._log.take()
@@ -63,7 +65,7 @@ class Collector:
             initial_priorities(np.array(values), steps, job.gamma, job.n_step)
         )
         self._number += 1
-        return Chunk(self._series, self._number - 1, job.epsilon, rows, episodes)
+        return Chunk(self._series, self._number - 1, job.explorer.report(step), rows, episodes)
 
     def _start_series(self, request: int) -> None:
         job = self._job
@@ -71,6 +73,6 @@ class Collector:
         rng = generator(job.seed, "series", request)
         streams = [Stream(env, job.make_env.spec.stack, rng) for env in self._envs]
         self._log = RowLog(job.index * job.envs, streams[0].goal_size)
-        self._recorder = Recorder(streams, cast(ReplayBuffer, self._log), job.rewards, job.life_loss)
-        self._actor = Actor(job.model, rng)
+        self._writer = StepWriter(streams, self._log, job.rewards, job.life_loss)
+        self._actor = Actor(job.model, rng, job.explorer)
         self._series, self._number = uuid.uuid4().hex, 0

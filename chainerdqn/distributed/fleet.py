@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import ray
 
+from chainerdqn._support.errors import RunError
 from chainerdqn._support.messages import tell
 from chainerdqn.distributed.chunks import Chunk
 from chainerdqn.distributed.collector import Assignment
 from chainerdqn.distributed.remote import Failure, RemoteCollector, pack
-from chainerdqn.loops.base import OutsideFailure
 
 # One to work on while the other travels. A new request goes out only when a chunk is taken.
 REQUESTS_PER_ACTOR = 2
@@ -86,11 +86,11 @@ def _take(member: _Member) -> Chunk:
     try:
         answer = ray.get(member.requests.popleft())
     except ray.exceptions.RayError as error:
-        raise OutsideFailure(
-            f"actor {member.index} keeps dying ({type(error).__name__}); see Ray's logs, and the free memory"
+        raise RunError(
+            f"actor {member.index} keeps dying ({type(error).__name__})", "see Ray's logs, and the free memory"
         ) from error
     if isinstance(answer, Failure):
-        raise OutsideFailure(f"actor {member.index} failed: {answer.summary}") from Exception(answer.traceback)
+        raise RunError(f"actor {member.index} failed: {answer.summary}") from Exception(answer.traceback)
     member.heard_at = time.monotonic()
     return answer
 

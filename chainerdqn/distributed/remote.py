@@ -32,8 +32,8 @@ def pack(assignment: Assignment) -> list[Any]:
         return [ray.put(cloudpickle.dumps((assignment, registration)))]
     except Exception as error:
         raise InputError(
-            f"Ray cannot send the environment or the model ({first_line(error)}); pass a function that makes the "
-            "environment, and refers to nothing that cannot be copied"
+            f"Ray cannot send the environment, the model or the explorer ({first_line(error)})",
+            "pass a function that makes the environment, and refers to nothing that cannot be copied",
         ) from error
 
 

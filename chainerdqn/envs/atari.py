@@ -11,13 +11,9 @@ import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface, LoggerMode, roms
 
-from chainerdqn._ext.screens import shrink
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, option
-
-_UNKNOWN_GREY = 256
-# Models depend on this number. It is odd, so that each median is a value that was seen.
-_BACKGROUND_FRAMES = 63
+from chainerdqn.envs.atari_screen import ScreenReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +38,20 @@ class AtariProtocol(Checked):
         if self.skip[0] > self.skip[1]:
             raise InputError(f"skip must be the least and the most frames of a step, not {self.skip}")
 
+    @property
+    def shrunk_size(self) -> tuple[int, int] | None:
+        return None if self.screen == "raw" else self.size
+
+    def draw_skip(self, rng: np.random.Generator) -> int:
+        least, most = self.skip
+        return least if least == most else int(rng.integers(least, most + 1))
+
     def describe(self) -> str:
         sticky = f"sticky actions {self.sticky:g}" if self.sticky else "no sticky actions"
         noops = f"up to {self.noops} no-ops" if self.noops else "no no-ops"
         skip = "-".join(map(str, sorted(set(self.skip))))
-        return f"{sticky}, {noops}, frame skip {skip}, at most {self.max_steps:,} steps"
+        background = ", background subtracted" if self.subtract_background else ""
+        return f"{sticky}, {noops}, frame skip {skip}, at most {self.max_steps:,} steps{background}"
 
 
 # What old Gym's `-v0` ids meant.
@@ -63,22 +68,18 @@ class Atari(gymnasium.Env):
         self._actions = list(self.ale.getMinimalActionSet())
         if protocol.three_paddle_actions and game in ("pong", "breakout"):
             self._actions = self._actions[1:4]
-        height, width = self.ale.getScreenDims()
-        shape = (3, height, width) if protocol.screen == "raw" else protocol.size
-        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        self.screen = ScreenReader(self.ale, protocol.shrunk_size)
+        self.observation_space = gymnasium.spaces.Box(0, 255, self.screen.shape, np.uint8)
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         self.action_names = [action.name for action in self._actions]
 
-        self._palette = np.full((256, 3), -1, np.int32)
-        self._greys = np.full((256, 256), _UNKNOWN_GREY, np.uint16)
         self.ale.reset_game()
         self._start = self.ale.cloneState(include_rng=True)
         self._start_rgb = self.ale.getScreenRGB()
-        self._background: np.ndarray | None = None
-        self._start_observation = self._observe(None)
+        self._start_observation = self.screen.observe()
         if protocol.subtract_background:
-            self._background = self._find_background()
-            self._start_observation = _distance(self._start_observation, self._background)
+            self.screen.find_background()
+            self._start_observation = self.screen.without_background(self._start_observation)
         # A snapshot misses something that Qbert and Tetris set in their first frame; so let every game come after one.
         self.ale.act(Action.NOOP)
         self.ale.restoreState(self._start)
@@ -95,74 +96,29 @@ class Atari(gymnasium.Env):
             self.ale.act(Action.NOOP)
         # A restored emulator shows a stale screen until it runs.
         self._at_start = noops == 0
-        observation = self._start_observation.copy() if self._at_start else self._observe(None)
+        observation = self._start_observation.copy() if self._at_start else self.screen.observe()
         return observation, {"lives": self.ale.lives()}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):
             raise InputError(f"action {action} is not one of this game's {len(self._actions)}")
         ale, protocol = self.ale, self.protocol
-        least, most = protocol.skip
-        frames = least if least == most else int(self.np_random.integers(least, most + 1))
+        frames = protocol.draw_skip(self.np_random)
         reward, previous = 0, None
         for frame, draw in enumerate(self.np_random.random(frames).tolist()):
             if draw >= protocol.sticky:
                 self._held = self._actions[action]
             reward += ale.act(self._held)
             if protocol.max_of_two and frame == frames - 2:
-                previous = self._colours()
+                previous = self.screen.colours()
         self._at_start = False
         self._steps += 1
         terminated = ale.game_over(with_truncation=False)
         truncated = not terminated and self._steps >= protocol.max_steps
-        return self._observe(previous), float(reward), terminated, truncated, {"lives": ale.lives()}
+        return self.screen.observe(previous), float(reward), terminated, truncated, {"lives": ale.lives()}
 
     def render(self) -> Any:
         return self._start_rgb.copy() if self._at_start else self.ale.getScreenRGB()
-
-    def _find_background(self) -> np.ndarray:
-        """The median of the game's first second. Its first screen won't do: Pong's has other colours."""
-        screens = []
-        for _ in range(_BACKGROUND_FRAMES):
-            self.ale.act(Action.NOOP)
-            screens.append(self._screen(None))
-        return np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2]
-
-    def _observe(self, previous: np.ndarray | None) -> np.ndarray:
-        screen = self._screen(previous)
-        return screen if self._background is None else _distance(screen, self._background)
-
-    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
-        if self.protocol.screen == "raw":
-            rgb = self.ale.getScreenRGB()
-            return rgb.reshape(3, *rgb.shape[:2])
-        current = self.ale.getScreen()
-        previous = current if previous is None else previous
-        observation = np.empty(self.protocol.size, np.uint8)
-        if not shrink(previous, current, self._greys, observation):
-            self._learn_palette(current)
-            shrink(previous, current, self._greys, observation)
-        return observation
-
-    def _colours(self) -> np.ndarray:
-        """The screen as palette indices, all of them known."""
-        screen = self.ale.getScreen()
-        if screen.tobytes().translate(None, self._known):
-            self._learn_palette(screen)
-        return screen
-
-    def _learn_palette(self, screen: np.ndarray) -> None:
-        """ALE does not hand out its palette, so each colour is read off the first screen that shows it."""
-        self._palette[screen] = self.ale.getScreenRGB()
-        known = np.flatnonzero(self._palette[:, 0] >= 0)
-        brighter = np.maximum(self._palette[known, None], self._palette[None, known])
-        # OpenCV's fixed-point weights for RGB to grey.
-        self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
-        self._known = known.astype(np.uint8).tobytes()
-
-
-def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.maximum(first, second) - np.minimum(first, second)
 
 
 def _load(game: str) -> ALEInterface:
@@ -170,7 +126,7 @@ def _load(game: str) -> ALEInterface:
     rom = str(roms.get_rom_path(game))
     # loadROM ends the whole process on a ROM that it has no rules for.
     if ALEInterface.isSupportedROM(rom) is None:
-        raise InputError(f"the emulator has no single-player rules for {game}; choose another game")
+        raise InputError(f"the emulator has no single-player rules for {game}", "choose another game")
     ale = ALEInterface()
     ale.setInt("random_seed", 0)
     ale.setFloat("repeat_action_probability", 0.0)

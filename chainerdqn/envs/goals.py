@@ -37,7 +37,7 @@ class GoalWrapper(gymnasium.Wrapper):
         self._count = len(self.goals) if count is None else count
         if not 0 < self._count <= len(self.goals):
             raise InputError(
-                f"cannot pursue {self._count} of {len(self.goals)} goals; ask for at least one and no more"
+                f"cannot pursue {self._count} of {len(self.goals)} goals", "ask for at least one and no more"
             )
         self._in_order, self._patience = in_order, patience
         self._current = self._steps = self._lives = 0

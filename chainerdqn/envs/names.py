@@ -6,7 +6,7 @@ import re
 import gymnasium
 from ale_py import roms
 
-from chainerdqn._support.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, did_you_mean
 
 _DECORATION = re.compile(r"^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
 
@@ -39,7 +39,7 @@ def canonical_id(name: str) -> str:
     """A game's title or a Gymnasium id. `module:Name-v0` is left to Gymnasium."""
     if game := atari_game(name):
         if "-ram" in name.lower():
-            raise InputError(f"{name}: Atari RAM observations are not offered; use {title(game)} for its screen")
+            raise InputError(f"{name}: Atari RAM observations are not offered", f"use {title(game)} for its screen")
         return title(game)
     ids = _gymnasium_ids()
     if name in ids or ":" in name:
@@ -47,5 +47,5 @@ def canonical_id(name: str) -> str:
     versions = [known for known in ids if _letters(name) in (_letters(known), _letters(known.rpartition("-v")[0]))]
     if versions:
         return max(versions, key=lambda known: gymnasium.registry[known].version or 0)
-    meant = nearest(name[:100], [*ids, *map(title, _games().values())])
-    raise InputError(f"unknown environment {name!r}; did you mean {meant!r}?")
+    remedy = did_you_mean(name, [*ids, *map(title, _games().values())])
+    raise InputError(f"unknown environment {name!r}", remedy or "if a package registers it, write package:ID")

@@ -85,7 +85,8 @@ class RemoteEnv(gymnasium.Env):
 def serve(descriptor: int) -> None:
     """The child's main loop. It ends when the parent does, however that happens."""
     # A scheduler signals every process of a job.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.SIG_IGN)
     connection = Connection(descriptor)
     with contextlib.suppress(EOFError, ConnectionError):
         spec = connection.recv()

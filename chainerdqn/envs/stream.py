@@ -1,17 +1,21 @@
 """One environment as an endless stream of episodes, which can be saved and restored in the middle of one."""
 
 import array
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import RunError
 from chainerdqn._support.seeds import draw_seed
-from chainerdqn.envs.spec import split_goal
+from chainerdqn._support.state import State, Stateful
+from chainerdqn.envs.frames import Frames
 
 # Longer episodes are not recorded, so that memory stays flat; they restart on resume.
 LONGEST_RESTORABLE = 200_000
+RESTARTED = "the environment does not repeat itself from a seed, so its open episode starts again"
+_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Episode(NamedTuple):
@@ -34,36 +38,21 @@ class Step(NamedTuple):
         return self.terminated or self.truncated
 
 
-class Stream:
-    """Stacks frames, keeps the score, and starts the next episode by itself.
+class Stream(Frames, Stateful):
+    """Steps an environment, keeps the score, and starts the next episode by itself.
 
     Each episode begins with `reset(seed=...)`, so its seed and actions are a snapshot of any environment that
-    honours its seed, wrappers included, with nothing pickled. Frames are uint8 or float32, channels first.
+    honours its seed, wrappers included, with nothing pickled.
     """
 
+    saved = ("_generator",)
+
     def __init__(self, env: gymnasium.Env, stack: int, rng: np.random.Generator) -> None:
-        self.env, self.stack, self._rng = env, stack, rng
-        space, self.goal_size = split_goal(env.observation_space)
-        self._has_goal = self.goal_size > 0
-        shape = tuple(map(int, space.shape or ()))
-        self.dtype = np.dtype(np.uint8 if space.dtype == np.uint8 and len(shape) > 1 else np.float32)
-        self._channels_last = len(shape) == 3 and shape[2] <= 4 < shape[0]
-        self._env_shape = shape
-        self.frame_shape = (shape[2], shape[0], shape[1]) if self._channels_last else shape
-        self.observation_shape = self.frame_shape if stack == 1 else (stack, *self.frame_shape)
+        super().__init__(env.observation_space, 1 if env.has_wrapper_attr("is_preprocessed") else stack)
+        self.env, self._generator = env, rng
         assert isinstance(env.action_space, gymnasium.spaces.Discrete)
         self.actions, self._first_action = int(env.action_space.n), int(env.action_space.start)
-        self.goal: np.ndarray | None = None
         self._begin()
-
-    @property
-    def observation(self) -> np.ndarray:
-        """The stacked frames. Later steps do not change the array."""
-        return self.frame if self.stack == 1 else np.array(self._frames)
-
-    @property
-    def frame(self) -> np.ndarray:
-        return self._frames[-1]
 
     def announce(self, action: int) -> None:
         """Let an environment in another process start on the action that `step` will be given."""
@@ -81,50 +70,33 @@ class Stream:
         return step.frame if self.stack == 1 else np.concatenate([observation[1:], step.frame[None]])
 
     def _begin(self) -> None:
-        self._reset(draw_seed(self._rng))
+        self._reset(draw_seed(self._generator))
 
     def _reset(self, seed: int) -> None:
         observation, info = self.env.reset(seed=seed)
         self._seed, self._taken = seed, array.array("i")
         self.score, self.length, self._goals_reached, self._lives = 0.0, 0, 0, info.get("lives", 0)
-        self._frames = [self._read(observation)] * self.stack
+        self.start(observation)
 
     def _apply(self, action: int) -> Step:
         observation, raw_reward, terminated, truncated, info = self.env.step(action + self._first_action)
-        frame, reward = self._read(observation), float(raw_reward)
-        if reward - reward != 0:
-            raise RunError(f"the environment gave the reward {reward}; mend it to give finite ones")
+        reward = float(raw_reward.item() if isinstance(raw_reward, np.ndarray) else raw_reward)
+        if math.isnan(reward) or abs(reward) > _LARGEST_REWARD:
+            raise RunError(f"the environment gave the reward {reward}", "mend it to give ones that float32 can hold")
+        reached = self.follow(observation, info)
         if self.length < LONGEST_RESTORABLE:
             self._taken.append(action)
         self.score += reward
         self.length += 1
         lives_before, self._lives = self._lives, info.get("lives", 0)
-        # Each goal is a task of its own, which starts with a fresh stack.
-        reached = self._has_goal and bool(info.get("goal_reached"))
         self._goals_reached += reached
-        self._frames = [frame] * self.stack if reached else [*self._frames[1:], frame]
         episode = Episode(self.score, self.length, self._goals_reached) if terminated or truncated else None
-        return Step(frame, reward, bool(terminated) or reached, bool(truncated), self._lives < lives_before, episode)
+        life_lost = self._lives < lives_before
+        return Step(self.frame, reward, bool(terminated) or reached, bool(truncated), life_lost, episode)
 
-    def _read(self, observation: Any) -> np.ndarray:
-        if self._has_goal:
-            self.goal = np.array(observation["goal"], np.float32).ravel()
-            observation = observation["observation"]
-        frame = np.asarray(observation)
-        if frame.shape != self._env_shape:
-            raise RunError(
-                f"the environment gave an observation of shape {frame.shape}, "
-                f"but its observation_space says {self._env_shape}; make the two agree"
-            )
-        # A copy, since some environments write each observation into the same array.
-        frame = np.array(frame.transpose(2, 0, 1) if self._channels_last else frame, self.dtype, order="C")
-        if self.dtype.kind == "f" and not np.isfinite(frame).all():
-            raise RunError("the environment gave an observation with NaN or infinity; mend it to give finite ones")
-        return frame
-
-    def get_state(self) -> dict[str, Any]:
+    def get_state(self) -> State:
         return {
-            "generator": self._rng.bit_generator.state,
+            **super().get_state(),
             "seed": self._seed,
             "actions": np.array(self._taken, np.int32),
             "length": self.length,
@@ -132,14 +104,17 @@ class Stream:
             "observation": self.observation,
         }
 
-    def set_state(self, state: dict[str, Any]) -> bool:
-        """Play the open episode again. If that does not lead to where it was, start a new one and return False."""
-        self._rng.bit_generator.state = state["generator"]
+    def set_state(self, state: State) -> None:
+        """Play the open episode again. If that does not lead to where it was, start a new one."""
+        super().set_state(state)
+        if not self._replays(state):
+            self.caveat = RESTARTED
+            self._begin()
+
+    def _replays(self, state: State) -> bool:
         actions = state["actions"].tolist()
-        if len(actions) == state["length"] and all(0 <= action < self.actions for action in actions):
-            self._reset(state["seed"])
-            still_open = all(self._apply(action).episode is None for action in actions)
-            if still_open and self.score == state["score"] and np.array_equal(self.observation, state["observation"]):
-                return True
-        self._begin()
-        return False
+        if len(actions) != state["length"] or not all(0 <= action < self.actions for action in actions):
+            return False
+        self._reset(state["seed"])
+        still_open = all(self._apply(action).episode is None for action in actions)
+        return still_open and self.score == state["score"] and np.array_equal(self.observation, state["observation"])

@@ -1,31 +1,17 @@
-"""Places to show pictures: a window, or a video file."""
+"""An environment's pictures, and a window to show them in."""
 
 import contextlib
 import os
 import sys
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
-from chainerdqn._support.errors import InputError, RunError, first_line
-from chainerdqn._support.files import StrPath, atomic_path
+from chainerdqn._support.errors import InputError, first_line
 
 # Gymnasium's own renderers import pygame too, and its greeting would land among our results.
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-
-_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-_ENCODINGS: dict[str, dict[str, Any]] = {
-    ".mp4": {"macro_block_size": 2, "quality": 7, "output_params": ["-f", "mp4"]},
-    ".gif": {
-        "codec": "gif",
-        "pix_fmt_out": "pal8",
-        "macro_block_size": 1,
-        "quality": None,
-        "output_params": ["-vf", _GIF_FILTER, "-f", "gif"],
-    },
-}
 
 
 def frame_rate(env: gymnasium.Env) -> int:
@@ -37,51 +23,13 @@ def picture(env: gymnasium.Env) -> np.ndarray:
     try:
         rgb: Any = env.render()
     except (NotImplementedError, gymnasium.error.Error) as error:
-        raise InputError(f"the environment cannot draw itself ({first_line(error)}); use eval for its scores") from None
+        raise InputError(
+            f"the environment cannot draw itself ({first_line(error)})", "use eval for its scores"
+        ) from None
     if not isinstance(rgb, np.ndarray) or rgb.ndim != 3:
-        raise InputError('the environment gives no picture; make it with render_mode="rgb_array"')
+        raise InputError("the environment gives no picture", 'make it with render_mode="rgb_array"')
     zoom = max(420 // len(rgb), 1)
     return rgb.repeat(zoom, axis=0).repeat(zoom, axis=1)
-
-
-class Video(contextlib.ExitStack):
-    """Written by the ffmpeg inside imageio-ffmpeg. The file appears when the block ends without an error."""
-
-    def __init__(self, path: StrPath, rate: int) -> None:
-        super().__init__()
-        self._path, self._rate, self._writer = Path(path), rate, None
-        if self._path.suffix.lower() not in _ENCODINGS:
-            raise InputError(f"cannot write a video named {path}; end the name in .mp4 or .gif")
-
-    def __enter__(self) -> Self:
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._scratch = self.enter_context(atomic_path(self._path))
-        except OSError as error:
-            raise InputError(f"cannot write {self._path}: {error.strerror}; choose another place") from None
-        return self
-
-    def show(self, rgb: np.ndarray) -> bool:
-        if self._writer is None:
-            import imageio_ffmpeg
-
-            encoding = _ENCODINGS[self._path.suffix.lower()]
-            size = rgb.shape[1], rgb.shape[0]
-            writer = imageio_ffmpeg.write_frames(
-                str(self._scratch), size, fps=self._rate, ffmpeg_log_level="error", **encoding
-            )
-            writer.send(None)
-            self.callback(self._finish)
-            self._writer = writer
-        assert self._writer is not None
-        self._writer.send(np.ascontiguousarray(rgb))
-        return True
-
-    def _finish(self) -> None:
-        assert self._writer is not None
-        self._writer.close()
-        if not self._scratch.stat().st_size:
-            raise RunError(f"ffmpeg could not write {self._path}; check the disk's free space")
 
 
 class Window:

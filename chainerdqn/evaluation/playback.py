@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -14,8 +14,9 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.spec import OwnEnv
-from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
-from chainerdqn.evaluation.games import Move, as_model, env_maker, play_game
+from chainerdqn.evaluation.display import Window, frame_rate, picture
+from chainerdqn.evaluation.games import ModelSource, Move, env_maker, open_network, play_game
+from chainerdqn.evaluation.video import Video
 
 _PANEL_WIDTH = 220
 
@@ -31,7 +32,7 @@ class Playback(NamedTuple):
 
 
 def play(
-    model: Any = None,
+    model: ModelSource = None,
     *,
     video: StrPath | None = None,
     env: str | OwnEnv | None = None,
@@ -46,8 +47,8 @@ def play(
     With no display and no `video`, an MP4 goes into the model's run folder, or else the current folder.
     """
     seed, steps = convert("seed", seed, int), convert("steps", steps, int | None, Rule(low=1))
-    source, model = model, as_model(model, device)
-    maker = env_maker(model, env, None, epsilon)
+    network = open_network(model, device)
+    maker = env_maker(network, env, None, epsilon)
     with contextlib.ExitStack() as stack:
         game = stack.enter_context(contextlib.closing(maker(render=True)))
         screen: Window | Video | None = None
@@ -55,11 +56,11 @@ def play(
             stack.callback(screen.close)
         if screen is None:
             if video is None:
-                video = _unused_video_name(source)
+                video = _unused_video_name(model)
                 tell(f"There is no display, so the game goes to {video}")
             screen = stack.enter_context(Video(video, frame_rate(game)))
         names = getattr(game.unwrapped, "action_names", None)
-        for move in play_game(model, game, maker.spec, seed, 0):
+        for move in play_game(network, game, maker.spec, seed, 0):
             rgb = picture(game)
             is_open = screen.show(np.hstack([rgb, _panel(move, names, len(rgb))]) if q_values else rgb)
             if not is_open or move.steps == steps:
@@ -67,7 +68,7 @@ def play(
     return Playback(move.score, move.steps, Path(video) if video else None)
 
 
-def _unused_video_name(source: Any) -> Path:
+def _unused_video_name(source: ModelSource) -> Path:
     folder = Path()
     if isinstance(source, str | os.PathLike):
         home = Path(source) if Path(source).is_dir() else Path(source).parent

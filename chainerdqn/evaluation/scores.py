@@ -2,9 +2,7 @@
 
 import contextlib
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium
 import numpy as np
@@ -12,10 +10,11 @@ from tqdm import tqdm
 
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.spec import EnvSpec, OwnEnv
+from chainerdqn.envs.spec import OwnEnv
 from chainerdqn.envs.stream import Episode
-from chainerdqn.evaluation.display import Video, frame_rate, picture
-from chainerdqn.evaluation.games import as_model, env_maker, play_game
+from chainerdqn.evaluation.display import frame_rate, picture
+from chainerdqn.evaluation.games import ModelSource, env_maker, open_network, play_game
+from chainerdqn.evaluation.video import Video
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: Any = None,
+    model: ModelSource = None,
     episodes: int = 30,
     *,
     env: str | OwnEnv | None = None,
@@ -55,13 +54,13 @@ def evaluate(
     """
     episodes = convert("episodes", episodes, int, Rule(low=1, high=10**6))
     seed = convert("seed", seed, int)
-    model = as_model(model, device)
-    maker = env_maker(model, env, protocol, epsilon)
+    network = open_network(model, device)
+    maker = env_maker(network, env, protocol, epsilon)
     results: list[Episode] = []
     with contextlib.closing(maker(render=video is not None)) as game, contextlib.ExitStack() as recording:
         film = recording.enter_context(Video(video, frame_rate(game))) if video else None
         for number in tqdm(range(episodes), unit="game", leave=False, disable=None):
-            for move in play_game(model, game, maker.spec, seed, number):
+            for move in play_game(network, game, maker.spec, seed, number):
                 if film and number == 0:
                     film.show(picture(game))
                 if move.episode:
@@ -74,31 +73,9 @@ def evaluate(
         _interval(scores),
         scores,
         [result.length for result in results],
-        describe(maker.spec),
+        maker.spec.describe(),
         [result.goals_reached for result in results] if has_goals else None,
     )
-
-
-def mean_score(
-    model: Any, env: gymnasium.Env, spec: EnvSpec, episodes: int, seed: int, give_up: Callable[[], bool]
-) -> float | None:
-    scores = []
-    for number in range(episodes):
-        for move in play_game(model, env, spec, seed, number):
-            if give_up():
-                return None
-            if move.episode:
-                scores.append(move.episode.score)
-    return statistics.fmean(scores)
-
-
-def describe(spec: EnvSpec) -> str:
-    parts = [spec.id or "an environment that the file does not name", f"epsilon {spec.epsilon:g}"]
-    if spec.game:
-        parts.append(spec.atari.describe())
-    if spec.goals:
-        parts.append(f"intrinsic reward for the goals {spec.goals!r}")
-    return ", ".join(parts)
 
 
 def _interval(scores: list[float]) -> tuple[float, float] | None:

@@ -13,7 +13,7 @@ from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.gpu.frames import FrameCache
-from chainerdqn.networks.inference import inference, q_values
+from chainerdqn.networks.inference import inference
 from chainerdqn.ops import branches
 from chainerdqn.ops.cuda.graphs import Layout, Repeated
 from chainerdqn.replay import Batch, ReplayBuffer
@@ -96,11 +96,11 @@ class GpuLearner(Learner):
         return loss.errors
 
     def predict(
-        self, observations: np.ndarray, goals: np.ndarray | None, noise: np.random.Generator | None = None
+        self, observations: np.ndarray, goals: np.ndarray | None = None, noise: np.random.Generator | None = None
     ) -> np.ndarray:
         def forward(inputs: dict[str, Any]) -> Any:
             with inference():
-                return q_values(self.model, inputs["observations"], inputs.get("goals"), noise).array
+                return self.model.q_values(inputs["observations"], inputs.get("goals"), noise).array
 
         columns = {"observations": observations} | ({} if goals is None else {"goals": goals})
         with self._predicting:

@@ -15,7 +15,7 @@ from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective, QLearning
 from chainerdqn.envs.stream import Stream
 from chainerdqn.gpu.check import require_agreement, trial
-from chainerdqn.networks import ConvNet, QNetwork
+from chainerdqn.networks import Network
 from chainerdqn.ops.devices import is_out_of_gpu_memory
 from chainerdqn.ops.dispatch import add_backend, remove_backend
 from chainerdqn.replay import Batch
@@ -25,7 +25,7 @@ _MOST_CHECKED_ROWS = 128
 
 
 def make_learner(
-    model: Any,
+    model: Network,
     optimizer: Any,
     objective: Objective,
     rng: np.random.Generator,
@@ -34,7 +34,7 @@ def make_learner(
     resources: contextlib.ExitStack,
 ) -> Learner:
     """The kernels serve CuPy arrays until `resources` is closed."""
-    if model.xp is np or not ops.kernels_enabled() or type(model) not in (QNetwork, ConvNet):
+    if model.xp is np or not ops.kernels_enabled() or not model.is_recordable:
         return Learner(model, optimizer, objective, rng)
     resources.callback(remove_backend, cuda.ndarray)
     try:
@@ -49,7 +49,7 @@ def make_learner(
     return kind(model, optimizer, objective, rng)
 
 
-def _checked_kind(model: Any, optimizer: Any, objective: Objective, batch: Batch) -> type[Learner]:
+def _checked_kind(model: Network, optimizer: Any, objective: Objective, batch: Batch) -> type[Learner]:
     from chainerdqn.gpu.learner import GpuLearner
     from chainerdqn.ops import cuda as backend
 

@@ -11,8 +11,8 @@ from chainerdqn import ops
 from chainerdqn._support.seeds import generator
 from chainerdqn.agent.losses import q_targets
 from chainerdqn.legacy.memory import Memory
-from chainerdqn.networks import ConvNet
-from chainerdqn.networks.inference import inference, predict, q_values, snapshot
+from chainerdqn.networks import ConvNet, as_network
+from chainerdqn.networks.inference import inference, predict, snapshot
 from chainerdqn.ops.devices import select_device, working_on
 
 
@@ -94,10 +94,10 @@ class DQN(Agent):
         """The loss of a batch: the squared TD error, averaged over transitions and over all actions."""
         xp = self.q_func.xp
         with inference():
-            next_values = q_values(self.target_q_func, xp.asarray(_screens(st_next)), None).array
+            next_values = as_network(self.target_q_func).q_values(xp.asarray(_screens(st_next))).array
         discounts = self.gamma * xp.logical_not(xp.asarray(is_term))
         targets = q_targets(xp.asarray(r), discounts, next_values).astype(np.float32)
-        values = q_values(self.q_func, xp.asarray(_screens(st)), None)
+        values = as_network(self.q_func).q_values(xp.asarray(_screens(st)))
         taken = F.select_item(values, xp.asarray(act).astype(np.int32))
         return F.mean_squared_error(taken, targets) / values.shape[1]
 

@@ -8,33 +8,34 @@ from typing import Any
 
 import numpy as np
 
+from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.schedules import Schedule
+from chainerdqn.envs.rewards import REWARDS
 from chainerdqn.envs.stream import Episode, Stream
-from chainerdqn.loops.base import EPISODES_RESTARTED, Limit, Loop, Record, State
-from chainerdqn.loops.recording import REWARDS
+from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.ops.devices import working_on
 from chainerdqn.replay import Batch
 
 
-class Worker:
-    """One environment with its own epsilon, and the transitions that it has not yet learnt from."""
+class Worker(Stateful):
+    """One environment with its own actor, and the transitions that it has not yet learnt from."""
 
-    def __init__(self, stream: Stream, actor: Actor, epsilon: Schedule, gamma: float) -> None:
-        self.stream, self._actor, self._epsilon, self._gamma = stream, actor, epsilon, gamma
+    saved = ("steps", "_max_q_sum", "actor", "stream")
+
+    def __init__(self, stream: Stream, actor: Actor, gamma: float) -> None:
+        self.stream, self.actor, self._gamma = stream, actor, gamma
         self.steps, self._max_q_sum = 0, 0.0
         self._transitions: list[list[Any]] = []
 
-    @property
-    def epsilon(self) -> float:
-        return self._epsilon(self.steps)
+    def exploration(self) -> dict[str, float]:
+        return self.actor.explorer.report(self.steps)
 
     def step(self) -> tuple[Episode | None, float]:
         """The episode that this step ended, if any, and its mean of max Q."""
         stream = self.stream
-        observation, values = stream.observation, self._actor.values([stream])
-        (action,) = self._actor.act([stream], self.epsilon, values)
+        observation, values = stream.observation, self.actor.values([stream])
+        (action,) = self.actor.act([stream], self.steps, values)
         step = stream.step(action)
         discount = 0.0 if step.terminated else self._gamma
         following = stream.following(observation, step)
@@ -58,21 +59,14 @@ class Worker:
         )
 
     def get_state(self) -> State:
-        return {
-            "steps": self.steps,
-            "max_q_sum": self._max_q_sum,
-            "transitions": [np.array(column) for column in zip(*self._transitions, strict=True)],
-            "actor": self._actor.get_state(),
-            "stream": self.stream.get_state(),
-        }
+        columns = [np.array(column) for column in zip(*self._transitions, strict=True)]
+        return {**super().get_state(), "transitions": columns}
 
-    def set_state(self, state: State) -> bool:
-        self.steps = int(state["steps"])
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
         self._transitions = [list(row) for row in zip(*state["transitions"], strict=True)]
-        self._actor.set_state(state["actor"])
-        restored = self.stream.set_state(state["stream"])
-        self._max_q_sum = float(state["max_q_sum"]) if restored else 0.0
-        return restored
+        if self.stream.caveat:  # it has begun a new episode
+            self._max_q_sum = 0.0
 
 
 @dataclass(frozen=True)
@@ -87,17 +81,15 @@ class AsyncTiming:
 class AsyncLoop(Loop):
     """Workers read the shared weights without a lock, as in the paper. Updates take turns."""
 
+    saved = (*Loop.saved, "learner", "_workers")
+
     def __init__(self, workers: Sequence[Worker], learner: Learner, timing: AsyncTiming) -> None:
-        self._workers, self._learner, self._timing = workers, learner, timing
+        self._workers, self.learner, self._timing = list(workers), learner, timing
         self._free_running = len(workers) > 1 and not timing.round_robin
         self._counting, self._learning = threading.Lock(), threading.Lock()
         self._records: list[Record] = []
         self._threads = ThreadPoolExecutor(len(workers), "actor-learner")
         self._halted = False
-
-    @property
-    def model(self) -> Any:
-        return self._learner.model
 
     def advance(self, limit: Limit) -> list[Record]:
         self._records = []
@@ -133,35 +125,28 @@ class AsyncLoop(Loop):
         episode, mean_max_q = worker.step()
         if step % self._timing.target_every == 0:
             with self._learning:
-                self._learner.copy_target()
+                self.learner.copy_target()
         if episode or worker.steps % self._timing.update_every == 0:
             batch = worker.take_batch()
             with self._learning:
-                self._learner.update(batch)
+                self.learner.update(batch)
         if episode:
             with self._counting:
-                self._records.append(self._episode_record(episode, epsilon=worker.epsilon, mean_max_q=mean_max_q))
+                self._records.append(self._episode_record(episode, **worker.exploration(), mean_max_q=mean_max_q))
 
     def statistics(self) -> Record:
-        epsilon = sum(worker.epsilon for worker in self._workers) / len(self._workers)
-        return {"epsilon": epsilon, "loss": self._learner.mean_loss()}
+        reports = [worker.exploration() for worker in self._workers]
+        means = {name: sum(report[name] for report in reports) / len(reports) for name in reports[0]}
+        return {**means, "loss": self.learner.mean_loss()}
 
-    def screens(self) -> list[Any]:
+    def pictures(self) -> list[Any]:
         return [worker.stream.env.render() for worker in self._workers]
 
     def close(self) -> None:
         self._halted = True
         self._threads.shutdown()
 
-    def get_state(self) -> State:
-        workers = [worker.get_state() for worker in self._workers]
-        return {**self._get_counters(), "learner": self._learner.get_state(), "workers": workers}
-
-    def set_state(self, state: State) -> list[str]:
-        self._set_counters(state)
-        self._learner.set_state(state["learner"])
-        restored = [worker.set_state(saved) for worker, saved in zip(self._workers, state["workers"], strict=True)]
-        notices = [] if all(restored) else [EPISODES_RESTARTED]
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
         if self._free_running:
-            notices.append("free-running threads never take their turns the same way twice (--round-robin does)")
-        return notices
+            self.caveat = "free-running threads never take their turns the same way twice (--round-robin does)"

@@ -2,16 +2,17 @@
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import RunError
+from chainerdqn._support.state import State
 from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.envs.stream import Episode, Step, Stream
-from chainerdqn.loops.base import Limit, Loop, Record, State
-from chainerdqn.networks import AgentPerGoal
+from chainerdqn.loops.base import Limit, Loop, Record
+from chainerdqn.networks import AgentPerGoal, Network
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 
@@ -22,10 +23,10 @@ class Stage(Stream):
     """The episodes of one goal: frozen agents play up to it unseen, and reaching it ends the episode."""
 
     def __init__(
-        self, env: gymnasium.Env, stack: int, rng: np.random.Generator, frozen: Sequence[Any], epsilon: float
+        self, env: gymnasium.Env, stack: int, rng: np.random.Generator, frozen: Sequence[Network], epsilon: float
     ) -> None:
-        self._guides = [Actor(model, rng) for model in frozen]
-        self._epsilon, self._own_steps = epsilon, 0
+        self._guides = [Actor(model, rng, EpsilonGreedy(epsilon)) for model in frozen]
+        self._own_steps = 0
         super().__init__(env, stack, rng)
         self.goal_size = 0
 
@@ -37,13 +38,13 @@ class Stage(Stream):
         for _ in range(_LEAD_IN_TRIES):
             super()._begin()
             while (goal := self._current_goal()) < len(self._guides):
-                if self._apply(self._guides[goal].act([self], self._epsilon)[0]).episode:
+                if self._apply(self._guides[goal].act([self], 0)[0]).episode:
                     break
             if goal == len(self._guides):
                 return
         raise RunError(
-            f"the frozen agents did not lead to goal {len(self._guides)} in {_LEAD_IN_TRIES} episodes; "
-            "train anew with a higher --mastery, --mastery-tries or --eval-epsilon"
+            f"the frozen agents did not lead to goal {len(self._guides)} in {_LEAD_IN_TRIES} episodes",
+            "train anew with a higher --mastery, --mastery-tries or --eval-epsilon",
         )
 
     def _reset(self, seed: int) -> None:
@@ -62,23 +63,25 @@ class Stage(Stream):
 class CurriculumLoop(Loop):
     """`start_stage` gives the loop that trains the next agent, with its own replay, optimizer and schedules."""
 
+    saved = (*Loop.saved, "_stage")
+
     def __init__(
         self,
         goals: int,
-        start_stage: Callable[[Sequence[Any]], Loop],
+        start_stage: Callable[[Sequence[Network]], Loop],
         on_mastery: Callable[[AgentPerGoal], None],
         mastery: float,
         tries: int,
     ) -> None:
         self._goals, self._start_stage, self._on_mastery, self._mastery = goals, start_stage, on_mastery, mastery
-        self._frozen: list[Any] = []
+        self._frozen: list[Network] = []
         self._outcomes: collections.deque[bool] = collections.deque(maxlen=tries)
         self._stage = start_stage([])
 
     @property
     def model(self) -> AgentPerGoal:
         agents = self._frozen if self.finished else [*self._frozen, self._stage.model]
-        return AgentPerGoal(*map(snapshot, agents)).to_device(self._stage.model.device)
+        return AgentPerGoal(*map(snapshot, agents))
 
     def advance(self, limit: Limit) -> list[Record]:
         records = self._stage.advance(limit)
@@ -109,14 +112,12 @@ class CurriculumLoop(Loop):
 
     def get_state(self) -> State:
         return {
-            **self._get_counters(),
+            **super().get_state(),
             "frozen": [arrays_of(model) for model in self._frozen],
             "outcomes": list(self._outcomes),
-            "stage": self._stage.get_state(),
         }
 
-    def set_state(self, state: State) -> list[str]:
-        self._set_counters(state)
+    def set_state(self, state: State) -> None:
         self._outcomes.clear()
         self._outcomes.extend(map(bool, state["outcomes"]))
         self._frozen = [snapshot(self._stage.model) for _ in state["frozen"][: self._goals]]
@@ -125,4 +126,4 @@ class CurriculumLoop(Loop):
         self.finished = len(self._frozen) == self._goals
         del self._stage
         self._stage = self._start_stage(self._frozen[: self._goals - 1])
-        return self._stage.set_state(state["stage"])
+        super().set_state(state)

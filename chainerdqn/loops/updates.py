@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner, checked_priorities
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.replay import ReplayBuffer
 
 
-class ReplayUpdates:
-    def __init__(self, batch_size: int, beta: Schedule, learning_rate: Schedule) -> None:
+class ReplayUpdates(Stateful):
+    """With no `learning_rate`, the optimizer keeps its own."""
+
+    def __init__(self, batch_size: int, beta: Schedule, learning_rate: Schedule | None) -> None:
         self._batch_size, self._beta, self._learning_rate = batch_size, beta, learning_rate
         # The last update's keys and errors, read only once the next batch is ready: a GPU works meanwhile.
         self._priorities: tuple[Any, Any] | None = None
@@ -18,12 +21,13 @@ class ReplayUpdates:
         if self._priorities:
             keys, errors = self._priorities
             buffer.update_priorities(keys, checked_priorities(errors))
-        learner.set_learning_rate(self._learning_rate(step))
+        if self._learning_rate:
+            learner.set_learning_rate(self._learning_rate(step))
         errors = learner.update(batch)
         self._priorities = (batch.keys, errors) if buffer.alpha else None
 
-    def get_state(self) -> list[Any] | None:
-        return [self._priorities[0], checked_priorities(self._priorities[1])] if self._priorities else None
+    def get_state(self) -> State:
+        return {"priorities": self._priorities and [self._priorities[0], checked_priorities(self._priorities[1])]}
 
-    def set_state(self, state: list[Any] | None) -> None:
-        self._priorities = (state[0], state[1]) if state else None
+    def set_state(self, state: State) -> None:
+        self._priorities = (state["priorities"][0], state["priorities"][1]) if state["priorities"] else None

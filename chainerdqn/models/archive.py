@@ -36,14 +36,14 @@ class Archive:
         self.path, self._zip = path, archive
         members = archive.infolist()
         if any(member.filename.endswith("data.pkl") for member in members):
-            raise InputError(f"{path} is a PyTorch file; {_CONVERT}")
+            raise InputError(f"{path} is a PyTorch file", _CONVERT)
         if len(members) > MAX_ENTRIES:
-            raise InputError(f"{path} has {len(members):,} entries, over the limit of {MAX_ENTRIES:,}; {_CONVERT}")
+            raise InputError(f"{path} has {len(members):,} entries, over the limit of {MAX_ENTRIES:,}", _CONVERT)
         if (size := sum(member.file_size for member in members)) > limit:
-            raise InputError(f"{path} unpacks to {size:,} bytes, over the limit of {limit:,}; give a smaller model")
+            raise InputError(f"{path} unpacks to {size:,} bytes, over the limit of {limit:,}", "give a smaller model")
         self._members = {member.filename[:-4]: member for member in members if member.filename.endswith(".npy")}
         if not self._members:
-            raise InputError(f"{path} is a zip archive with no arrays in it; unpack it, or {_CONVERT}")
+            raise InputError(f"{path} is a zip archive with no arrays in it", f"unpack it, or {_CONVERT}")
         self.names = list(self._members)
 
     def header(self, name: str) -> Header:
@@ -69,8 +69,9 @@ class Archive:
                 shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(entry)
                 if dtype.hasobject:
                     raise InputError(
-                        f"{self.path}: {name!r} is a pickled object, which is never opened; Chainer writes one "
-                        "for a layer that has not run yet, so save the model again after a forward pass"
+                        f"{self.path}: {name!r} is a pickled object, which is never opened",
+                        "Chainer writes one "
+                        "for a layer that has not run yet, so save the model again after a forward pass",
                     )
                 if entry.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
                     raise ValueError(f"{name!r} is not as long as its header says")
@@ -83,7 +84,7 @@ def open_archive(path: StrPath, limit: int) -> Iterator[Archive]:
     with open_regular(path) as file:
         start = file.read(32)
         if not start:
-            raise InputError(f"{path} is empty; copy or save it again")
+            raise InputError(f"{path} is empty", "copy or save it again")
         if not start.startswith(b"PK"):
             known = (what for magic, what in _FOREIGN.items() if start.startswith(magic))
             raise InputError(f"{path} {next(known, f'is not an .npz file; {_CONVERT}')}")
@@ -100,4 +101,4 @@ def _as_damage(path: StrPath) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy's header parser raise a dozen kinds between them
-        raise InputError(f"{path} is cut short or damaged ({first_line(error)}); copy or save it again") from None
+        raise InputError(f"{path} is cut short or damaged ({first_line(error)})", "copy or save it again") from None

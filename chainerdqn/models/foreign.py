@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.models.description import ConvNetShape, Description
+from chainerdqn.models.description import Description
 from chainerdqn.networks import Layout
+from chainerdqn.networks.convnet import ORIGINAL_ENVIRONMENT, ConvNetShape
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
 
 Arrays = dict[str, np.ndarray]
 
-ORIGINAL_ENVIRONMENT = EnvSpec(id="MsPacman", atari=GYM_V0)
 CHAINERRL_ENVIRONMENT = EnvSpec(stack=4, epsilon=0.05)
 
 
@@ -39,7 +38,7 @@ def _rows(arrays: Arrays, name: str) -> int:
 
 def _original(arrays: Arrays) -> Description:
     shape = ConvNetShape(actions=_rows(arrays, "l4/W"))
-    return Description(architecture="convnet", convnet=shape, environment=ORIGINAL_ENVIRONMENT)
+    return Description(layout=shape, environment=ORIGINAL_ENVIRONMENT)
 
 
 def _chainerrl(output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: Any) -> Callable[[Arrays], Description]:
@@ -54,7 +53,7 @@ def _chainerrl(output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: A
         shape = Layout(
             observation=(4, 84, 84), actions=actions, scale=1 / 255, convolutions=convolutions, **layout, **atoms
         )
-        return Description(architecture="qnetwork", qnetwork=shape, environment=CHAINERRL_ENVIRONMENT)
+        return Description(layout=shape, environment=CHAINERRL_ENVIRONMENT)
 
     return describe
 
@@ -67,7 +66,7 @@ def _rainbow(arrays: Arrays) -> Description:
             both[:half],
             both[half:],
         )
-    return _chainerrl("advantage/1/mu/W", stream=512, dueling=True, noise=0.5)(arrays)
+    return _chainerrl("advantage/1/mu/W", branch=512, dueling=True, noise=0.5)(arrays)
 
 
 def _convolutions(parent: str, count: int) -> dict[str, str]:
@@ -94,7 +93,7 @@ LAYOUTS = [
         _convolutions("0", 2) | {"0/2": "hidden/0", "1": "advantage/0"},
         _chainerrl("advantage/0/W", ((16, 8, 4, 0), (32, 4, 2, 0)), hidden=(256,)),
     ),
-    Foreign(_convolutions("conv_layers", 3) | _DUELING_STREAMS, _chainerrl("advantage/1/W", stream=512, dueling=True)),
+    Foreign(_convolutions("conv_layers", 3) | _DUELING_STREAMS, _chainerrl("advantage/1/W", branch=512, dueling=True)),
     Foreign(
         _convolutions("conv_layers", 3)
         | {
@@ -115,7 +114,7 @@ def find_prefix(wanted: Iterable[str], names: Collection[str]) -> str | None:
     complete = [prefix for prefix in prefixes if all(prefix + other in names for other in others)]
     best = [prefix for prefix in complete if "target" not in prefix] or complete
     if len(best) > 1:
-        raise InputError(f"it holds several models, under {best[0]!r} and {best[1]!r}; save the one you want alone")
+        raise InputError(f"it holds several models, under {best[0]!r} and {best[1]!r}", "save the one you want alone")
     return best[0] if best else None
 
 

@@ -4,8 +4,8 @@ import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+import chainer
 import numpy as np
 
 from chainerdqn._support.errors import InputError
@@ -14,6 +14,7 @@ from chainerdqn.models import foreign
 from chainerdqn.models.archive import Archive, open_archive
 from chainerdqn.models.description import ENTRY, Description
 from chainerdqn.models.foreign import Arrays
+from chainerdqn.networks import as_network
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import select_device
 
@@ -21,7 +22,7 @@ MAX_BYTES = 2**30
 _MAX_DESCRIPTION_BYTES = 2**18
 
 
-def load_model(path: StrPath, device: str = "cpu", *, into: Any = None) -> Any:
+def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None = None) -> chainer.Link:
     """The `chainer.Chain` in an .npz file or a run folder, recognised from the file alone.
 
     For a class of your own, pass an instance as `into`. It is left untouched if the file does not fit.
@@ -32,9 +33,9 @@ def load_model(path: StrPath, device: str = "cpu", *, into: Any = None) -> Any:
         if into is not None:
             model, arrays = into, _arrays_for(into, archive, description)
         else:
-            description, arrays = (description, _all_arrays(archive)) if description else _recognise(archive)
+            description, arrays = _contents(archive, description)
             if description.weights() > 2 * sum(array.size for array in arrays.values()) + 10**6:
-                raise InputError("it holds far fewer weights than its network needs; save the model again")
+                raise InputError("it holds far fewer weights than its network needs", "save the model again")
             model = description.build()
         _check_fit(model, arrays)
     for name, parameter in model.namedparams():
@@ -42,8 +43,14 @@ def load_model(path: StrPath, device: str = "cpu", *, into: Any = None) -> Any:
             parameter.initialize(arrays[name[1:]].shape)
     restore(model, arrays)
     if description and description.environment:
-        model.environment = description.environment
+        as_network(model).environment = description.environment
     return place.place(model)
+
+
+def read_model(path: StrPath) -> tuple[Description, Arrays]:
+    """What a file holds, without building it, so also for a user's own class."""
+    with open_archive(model_file(path), MAX_BYTES) as archive, _about(archive.path):
+        return _contents(archive, _description(archive))
 
 
 def model_file(path: StrPath) -> Path:
@@ -54,7 +61,7 @@ def model_file(path: StrPath) -> Path:
     with contextlib.suppress(OSError):
         if path.is_dir():
             if not (path / "model.npz").exists():
-                raise InputError(f"the folder {path} has no model.npz; give a model file, or the folder of a run")
+                raise InputError(f"the folder {path} has no model.npz", "give a model file, or the folder of a run")
             return path / "model.npz"
     return path
 
@@ -66,7 +73,7 @@ def _about(path: StrPath) -> Iterator[None]:
     except InputError as error:
         if str(error).startswith(str(path)):
             raise
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error.cause}", error.remedy) from None
 
 
 def _description(archive: Archive) -> Description | None:
@@ -74,30 +81,35 @@ def _description(archive: Archive) -> Description | None:
         return None
     shape, dtype = archive.header(ENTRY)
     if shape or dtype.kind != "U" or dtype.itemsize > _MAX_DESCRIPTION_BYTES:
-        raise InputError(f"its entry {ENTRY} is not a short text; save the model again")
+        raise InputError(f"its entry {ENTRY} is not a short text", "save the model again")
     try:
         encoding = "utf-32-be" if dtype.str[0] == ">" else "utf-32-le"
         return Description.from_json(archive.read(ENTRY).tobytes().decode(encoding, "replace"))
     except InputError as error:
-        remedy = "" if ";" in str(error) else "; save the model again"
-        raise InputError(f"its description cannot be used: {error}{remedy}") from None
+        raise InputError(
+            f"its description cannot be used: {error.cause}", error.remedy or "save the model again"
+        ) from None
 
 
 def _numbers(archive: Archive, name: str) -> np.ndarray:
     shape, dtype = archive.header(name)
     if dtype.kind not in "fiub":
-        raise InputError(f"{name!r} holds {dtype} values, not real numbers; save the model again")
+        raise InputError(f"{name!r} holds {dtype} values, not real numbers", "save the model again")
     if math.prod(shape) * 4 > MAX_BYTES:
-        raise InputError(f"{name!r} would take over {MAX_BYTES:,} bytes; give a smaller model")
+        raise InputError(f"{name!r} would take over {MAX_BYTES:,} bytes", "give a smaller model")
     array = archive.read(name)
     with np.errstate(all="ignore"):
         if not np.isfinite(array.astype(np.float32, copy=False)).all():
-            raise InputError(f"{name!r} holds NaN or infinity, so training had diverged; use an earlier model")
+            raise InputError(f"{name!r} holds NaN or infinity, so training had diverged", "use an earlier model")
     return array
 
 
 def _all_arrays(archive: Archive) -> Arrays:
     return {name: _numbers(archive, name) for name in archive.names if name != ENTRY}
+
+
+def _contents(archive: Archive, description: Description | None) -> tuple[Description, Arrays]:
+    return (description, _all_arrays(archive)) if description else _recognise(archive)
 
 
 def _recognise(archive: Archive) -> tuple[Description, Arrays]:
@@ -109,20 +121,20 @@ def _recognise(archive: Archive) -> tuple[Description, Arrays]:
         under_prefix = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         if surplus := under_prefix - set(layout.names):
             raise InputError(
-                f"it has the entry {prefix + min(surplus)!r} beside those of a known network; "
-                "load it in Python with chainerdqn.load_model(path, into=your_chain)"
+                f"it has the entry {prefix + min(surplus)!r} beside those of a known network",
+                "load it in Python with chainerdqn.load_model(path, into=your_chain)",
             )
         arrays = {ours: _numbers(archive, prefix + theirs) for theirs, ours in layout.names.items()}
         try:
             return layout.describe(arrays), arrays
         except InputError as error:
-            raise InputError(f"{error}; save the model again") from None
+            raise InputError(f"{error}", "save the model again") from None
     for name in names:
         archive.header(name)  # a pickled or damaged entry is the likelier cause
     raise InputError(foreign.why_unknown(names))
 
 
-def _arrays_for(model: Any, archive: Archive, description: Description | None) -> Arrays:
+def _arrays_for(model: chainer.Link, archive: Archive, description: Description | None) -> Arrays:
     if description:
         return _all_arrays(archive)
     wanted = list(arrays_of(model))
@@ -132,16 +144,16 @@ def _arrays_for(model: Any, archive: Archive, description: Description | None) -
     return {name: _numbers(archive, prefix + name) for name in wanted}
 
 
-def _check_fit(model: Any, arrays: Arrays) -> None:
+def _check_fit(model: chainer.Link, arrays: Arrays) -> None:
     expected = arrays_of(model)
     for name, array in expected.items():
         if name not in arrays:
-            raise InputError(f"it lacks {name}, which this network needs; give a file of the same network")
+            raise InputError(f"it lacks {name}, which this network needs", "give a file of the same network")
         is_lazy = array.dtype.hasobject
         if not is_lazy and arrays[name].shape != array.shape:
             raise InputError(
-                f"{name} has shape {arrays[name].shape}, where this network needs {array.shape}; "
-                "give a file of the same network, for as many actions"
+                f"{name} has shape {arrays[name].shape}, where this network needs {array.shape}",
+                "give a file of the same network, for as many actions",
             )
     if surplus := arrays.keys() - expected.keys():
-        raise InputError(f"it has {min(surplus)!r}, which this network lacks; give a file of the same network")
+        raise InputError(f"it has {min(surplus)!r}, which this network lacks", "give a file of the same network")

@@ -1,8 +1,13 @@
-"""Ordinary Chainer chains. Each maps a batch of observations to Q-values of shape [batch, actions]."""
+"""Networks: one interface, the torsos and heads that ours are made of, and an adapter for users' chains."""
 
+from chainerdqn.networks.adapter import as_network
+from chainerdqn.networks.base import BaseLayout, Network
 from chainerdqn.networks.convnet import ConvNet
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.per_goal import AgentPerGoal
 from chainerdqn.networks.qnetwork import QNetwork
 
-__all__ = ["AgentPerGoal", "ConvNet", "Layout", "QNetwork"]
+__all__ = ["ARCHITECTURES", "AgentPerGoal", "BaseLayout", "ConvNet", "Layout", "Network", "QNetwork", "as_network"]
+
+# The networks that a model file can describe, by the name that it gives them.
+ARCHITECTURES: dict[str, type[Network]] = {"convnet": ConvNet, "qnetwork": QNetwork}

@@ -1,28 +1,17 @@
-"""Calling and copying any Q-network, ours or a user's."""
+"""Using a network without training it: Q-values for acting, and copies."""
 
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import chainer
 import numpy as np
 
-from chainerdqn import ops
-from chainerdqn.networks import AgentPerGoal, ConvNet, QNetwork
+from chainerdqn.networks.adapter import as_network
 from chainerdqn.ops.devices import to_host
 
-
-def q_values(model: Any, observations: Any, goals: Any, noise: np.random.Generator | None = None) -> chainer.Variable:
-    if isinstance(model, QNetwork):
-        return model.forward(observations, goals, noise=noise)
-    if isinstance(model, ConvNet):
-        return model.forward(observations)
-    if not (isinstance(model, AgentPerGoal) and isinstance(model[0], QNetwork)):
-        # Stock links do not take uint8.
-        observations = observations.astype(np.float32, copy=False)
-    with ops.routed():
-        return model(observations) if goals is None else model(observations, goals)
+Model = TypeVar("Model", bound=chainer.Link)
 
 
 @contextlib.contextmanager
@@ -38,16 +27,19 @@ def inference() -> Iterator[None]:
 
 
 def predict(
-    model: Any, observations: np.ndarray, goals: np.ndarray | None, noise: np.random.Generator | None = None
+    model: chainer.Link,
+    observations: np.ndarray,
+    goals: np.ndarray | None = None,
+    noise: np.random.Generator | None = None,
 ) -> np.ndarray:
     """Q-values from host arrays to a host array."""
     xp = model.xp
     with inference():
-        q = q_values(model, xp.asarray(observations), None if goals is None else xp.asarray(goals), noise)
+        q = as_network(model).q_values(xp.asarray(observations), None if goals is None else xp.asarray(goals), noise)
     return to_host(q.array)
 
 
-def snapshot(model: Any) -> Any:
+def snapshot(model: Model) -> Model:
     """`copy.deepcopy`, less the gradients and optimizer state that hang on the parameters."""
     left_out = [part for each in model.params() for part in (each.update_rule, each.grad, each.grad_var)]
     return copy.deepcopy(model, {id(part): None for part in left_out if part is not None})

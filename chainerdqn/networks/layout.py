@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import Checked, option
+from chainerdqn._support.schema import option
+from chainerdqn.networks.base import BaseLayout
 
 MAX_WEIGHTS = 100_000_000
 MAX_ACTIVATIONS = 10_000_000
@@ -14,8 +17,8 @@ NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout(Checked):
-    """Convolutions, then the goal, then shared hidden layers, then one stream or the two of a dueling network."""
+class Layout(BaseLayout):
+    """Convolutions, then the goal, then shared hidden layers, then a head of one branch, or two if dueling."""
 
     observation: tuple[int, ...] = option(low=1)
     actions: int = option(low=1)
@@ -26,12 +29,12 @@ class Layout(Checked):
     goal_size: int = 0
     hidden: tuple[int, ...] = option((), low=1)
     layer_norm: bool = False
-    # Hidden units in each stream; 0 for none.
-    stream: int = 0
+    # Hidden units in each branch of the head; 0 for none.
+    branch: int = 0
     # Of the ReLUs after dense layers.
     slope: float = option(0.0, high=1)
     dueling: bool = False
-    # The streams' initial noise (Fortunato et al. 2018); None for plain layers.
+    # The head's initial noise (Fortunato et al. 2018); None for plain layers.
     noise: float | None = None
     # Over 1: each action has a distribution on this many values across `support` (Bellemare et al. 2017).
     atoms: int = option(1, low=1, high=1024)
@@ -42,7 +45,19 @@ class Layout(Checked):
         if self.support[0] >= self.support[1]:
             raise InputError(f"support must go from a lower value to a higher, not {self.support}")
         if (weights := self.weights()) > MAX_WEIGHTS:
-            raise InputError(f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}; use fewer units")
+            raise InputError(
+                f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"
+            )
+
+    # Model files call a branch a stream, as the dueling paper does. Everywhere else, a stream is an environment's.
+    @classmethod
+    def from_mapping(cls, values: Any) -> Self:
+        if isinstance(values, Mapping):
+            values = {"branch" if name == "stream" else name: value for name, value in values.items()}
+        return super().from_mapping(values)
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {"stream" if name == "branch" else name: value for name, value in super().to_mapping().items()}
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
         """Channels, height and width of the input and after each convolution."""
@@ -55,10 +70,10 @@ class Layout(Checked):
             height, width = ((side + 2 * pad - kernel) // stride + 1 for side in maps[-1][1:])
             if min(height, width) < 1:
                 size = " x ".join(map(str, self.observation[-2:]))
-                raise InputError(f"{size} pixels are too few for this network's convolutions; use larger frames")
+                raise InputError(f"{size} pixels are too few for this network's convolutions", "use larger frames")
             maps.append((channels, height, width))
         if max(map(math.prod, maps)) > MAX_ACTIVATIONS:
-            raise InputError(f"a layer has over {MAX_ACTIVATIONS:,} values; use smaller frames")
+            raise InputError(f"a layer has over {MAX_ACTIVATIONS:,} values", "use smaller frames")
         return maps
 
     def shared_widths(self) -> list[int]:
@@ -66,11 +81,11 @@ class Layout(Checked):
         features = math.prod(self.feature_maps()[-1] if self.convolutions else self.observation)
         return [features + self.goal_size, *self.hidden]
 
-    def stream_widths(self, outputs: int) -> list[int]:
-        return [self.shared_widths()[-1], *([self.stream] if self.stream else []), outputs * self.atoms]
+    def branch_widths(self, outputs: int) -> list[int]:
+        return [self.shared_widths()[-1], *([self.branch] if self.branch else []), outputs * self.atoms]
 
     def weights(self) -> int:
-        stacks = [self.shared_widths(), self.stream_widths(self.actions), self.stream_widths(1) if self.dueling else []]
+        stacks = [self.shared_widths(), self.branch_widths(self.actions), self.branch_widths(1) if self.dueling else []]
         total = sum(a * b for widths in stacks for a, b in itertools.pairwise(widths))
         if self.convolutions:
             layers = zip(self.feature_maps(), self.convolutions, strict=False)

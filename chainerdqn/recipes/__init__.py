@@ -1,6 +1,6 @@
-"""Each recipe is a frozen dataclass of settings, with methods that wire parts into a loop."""
+"""Recipes: one short file each, composed of groups of settings."""
 
-from chainerdqn._support.errors import InputError, nearest
+from chainerdqn._support.errors import InputError, did_you_mean
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.asynchronous import Async
 from chainerdqn.recipes.base import Recipe
@@ -24,8 +24,9 @@ RECIPES: dict[str, type[Recipe]] = {
 
 
 def find_recipe(name: object) -> type[Recipe]:
+    choices = "choose one of " + ", ".join(RECIPES)
     if not isinstance(name, str):
-        raise InputError("the recipe is not named; choose one of " + ", ".join(RECIPES))
+        raise InputError("the recipe is not named", choices)
     if name not in RECIPES:
-        raise InputError(f"unknown recipe {name!r:.80}; did you mean {nearest(name, RECIPES)!r}?")
+        raise InputError(f"unknown recipe {name!r:.80}", did_you_mean(name, RECIPES) or choices)
     return RECIPES[name]

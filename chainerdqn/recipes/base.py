@@ -1,81 +1,87 @@
-"""The settings that every recipe has."""
+"""A recipe is groups of settings, and the wiring of the parts that they build."""
 
 import abc
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import Checked, option
-from chainerdqn.envs.names import canonical_id
+from chainerdqn._support.schema import Rule, require_known
+from chainerdqn.agent.learner import Learner
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.recipes.parts import Parts
+from chainerdqn.settings.base import Settings
+from chainerdqn.settings.game import GameSettings
+from chainerdqn.settings.loss import LossSettings
+from chainerdqn.settings.network import NetworkSettings
+from chainerdqn.settings.optimizer import OptimizerSettings
+from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
-_DEFINING_THE_TASK = (
-    *("env", "goals", "goal_count", "agent_per_goal"),
-    *("subtract_background", "width", "height"),
-    *("rewards", "life_loss", "support"),
-    *("envs", "actors"),
-)
+# The group that each of the user's own objects takes the place of.
+_REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe(Checked, abc.ABC):
-    # Used if neither steps nor episodes is given.
-    default_length: ClassVar[tuple[str, int]]
+class Recipe(abc.ABC):
+    """A subclass sets each group, with its defaults, as a class attribute. An instance has the user's changes.
 
-    env: str | None = option("MsPacman", "an Atari game or a Gymnasium id", alias="game")
-    seed: int = option(0, "the same seed gives the same run")
-    steps: int | None = option(None, "stop after this many agent steps", low=1, alias="tmax")
-    episodes: int | None = option(None, "stop after this many episodes", low=1)
-    device: str = option("auto", "auto, cpu, cuda or cuda:N")
-    threads: int | None = option(None, "CPU threads for the networks; none: the usable cores", low=1, high=256)
-    kernels: bool = option(True, "use the compiled kernels instead of stock Chainer functions")
-    init: str | None = option(None, "start from the weights of this model")
-    gamma: float = option(0.99, "the discount per step", high=1)
-    learning_rate: float = option(1e-4, "the optimizer's step size", high=1e6)
-    eval_every: int = option(50_000, "steps between evaluations, which keep best.npz; 0: never")
-    eval_episodes: int = option(10, "games in each evaluation", low=1, high=10**6)
-    eval_epsilon: float = option(0.001, "the share of random actions in evaluation", high=1)
-    checkpoint_seconds: float | None = option(
-        None,
-        "seconds between checkpoints; none: 120, or more if saving would take over 2% of the time",
-        low=0.001,
-        alias="checkpoint_interval",
-    )
-    keep_checkpoints: int = option(2, "how many checkpoints to keep", low=1)
-    tensorboard_dir: str | None = option(None, "where the TensorBoard events go; none: the run folder")
-    flush_seconds: float = option(5.0, "seconds between writes of the metrics", alias="summary_interval")
+    Outside, the groups do not show: `Quick(capacity=1000)`, `--capacity 1000` and config.json are all flat.
+    """
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.steps is None and self.episodes is None:
-            object.__setattr__(self, *self.default_length)
-        if self.env is not None:
-            object.__setattr__(self, "env", canonical_id(self.env))
+    run: RunSettings
+    evaluation: EvaluationSettings
+    game: GameSettings
+    network: NetworkSettings
+    loss: LossSettings
+    optimizer: OptimizerSettings
+    # Settings of earlier releases that could only be none, and why. Their flags and files still work.
+    retired: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, /, **settings: Any) -> None:
+        for name, reason in self.retired.items():
+            if str(settings.pop(name, None)).lower() != "none":
+                raise InputError(reason, f"leave {name} out")
+        require_known(settings, self.rules())
+        for name, group in self.groups().items():
+            setattr(self, name, group.updated({key: settings[key] for key in group.schema() if key in settings}))
         self.check()
-
-    def check(self) -> None:
-        """Refuse settings that are at odds with each other."""
-
-    def require_order(self, lower: str, higher: str) -> None:
-        if getattr(self, lower) > getattr(self, higher):
-            raise InputError(
-                f"{lower} ({getattr(self, lower):,}) is more than {higher} ({getattr(self, higher):,}); "
-                "lower the first or raise the second"
-            )
-
-    def task(self) -> dict[str, Any]:
-        """The settings that a run cannot change, beyond those that the shapes of its weights and replay give away."""
-        task = {name: getattr(self, name) for name in _DEFINING_THE_TASK if hasattr(self, name)}
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in task.items()}
-
-    @property
-    def shows_training(self) -> bool:
-        return False
-
-    @abc.abstractmethod
-    def environment(self) -> EnvSpec: ...
 
     @abc.abstractmethod
     def build(self, parts: Parts) -> Loop: ...
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse settings of different groups that contradict each other."""
+
+    def environment(self) -> EnvSpec:
+        return dataclasses.replace(self.game.build(), epsilon=self.evaluation.eval_epsilon)
+
+    def learner(self, parts: Parts, stream: Stream, batch_size: int, index: int = 0) -> Learner:
+        """`index` tells apart the generators of several learners in one run."""
+        network = parts.network(self.network, stream, index)
+        return parts.learner(network, self.optimizer.build(batch_size), self.loss.build(), stream, batch_size, index)
+
+    @classmethod
+    def groups(cls) -> dict[str, Settings]:
+        """With the recipe's defaults, in the order in which the recipe gives them."""
+        names = [name for base in cls.__mro__ for name, value in vars(base).items() if isinstance(value, Settings)]
+        return {name: getattr(cls, name) for name in names}
+
+    @classmethod
+    def rules(cls) -> dict[str, Rule]:
+        return {name: rule for group in cls.groups().values() for name, (_, rule) in group.schema().items()}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for group in self.groups() for name, value in vars(getattr(self, group)).items()}
+
+    def without_effect(self, names: Iterable[str], own: Iterable[str]) -> dict[str, str]:
+        """Those of the settings `names` that will do nothing beside the user's `own` objects, each with the reason."""
+        reasons = {name: "it is for Atari games that are given by name" for name in self._atari_settings_unused()}
+        for group, argument in _REPLACED_BY.items():
+            if argument in own and group in self.groups():
+                reasons |= dict.fromkeys(getattr(self, group).schema(), f"your own {argument} is used")
+        return {name: reasons[name] for name in names if name in reasons}
+
+    def _atari_settings_unused(self) -> list[str]:
+        return [] if self.environment().game else [name for name, rule in self.rules().items() if rule.atari_only]

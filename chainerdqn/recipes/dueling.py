@@ -1,80 +1,114 @@
 """A dueling double DQN with prioritized replay, and goals."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import option
-from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet, split_goal
+from chainerdqn.envs.frames import split_goal
+from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.curriculum import CurriculumLoop, Stage
-from chainerdqn.networks import AgentPerGoal
+from chainerdqn.models import save_model
+from chainerdqn.networks import AgentPerGoal, Network
+from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.recipes.replay_family import PixelRecipe
+from chainerdqn.settings.base import Settings
+from chainerdqn.settings.exploration import ExplorationSettings
+from chainerdqn.settings.game import ParallelAtariSettings
+from chainerdqn.settings.loss import QLearningSettings
+from chainerdqn.settings.network import QNetworkSettings
+from chainerdqn.settings.optimizer import AdamSettings
+from chainerdqn.settings.replay import ReplaySettings, TimingSettings
+from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dueling(PixelRecipe):
-    """A dueling double DQN with BatchNorm, prioritized replay and optional goals."""
+class GoalGame(ParallelAtariSettings):
+    goals: GoalSet | None = option(
+        None, "pursue these goals for intrinsic reward; they bring their own --env", fixed=True
+    )
+    goal_count: int | None = option(None, "keep to the first so many goals", low=1, high=256, fixed=True)
 
-    default_length = ("steps", 1_000_000)
+    def check(self) -> None:
+        if self.goals and self.env is None:
+            raise InputError("goals belong to their own environment", "wrap yours in chainerdqn.envs.GoalWrapper")
+        if self.goal_count and not self.goals:
+            raise InputError("goal_count needs goals", "add --goals, or leave it out")
 
-    batch_size: int = 128
-    alpha: float = 0.6
-    clip_value: float | None = 1.0
-    hidden: int = option(512, "the hidden units of each stream", low=1)
-    goals: GoalSet | None = option(None, "pursue these goals for intrinsic reward; they bring their own --env")
-    goal_count: int | None = option(None, "keep to the first so many goals", low=1, high=256)
-    agent_per_goal: bool = option(False, "train an agent for each goal in turn, instead of one that is told the goal")
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        game = super().updated(changes)
+        if not game.goals or game.env != self.env:
+            return game
+        home = GOAL_SETS[game.goals][0]
+        if "env" in changes:
+            tell(f"warning: env {game.env} has no effect, since the goals {game.goals!r} belong to {home}")
+        return dataclasses.replace(game, env=home)
+
+    def build(self) -> EnvSpec:
+        return dataclasses.replace(super().build(), goals=self.goals, goal_count=self.goal_count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DuelingNetwork(QNetworkSettings):
+    hidden: int = option(512, "the hidden units of each branch", low=1, fixed=True)
+
+    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+        torso = {"scale": 1 / 256, "convolutions": ((16, 5, 2, 0), (32, 5, 2, 0), (32, 5, 2, 0)), "batch_norm": True}
+        return {**torso, "branch": self.hidden, "slope": 0.01}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurriculumSettings(Settings):
+    agent_per_goal: bool = option(
+        False, "train an agent for each goal in turn, instead of one that is told the goal", fixed=True
+    )
     mastery: float = option(0.9, "the share of successes at which a goal's agent is frozen and saved", high=1)
     mastery_tries: int = option(100, "the number of latest tries that this share is taken over", low=1, high=10**5)
 
+
+class Dueling(DqnRecipe):
+    """A dueling double DQN with BatchNorm, prioritized replay and optional goals."""
+
+    run = RunSettings(steps=1_000_000)
+    game: GoalGame = GoalGame()
+    network = DuelingNetwork()
+    loss = QLearningSettings()
+    optimizer = AdamSettings(clip_value=1.0)
+    exploration = ExplorationSettings()
+    replay = ReplaySettings(batch_size=128, alpha=0.6)
+    timing = TimingSettings()
+    curriculum = CurriculumSettings()
+    evaluation = EvaluationSettings()
+
     def check(self) -> None:
         super().check()
-        if self.goals and self.env == Dueling.env:
-            object.__setattr__(self, "env", GOAL_SETS[self.goals][0])
-        if self.goals and self.env is None:
-            raise InputError("goals belong to their own environment; wrap yours in chainerdqn.envs.GoalWrapper instead")
-        if self.goal_count and not self.goals:
-            raise InputError("goal_count needs goals; add --goals, or leave it out")
-        if self.agent_per_goal and self.emulator_processes:
-            raise InputError("agent_per_goal emulates in this process; set emulator_processes to 0")
-
-    def environment(self) -> EnvSpec:
-        return dataclasses.replace(super().environment(), goals=self.goals, goal_count=self.goal_count)
-
-    def layout(self, stream: Stream) -> dict[str, Any]:
-        convolutions = ((16, 5, 2, 0), (32, 5, 2, 0), (32, 5, 2, 0))
-        return {
-            "scale": 1 / 256,
-            "convolutions": convolutions,
-            "batch_norm": True,
-            "stream": self.hidden,
-            "slope": 0.01,
-        }
+        if self.curriculum.agent_per_goal and self.game.processes:
+            raise InputError("agent_per_goal emulates in this process", "set emulator_processes to 0")
 
     def build(self, parts: Parts) -> Loop:
-        return self._curriculum(parts) if self.agent_per_goal else super().build(parts)
-
-    def _curriculum(self, parts: Parts) -> CurriculumLoop:
-        envs = [parts.env() for _ in range(self.envs)]
+        if not self.curriculum.agent_per_goal:
+            return super().build(parts)
+        envs = [parts.env() for _ in range(self.timing.envs)]
         _, goals = split_goal(envs[0].observation_space)
         if not goals:
-            raise InputError("agent_per_goal needs goals; add --goals, or wrap the environment in a GoalWrapper")
+            raise InputError("agent_per_goal needs goals", "add --goals, or wrap the environment in a GoalWrapper")
 
-        def start_stage(frozen: Sequence[Any]) -> Loop:
-            goal = len(frozen)
+        def start_stage(frozen: Sequence[Network]) -> Loop:
+            goal, spec = len(frozen), parts.spec
             streams = [
-                Stage(env, self.stack, parts.generator(f"episodes of goal {goal}", index), frozen, self.eval_epsilon)
+                Stage(env, spec.stack, parts.generator(f"episodes of goal {goal}", index), frozen, spec.epsilon)
                 for index, env in enumerate(envs)
             ]
-            parts.require_pixels(streams[0])
             return self.replay_loop(parts, streams, goal)
 
         def save(agents: AgentPerGoal) -> None:
-            parts.save(agents, f"goal-{len(agents) - 1}.npz", goal_count=len(agents))
+            agents.environment = dataclasses.replace(parts.spec, goal_count=len(agents))
+            save_model(agents, parts.folder / f"goal-{len(agents) - 1}.npz")
 
-        return CurriculumLoop(self.goal_count or goals, start_stage, save, self.mastery, self.mastery_tries)
+        mastery, tries = self.curriculum.mastery, self.curriculum.mastery_tries
+        return CurriculumLoop(self.game.goal_count or goals, start_stage, save, mastery, tries)

@@ -3,45 +3,55 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import chainer
+
 from chainerdqn import ops
 from chainerdqn._support.schema import option
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
-from chainerdqn.recipes.replay_family import PixelRecipe
+from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.settings.exploration import ExplorationSettings
+from chainerdqn.settings.game import ParallelAtariSettings
+from chainerdqn.settings.loss import QLearningSettings
+from chainerdqn.settings.network import QNetworkSettings
+from chainerdqn.settings.optimizer import AdamSettings
+from chainerdqn.settings.replay import ReplaySettings, TimingSettings
+from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Nature(PixelRecipe):
-    """The 2015 DQN, with switches for double, dueling, n-step and prioritized replay."""
+class NatureNetwork(QNetworkSettings):
+    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+        dense = {"branch": 512} if self.dueling else {"hidden": (512,)}
+        return {"scale": 1 / 255, "convolutions": NATURE_CONVOLUTIONS, **dense}
 
-    default_length = ("steps", 50_000_000)
 
-    learning_rate: float = 2.5e-4
-    eval_every: int = 250_000
-    eval_episodes: int = 30
-    eval_epsilon: float = 0.05
-    capacity: int = 1_000_000
-    warmup: int = 50_000
-    target_every: int = 10_000
-    double: bool = False
-    dueling: bool = False
-    beta_steps: int = 50_000_000
-    epsilon_end: float = 0.1
-    epsilon_steps: int = 1_000_000
-    method: Literal["rmsprop", "adam"] = option("rmsprop", "the optimizer: the paper's centred RMSprop, or Adam")
+@dataclass(frozen=True, kw_only=True)
+class NatureOptimizer(AdamSettings):
+    method: Literal["rmsprop", "adam"] = option(
+        "rmsprop", "the optimizer: the paper's centred RMSprop, or Adam", fixed=True
+    )
 
-    def layout(self, stream: Stream) -> dict[str, Any]:
-        return {
-            "scale": 1 / 255,
-            "convolutions": NATURE_CONVOLUTIONS,
-            **({"stream": 512} if self.dueling else {"hidden": (512,)}),
-        }
-
-    def optimizer(self) -> Any:
+    def build(self, batch_size: int) -> chainer.Optimizer:
         if self.method == "adam":
-            return super().optimizer()
+            return super().build(batch_size)
         # The paper's 0.01 goes with a loss summed over the batch. Ours is the mean.
-        eps = 0.01 / self.batch_size**2
+        eps = 0.01 / batch_size**2
         return ops.RMSpropGraves(
             self.learning_rate, 0.95, 0.0, eps, clip_value=self.clip_value, clip_norm=self.clip_norm
         )
+
+
+class Nature(DqnRecipe):
+    """The 2015 DQN, with switches for double, dueling, n-step and prioritized replay."""
+
+    run = RunSettings(steps=50_000_000)
+    game = ParallelAtariSettings()
+    network = NatureNetwork(dueling=False)
+    loss = QLearningSettings(double=False)
+    optimizer = NatureOptimizer(learning_rate=2.5e-4)
+    exploration = ExplorationSettings(epsilon_end=0.1, epsilon_steps=1_000_000)
+    replay = ReplaySettings(capacity=1_000_000, beta_steps=50_000_000)
+    timing = TimingSettings(warmup=50_000, target_every=10_000)
+    evaluation = EvaluationSettings(eval_every=250_000, eval_episodes=30, eval_epsilon=0.05)

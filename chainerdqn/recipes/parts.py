@@ -1,10 +1,9 @@
-"""What a recipe builds with: generators, streams and networks, whether ours or the caller's own."""
+"""What a recipe builds with. Here, and nowhere else, the user's own objects take the place of ours."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import chainer
 import gymnasium
@@ -12,16 +11,26 @@ import numpy as np
 
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
+from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.detours import Detours
+from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
+from chainerdqn.agent.own import as_explorer, as_objective
+from chainerdqn.agent.schedules import Schedule
+from chainerdqn.agent.trials import try_explorer, try_network, try_objective
 from chainerdqn.envs.remote import EnvProcess, RemoteEnv
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.spec import EnvMaker, EnvSpec
 from chainerdqn.envs.stream import Stream
-from chainerdqn.evaluation.games import check_fit
 from chainerdqn.gpu import make_learner
-from chainerdqn.models import load_model, save_model
-from chainerdqn.networks.qnetwork import set_frozen_statistics
+from chainerdqn.models import load_model
+from chainerdqn.models.reading import read_model
+from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
+from chainerdqn.recipes.own import Own
+from chainerdqn.settings.exploration import Exploration
+from chainerdqn.settings.network import NetworkSettings
+from chainerdqn.settings.optimizer import OptimizerSettings
 
 
 @dataclasses.dataclass
@@ -30,14 +39,19 @@ class Parts:
     make_env: EnvMaker
     device: Device
     folder: Path
-    own_model: Any = None
+    own: Own = Own()
+    # The file of the initial weights.
     init: str | None = None
     # Closed when the run ends.
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
 
     @property
+    def spec(self) -> EnvSpec:
+        return self.make_env.spec
+
+    @property
     def env_name(self) -> str:
-        return self.make_env.spec.id or "the environment"
+        return self.spec.id or "the environment"
 
     def generator(self, use: str, index: int = 0) -> np.random.Generator:
         return seeds.generator(self.seed, use, index)
@@ -47,7 +61,7 @@ class Parts:
 
     def streams(self, count: int = 1, processes: int = 0, render: bool = False) -> list[Stream]:
         """With `processes`, Atari games are shared out among that many child processes. The steps are the same."""
-        spec = self.make_env.spec
+        spec = self.spec
         envs: list[gymnasium.Env]
         if processes and spec.game:
             hosts = [self.resources.enter_context(contextlib.closing(EnvProcess(spec))) for _ in range(processes)]
@@ -57,48 +71,80 @@ class Parts:
             envs = [self.env(render) for _ in range(count)]
         return [Stream(env, spec.stack, self.generator("episodes", index)) for index, env in enumerate(envs)]
 
-    def require_pixels(self, stream: Stream) -> None:
-        if self.own_model is None and stream.dtype != np.uint8:
-            raise InputError(
-                f"this recipe's network takes uint8 pixels, but {self.env_name} gives {stream.dtype} observations "
-                f"of shape {stream.frame_shape}; use the recipe mlp for vectors"
-            )
-
-    def network(self, stream: Stream, make: Callable[[np.random.Generator], Any], index: int = 0) -> Any:
-        """The caller's chain or else a new one, with initial weights if asked for, on the device, and tried once."""
-        model = make(self.generator("weights", index)) if self.own_model is None else self.own_model
-        if not isinstance(model, chainer.Link):
-            raise InputError(f"model must be an instance of a chainer.Chain, not {model!r:.80}")
-        model.to_device("@numpy")
-        # Chainer fills lazy layers from NumPy's global generator.
-        before = np.random.get_state()  # noqa: NPY002
-        try:
-            np.random.seed(seeds.draw_seed(self.generator("lazy weights")))  # noqa: NPY002
-            check_fit(model, stream, self.env_name)
-        finally:
-            np.random.set_state(before)  # noqa: NPY002
-        for name, parameter in model.namedparams():
+    def network(self, settings: NetworkSettings, stream: Stream, index: int = 0) -> Network:
+        """Tried once, with the initial weights if there are any, and on the device."""
+        if self.own.model is None:
+            network = settings.build(stream, self.spec, self.generator("weights", index))
+        else:
+            network = as_network(self.own.model)
+            self._require_same_screens("the model", network.environment, stream)
+        network.to_device("@numpy")
+        with seeds.global_seed(seeds.draw_seed(self.generator("lazy weights"))):
+            try_network(network, stream, self.env_name)
+        for name, parameter in network.namedparams():
             if parameter.array is None:
-                raise InputError(f"the model never uses its lazy parameter {name}; remove that link, or give its size")
+                raise InputError(f"the model never uses its lazy parameter {name}", "remove it, or give its size")
         if self.init and index == 0:
-            self._load_initial_weights(self.init, model)
-        set_frozen_statistics(model, False)
-        return self.device.place(model)
+            self._load_initial_weights(self.init, network, stream)
+        network.environment = self.spec
+        network.freeze_statistics(False)
+        return self.device.place(network)
 
     def learner(
-        self, model: Any, optimizer: Any, objective: Objective, stream: Stream, batch_size: int, index: int = 0
+        self,
+        network: Network,
+        optimizer: chainer.Optimizer,
+        objective: Objective,
+        stream: Stream,
+        batch_size: int,
+        index: int = 0,
     ) -> Learner:
+        if self.own.loss is not None:
+            objective = as_objective(self.own.loss)
+            objective.require_fit(network)
+            if index == 0:
+                try_objective(objective, network, stream, batch_size)
+        if self.own.optimizer is not None:
+            optimizer = self.own.optimizer
         rng = self.generator("learner", index)
-        return make_learner(model, optimizer, objective, rng, stream, batch_size, self.resources)
+        return make_learner(network, optimizer, objective, rng, stream, batch_size, self.resources)
 
-    def _load_initial_weights(self, path: str, model: Any) -> None:
-        theirs = getattr(load_model(path, into=model), "environment", None)
-        if theirs and theirs.game and self.make_env.spec.game:
-            subtracted = theirs.subtracts_background
-            if subtracted != self.make_env.spec.subtracts_background:
-                saw, flag = ("without", "") if subtracted else ("with", "no-")
-                raise InputError(f"{path} learnt from screens {saw} their background; add --{flag}subtract-background")
+    def learning_rate(self, settings: OptimizerSettings) -> Schedule | None:
+        return settings.schedule() if self.own.optimizer is None else None
 
-    def save(self, model: Any, name: str, **spec_changes: Any) -> None:
-        model.environment = dataclasses.replace(self.make_env.spec, **spec_changes)
-        save_model(model, self.folder / name)
+    def actor(self, learner: Learner, exploration: Exploration, streams: Sequence[Stream], index: int = 0) -> Actor:
+        rows, actions = len(streams), streams[0].actions
+        if self.own.explorer is not None:
+            exploration = Exploration(self.explorer(exploration.explorer, rows, actions, tried=index > 0))
+        return Actor(
+            learner.model,
+            self.generator("actor", index),
+            exploration.explorer,
+            predictor=learner.predict,
+            noisy=True,
+            detours=Detours(exploration.detours, rows, actions) if exploration.detours else None,
+            random_steps=exploration.random_steps,
+        )
+
+    def explorer(self, ours: Explorer, rows: int, actions: int, tried: bool = False) -> Explorer:
+        if self.own.explorer is None:
+            return ours
+        explorer = as_explorer(self.own.explorer)
+        if not tried:
+            try_explorer(explorer, rows, actions)
+        return explorer
+
+    def _load_initial_weights(self, path: str, network: Network, stream: Stream) -> None:
+        load_model(path, into=network.chain)
+        self._require_same_screens(path, network.environment, stream)
+        if network.support and (theirs := getattr(read_model(path)[0].layout, "support", None)) != network.support:
+            raise InputError(f"{path} has the support {theirs}, not {network.support}", "give the same --support")
+
+    def _require_same_screens(self, what: str, theirs: EnvSpec | None, stream: Stream) -> None:
+        if theirs is None or stream.env.has_wrapper_attr("is_preprocessed"):
+            return
+        if theirs.subtracts_background and not self.spec.subtracts_background:
+            remedy = "add --subtract-background" if self.spec.game else "name the game, or use load_agent(...).wrap"
+            raise InputError(f"{what} learnt from screens without their background", remedy)
+        if theirs.game and self.spec.subtracts_background and not theirs.subtracts_background:
+            raise InputError(f"{what} learnt from screens with their background", "add --no-subtract-background")

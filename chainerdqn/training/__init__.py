@@ -1,5 +1,7 @@
 """Starting, driving, saving and resuming a run."""
 
-from chainerdqn.training.runs import Interrupted, Run, resume, train
+from chainerdqn.training.callbacks import Callback
+from chainerdqn.training.runs import resume, train
+from chainerdqn.training.session import Interrupted, Run
 
-__all__ = ["Interrupted", "Run", "resume", "train"]
+__all__ = ["Callback", "Interrupted", "Run", "resume", "train"]

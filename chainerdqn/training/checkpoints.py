@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import re
 import shutil
@@ -11,17 +12,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import PARTIAL_SUFFIX, open_regular, sync
 from chainerdqn._support.messages import tell
+from chainerdqn._support.state import State
 from chainerdqn._support.versions import NewerFormat, parse_versioned
 from chainerdqn.models.archive import open_archive
 from chainerdqn.replay import ReplayBuffer
+from chainerdqn.training.migrations import from_version_1
 
-VERSION = 1
+VERSION = 2
 MAX_ARRAY_BYTES = 2**33
 MAX_JSON_BYTES = 2**24
-_SUMS, _TREE, _ARRAYS, _REPLAY = "SHA256SUMS", "state.json", "arrays.npz", "replay.bin"
+_SUMS, _TREE, _ARRAYS = "SHA256SUMS", "state.json", "arrays.npz"
 _NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
 _BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
@@ -40,7 +43,7 @@ class Checkpoints:
         found = [path for path in self._folder.glob("*") if _NAME.fullmatch(path.name)]
         return sorted(found, key=_serial, reverse=True)
 
-    def save(self, step: int, state: dict[str, Any]) -> None:
+    def save(self, step: int, state: State) -> None:
         """Older checkpoints go only once this one is on the disk."""
         earlier = self.newest_first()
         scratch = self._folder / f"new{PARTIAL_SUFFIX}"
@@ -57,14 +60,14 @@ class Checkpoints:
         finally:
             self._clear_scratch()
 
-    def restore(self, apply: Callable[[dict[str, Any]], T]) -> T | None:
+    def restore(self, apply: Callable[[State], T]) -> T | None:
         """Apply the newest checkpoint that is sound. None if there is no checkpoint."""
         problems: dict[Path, str] = {}
         for path in self.newest_first():
             try:
                 state = read(path)
             except NewerFormat as error:
-                raise InputError(f"{path}: {error}") from None
+                raise InputError(f"{path}: {error.cause}", error.remedy) from None
             except _BAD_CONTENT as error:
                 problems[path] = _cause(error)
                 continue
@@ -72,8 +75,8 @@ class Checkpoints:
                 result = apply(state)
             except _BAD_CONTENT as error:
                 # The checksums match, so an older checkpoint would do no better.
-                remedy = "" if ";" in _cause(error) else "; use the settings, env and model that the run began with"
-                raise InputError(f"cannot go on from {path}: {_cause(error)}{remedy}") from None
+                remedy = getattr(error, "remedy", None) or "use the settings and the objects that the run began with"
+                raise InputError(f"cannot go on from {path}: {_cause(error)}", remedy) from None
             for damaged, problem in problems.items():
                 tell(f"warning: checkpoint {damaged.name} is damaged ({problem}); falling back to {path.name}")
                 aside = damaged.with_name(f"damaged-{damaged.name}")
@@ -90,21 +93,23 @@ class Checkpoints:
 
 
 def _cause(error: Exception) -> str:
-    return first_line(error) if isinstance(error, InputError) else repr(error)[:200]
+    return error.cause if isinstance(error, InputError) else repr(error)[:200]
 
 
 def _serial(path: Path) -> int:
     return int(path.name.partition("-")[0])
 
 
-def write(folder: Path, state: dict[str, Any]) -> None:
-    """`state` is a tree of JSON values, arrays and at most one ReplayBuffer."""
+def write(folder: Path, state: State) -> None:
+    """`state` is a tree of JSON values, arrays and replay buffers."""
     arrays: dict[str, Any] = {}
+    buffers = itertools.count(1)
 
     def set_aside(leaf: Any) -> Any:
         if isinstance(leaf, ReplayBuffer):
-            leaf.save(folder / _REPLAY)
-            return {"__replay__": True}
+            number = next(buffers)
+            leaf.save(_replay_file(folder, number))
+            return {"__replay__": number}
         if isinstance(leaf, np.generic):
             return leaf.item()
         name = str(len(arrays))
@@ -118,11 +123,11 @@ def write(folder: Path, state: dict[str, Any]) -> None:
         sync(path)
 
 
-def read(folder: Path) -> dict[str, Any]:
-    """The replay comes as a function that loads it, so that the caller can first free the one it replaces."""
+def read(folder: Path) -> State:
+    """A replay comes as a function that loads it, so that the caller can first free the one it replaces."""
     if _small_file(folder / _SUMS) != _sums(folder):
         raise InputError("its checksums do not match")
-    tree = parse_versioned(_small_file(folder / _TREE), VERSION)
+    version, tree = parse_versioned(_small_file(folder / _TREE), VERSION)
     with open_archive(folder / _ARRAYS, MAX_ARRAY_BYTES) as archive:
 
         def fill_in(node: Any) -> Any:
@@ -133,10 +138,31 @@ def read(folder: Path) -> dict[str, Any]:
             if "__array__" in node:
                 return archive.read(node["__array__"])
             if "__replay__" in node:
-                return functools.partial(ReplayBuffer.load, folder / _REPLAY)
+                return functools.partial(ReplayBuffer.load, _replay_file(folder, int(node["__replay__"])))
             return {key: fill_in(value) for key, value in node.items()}
 
-        return fill_in(tree)
+        return fill_in(from_version_1(tree) if version == 1 else tree)
+
+
+def require_storable(node: Any, what: str) -> None:
+    """Refuse a tree that would not come back from a checkpoint as it went in."""
+    if isinstance(node, dict):
+        for key, value in node.items():
+            if not isinstance(key, str) or key in ("__array__", "__replay__"):
+                raise InputError(f"{what} has the key {key!r:.60}", "use plain text as keys")
+            require_storable(value, what)
+    elif isinstance(node, list | tuple):
+        for item in node:
+            require_storable(item, what)
+    elif isinstance(node, np.ndarray | np.generic):
+        if node.dtype.kind not in "fiub":
+            raise InputError(f"{what} holds an array of {node.dtype}", "keep to arrays of real numbers")
+    elif not isinstance(node, str | int | float | ReplayBuffer | None):
+        raise InputError(f"{what} holds a {type(node).__name__}", "keep to JSON values and NumPy arrays")
+
+
+def _replay_file(folder: Path, number: int) -> Path:
+    return folder / ("replay.bin" if number == 1 else f"replay-{number}.bin")
 
 
 def _small_file(path: Path) -> bytes:
@@ -150,8 +176,8 @@ def _small_file(path: Path) -> bytes:
 def _sums(folder: Path) -> bytes:
     """In the format of `sha256sum`, which can check it."""
     lines = []
-    for name in (_ARRAYS, _REPLAY, _TREE):
-        if (folder / name).exists():
-            with open_regular(folder / name) as file:
-                lines.append(f"{hashlib.file_digest(file, 'sha256').hexdigest()}  {name}\n")  # type: ignore[call-overload]
+    for path in (folder / _ARRAYS, *sorted(folder.glob("replay*.bin")), folder / _TREE):
+        with open_regular(path) as file:
+            digest = hashlib.file_digest(file, "sha256")  # type: ignore[call-overload]
+        lines.append(f"{digest.hexdigest()}  {path.name}\n")
     return "".join(lines).encode()

@@ -1,25 +1,33 @@
-"""The run folder: claiming it, and its config.json."""
+"""The run folder: naming it, claiming it, and failing to write it."""
 
 import contextlib
-import json
+import errno
+import fcntl
 import os
 import secrets
 import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import filelock
+from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.files import PARTIAL_SUFFIX, StrPath
+from chainerdqn._support.messages import tell
+from chainerdqn.training.config import CONFIG
 
-from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import PARTIAL_SUFFIX, StrPath, atomic_write, open_regular
-from chainerdqn._support.versions import parse_versioned
-
-CONFIG = "config.json"
-CONFIG_VERSION = 1
-MAX_CONFIG_BYTES = 2**20
 _LOCK = ".lock"
+
+
+class CannotWrite(RunError):
+    """One of the run's own files, as opposed to an OSError from the user's code."""
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotWrite(f"cannot write {error.filename or folder}: {error.strerror or error}") from error
 
 
 def resume_command(folder: StrPath) -> str:
@@ -44,31 +52,36 @@ def require_unused(folder: Path) -> None:
     with _as_input_error(folder):
         if (folder / CONFIG).exists():
             raise InputError(
-                f"{folder} holds a run already; choose another --out, or go on with: {resume_command(folder)}"
+                f"{folder} holds a run already", f"choose another --out, or go on with: {resume_command(folder)}"
             )
         if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file; choose a new folder for --out")
+            raise InputError(f"{folder} is a file", "choose a new folder for --out")
         names = [path.name for path in folder.glob("*")]
         if any(not name.startswith(".") and name != "lost+found" for name in names):
-            raise InputError(f"{folder} is not empty; choose a new folder for --out")
+            raise InputError(f"{folder} is not empty", "choose a new folder for --out")
 
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Be the only process that writes here. The system drops the lock when its holder dies."""
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
     with _as_input_error(folder):
         folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / _LOCK).open("ab")
+    with lock:
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"another process is writing {folder}; stop it first, or wait for it") from None
-    try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                raise InputError(f"another process is writing {folder}", "stop it first, or wait for it") from None
+            tell(f"warning: {folder} cannot be locked ({error.strerror}); start no second process on this run")
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
-        yield
-    finally:
-        lock.release()
+        try:
+            yield
+        finally:
+            # A child that the user's environment forked may keep the file open.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 @contextlib.contextmanager
@@ -76,27 +89,4 @@ def _as_input_error(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}; choose another folder") from None
-
-
-def write_config(folder: Path, values: dict[str, Any]) -> None:
-    with atomic_write(folder / CONFIG) as file:
-        file.write(json.dumps({"version": CONFIG_VERSION, **values}, indent=2).encode() + b"\n")
-
-
-def read_config(path: StrPath) -> dict[str, Any]:
-    """From a config file, or from the one in a run folder."""
-    path = Path(path)
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        if not (path / CONFIG).exists():
-            raise InputError(f"{path} has no {CONFIG}, so no run began there; start one with `chainerdqn train`")
-        path /= CONFIG
-    with open_regular(path) as file:
-        content = file.read(MAX_CONFIG_BYTES + 1)
-    try:
-        if len(content) > MAX_CONFIG_BYTES:
-            raise InputError(f"it is over the limit of {MAX_CONFIG_BYTES:,} bytes")
-        return parse_versioned(content, CONFIG_VERSION, assume=1)
-    except InputError as error:
-        remedy = "" if ";" in str(error) else f"; give a run's {CONFIG}, or mend it"
-        raise InputError(f"{path}: {error}{remedy}") from None
+        raise InputError(f"cannot write to {folder}: {error.strerror}", "choose another folder") from None

@@ -1,40 +1,41 @@
 """A window on a run's environments while it trains."""
 
-import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from chainerdqn._support.messages import tell
 from chainerdqn.evaluation.display import Window
-from chainerdqn.loops.base import Loop
+from chainerdqn.training.callbacks import Callback, LiveRun
 
 _SECONDS_BETWEEN_PICTURES = 1 / 25
 
 
-@contextlib.contextmanager
-def live_display(wanted: bool) -> Iterator[Callable[[Loop], None] | None]:
-    """Yields the function to call between steps. Closing the window does not stop the run."""
-    window = Window.open("chainerdqn: training", rate=0) if wanted else None
-    if window is None:
-        if wanted:
+class LiveDisplay(Callback):
+    """Closing the window does not stop the run."""
+
+    def __init__(self, pictures: Callable[[], list[Any]]) -> None:
+        self._pictures, self._due = pictures, 0.0
+        self._window: Window | None = None
+
+    def on_start(self, run: LiveRun) -> None:
+        self._window = Window.open("chainerdqn: training", rate=0)
+        if self._window is None:
             tell("There is no display, so training is not shown; `chainerdqn play RUN` writes a video.")
-        yield None
-        return
-    due = 0.0
 
-    def watch(loop: Loop) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + _SECONDS_BETWEEN_PICTURES
-            pictures = [screen for screen in loop.screens() if isinstance(screen, np.ndarray)]
-            if pictures and not window.show(_tile(pictures)):
-                due = float("inf")
-                window.close()
+    def on_step(self, run: LiveRun) -> None:
+        if self._window and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _SECONDS_BETWEEN_PICTURES
+            pictures = [picture for picture in self._pictures() if isinstance(picture, np.ndarray)]
+            if pictures and not self._window.show(_tile(pictures)):
+                self.on_end(run)
 
-    with contextlib.closing(window):
-        yield watch
+    def on_end(self, run: LiveRun) -> None:
+        if self._window:
+            self._window.close()
+        self._window = None
 
 
 def _tile(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:

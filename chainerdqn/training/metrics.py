@@ -1,24 +1,29 @@
 """metrics.jsonl, and the TensorBoard events that mirror it."""
 
+import contextlib
 import json
 import os
 import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
 
 from chainerdqn._support.files import open_regular
 from chainerdqn._support.messages import tell
+from chainerdqn._support.state import State
+from chainerdqn.loops.base import Record
 from chainerdqn.training import tensorboard
+from chainerdqn.training.callbacks import Callback, LiveRun
+from chainerdqn.training.folder import writing_to
 
 METRICS = "metrics.jsonl"
 _AXES = ("kind", "step", "episode", "seconds")
 
 
-def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
+def read_metrics(folder: Path, position: int = 0) -> Iterator[Record]:
     """Skips lines that are not records, such as the half line that a live or killed run ends with."""
     with open_regular(folder / METRICS) as file:
+        file.seek(min(position, os.fstat(file.fileno()).st_size))
         for line in file:
             try:
                 record = json.loads(line)
@@ -28,67 +33,75 @@ def read_metrics(folder: Path) -> Iterator[dict[str, Any]]:
                 yield record
 
 
-class Metrics:
-    """Opens at a checkpoint's position, dropping what came after it, and writes the events anew from what is left."""
+class Metrics(Callback):
+    """A resume drops what was written after the checkpoint, since those steps are made again."""
 
-    def __init__(self, folder: Path, position: int, events_folder: Path | None, flush_seconds: float) -> None:
-        self._file = (folder / METRICS).open("ab")
-        if self._file.tell() < position:
-            tell(f"warning: {METRICS} is shorter than when the checkpoint was made, so it has a gap")
-            self._file.write(b"\n")
-        else:
-            self._file.truncate(position)
-            self._file.seek(position)
-        self._file.flush()
-        self._flush_seconds, self._flushed_at = flush_seconds, time.monotonic()
-        try:
-            self._events = _start_events(folder, events_folder)
-        except OSError:
-            self._file.close()
-            raise
-        for record in read_metrics(folder):
-            self._mirror(record)
+    def __init__(self, folder: Path, events_folder: str | None, flush_seconds: float) -> None:
+        self._folder, self._events_folder, self._flush_seconds = folder, events_folder, flush_seconds
+        self._files = contextlib.ExitStack()
+        self._flushed_at = time.monotonic()
+        # The bytes of metrics.jsonl at the checkpoint.
+        self.position = 0
 
-    def write(self, record: dict[str, Any]) -> None:
-        record = {name: value for name, value in record.items() if value is not None}
-        self._file.write(json.dumps(record).encode() + b"\n")
-        self._mirror(record)
-        if time.monotonic() - self._flushed_at >= self._flush_seconds:
+    def on_start(self, run: LiveRun) -> None:
+        with writing_to(self._folder):
+            self._lines = self._files.enter_context((self._folder / METRICS).open("ab"))
+            if self._lines.tell() < self.position:
+                tell(f"warning: {METRICS} is shorter than when the checkpoint was made, so it has a gap")
+                self._lines.write(b"\n")
+            else:
+                self._lines.truncate(self.position)
+                self._lines.seek(self.position)
+            self._lines.flush()
+            self._start_events(run)
+
+    def on_record(self, run: LiveRun, record: Record) -> None:
+        with writing_to(self._folder):
+            self._lines.write(json.dumps(record).encode() + b"\n")
+            self._mirror(record, time.time())
+            # After a kill, only the evaluations on the disk tell how good best.npz is.
+            if record["kind"] == "evaluation" or time.monotonic() - self._flushed_at >= self._flush_seconds:
+                self._flush()
+
+    def on_end(self, run: LiveRun) -> None:
+        with writing_to(self._folder):
+            self._files.close()
+
+    def get_state(self) -> State:
+        with writing_to(self._folder):
             self._flush()
+            os.fsync(self._lines.fileno())
+        return {"position": self._lines.tell()}
 
-    def commit(self) -> int:
-        """Force everything to the disk, and return the position for a checkpoint."""
-        self._flush()
-        os.fsync(self._file.fileno())
-        return self._file.tell()
-
-    def close(self) -> None:
-        try:
-            self._file.close()
-        finally:
-            self._events.close()
+    def set_state(self, state: State) -> None:
+        self.position = max(int(state["position"]), 0)
 
     def _flush(self) -> None:
-        self._file.flush()
+        self._lines.flush()
         self._events.flush()
         self._flushed_at = time.monotonic()
 
-    def _mirror(self, record: dict[str, Any]) -> None:
-        values = {
-            f"{record['kind']}/{name}": value
-            for name, value in record.items()
-            if name not in _AXES and isinstance(value, int | float)
-        }
-        self._events.write(tensorboard.scalars(time.time(), record["step"], values))
+    def _mirror(self, record: Record, wall_time: float) -> None:
+        numbers = {name: value for name, value in record.items() if isinstance(value, int | float)}
+        values = {f"{record['kind']}/{name}": value for name, value in numbers.items() if name not in _AXES}
+        self._events.write(tensorboard.scalars(wall_time, record["step"], values))
 
-
-def _start_events(folder: Path, events_folder: Path | None) -> BinaryIO:
-    # In a folder that other runs share, the name tells which files are this run's to replace.
-    owner = f"chainerdqn-{zlib.crc32(bytes(folder.resolve())):08x}" if events_folder else "chainerdqn"
-    home = (events_folder or folder).resolve()
-    home.mkdir(parents=True, exist_ok=True)
-    for stale in home.glob(f"events.out.tfevents.*.{owner}"):
-        stale.unlink()
-    file = (home / f"events.out.tfevents.{int(time.time())}.{owner}").open("wb")
-    file.write(tensorboard.opening(time.time()))
-    return file
+    def _start_events(self, run: LiveRun) -> None:
+        """Each start has a file of its own, as TensorBoard expects: it reads them in the order of their names."""
+        home, owner = self._folder.resolve(), "chainerdqn"
+        if self._events_folder:
+            # In a folder that other runs share, the name tells which files are this run's.
+            home, owner = Path(self._events_folder), f"chainerdqn-{zlib.crc32(bytes(home)):08x}"
+        home.mkdir(parents=True, exist_ok=True)
+        earlier = sorted(home.glob(f"events.out.tfevents.*.{owner}"))
+        stamps = [int(stamp) + 1 for path in earlier if (stamp := path.name.split(".")[3]).isdecimal()]
+        now = time.time()
+        path = home / f"events.out.tfevents.{max([int(now), *stamps])}.{owner}"
+        self._events = self._files.enter_context(path.open("wb"))
+        self._events.write(tensorboard.opening(now))
+        if earlier:
+            self._events.write(tensorboard.restart(now, run.steps + 1 if self.position else 0))
+        else:
+            for record in read_metrics(self._folder):
+                seconds = record.get("seconds")
+                self._mirror(record, now - run.seconds + seconds if isinstance(seconds, float) else now)

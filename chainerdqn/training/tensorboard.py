@@ -15,6 +15,11 @@ def opening(wall_time: float) -> bytes:
     return _record(b"\x09" + struct.pack("<d", wall_time) + _field(3, b"brain.Event:2"))
 
 
+def restart(wall_time: float, step: int) -> bytes:
+    """Tells TensorBoard to drop what earlier files say from `step` on. Twice, since it ignores the first in a run."""
+    return 2 * _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step) + _field(7, b"\x08\x01"))
+
+
 def scalars(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
     summary = b"".join(_field(1, _field(1, tag.encode()) + b"\x15" + _float32(value)) for tag, value in values.items())
     return _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary))

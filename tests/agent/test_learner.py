@@ -66,7 +66,7 @@ def test_importance_weights_scale_the_step():
 
 
 def test_a_categorical_noisy_network_learns_a_distribution():
-    layout = Layout(observation=(1,), actions=2, stream=16, dueling=True, noise=0.1, atoms=5, support=(-2, 2))
+    layout = Layout(observation=(1,), actions=2, branch=16, dueling=True, noise=0.1, atoms=5, support=(-2, 2))
     model, x = QNetwork(layout, np.random.default_rng(0)), np.ones((3, 1), np.float32)
     learner = learner_of(model, CategoricalQLearning(), ops.Adam(0.01))
     for rate in np.linspace(0.01, 0, 400):

@@ -65,7 +65,7 @@ def test_pytorch_does_the_same_work(name):
     for path, parameter in [*learner.model.namedparams(), *learner.target.namedparams()]:
         if "/sigma/" in path:
             parameter.array[...] = 0  # The two libraries draw different noise.
-    agent = Agent(learner.model, learner.optimizer, learner._objective, channels_last=name != "mlp")
+    agent = Agent(learner.model, learner.optimizer, learner.objective, channels_last=name != "mlp")
     loss = agent.update(batch).item()
     learner.update(batch)
     assert loss == pytest.approx(learner.mean_loss(), rel=1e-4)

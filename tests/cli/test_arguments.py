@@ -20,7 +20,7 @@ def test_every_command_has_help(cli, command):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_setting_is_a_flag_with_help(cli, recipe):
     text = cli("train", recipe, "--help").out
-    for name, (_, rule) in RECIPES[recipe].schema().items():
+    for name, rule in RECIPES[recipe].rules().items():
         assert rule.help and f"--{name.replace('_', '-')} " in text
 
 
@@ -69,7 +69,7 @@ def test_bad_arguments_are_refused_before_anything_is_written(cli, tmp_path, com
     [
         ('{"recipe": "mlp", "gama": 1}', "did you mean 'gamma'"),
         ('{"recipe": "mlp", "gamma": [1]}', "gamma must be"),
-        ('{"recipe": "mlp", "version": 2}', "upgrade"),
+        ('{"recipe": "mlp", "version": 99}', "upgrade"),
         ('{"recipe": ["mlp"]}', "recipe is not named"),
         ('{"recipe": "mlp",}', "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),

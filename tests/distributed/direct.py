@@ -1,10 +1,10 @@
 """Collectors and the learner's loop, joined directly instead of through Ray."""
 
 import copy
+import dataclasses
 import itertools
 
 from chainerdqn.distributed.collector import Collector
-from chainerdqn.distributed.loop import ApexLoop
 from chainerdqn.networks.inference import snapshot
 
 
@@ -29,8 +29,7 @@ class Direct:
 
 
 def direct_loop(recipe, parts, slowness=1):
-    (sample,) = parts.streams()
-    learner, buffer = recipe.learner(parts, sample), recipe.buffer(parts, sample, recipe.actors * recipe.envs)
-    models = [snapshot(learner.model).to_device("@numpy") for _ in range(recipe.actors)]
-    source = Direct([recipe.assignment(parts, model, index) for index, model in enumerate(models)], slowness)
-    return ApexLoop(source, buffer, learner, recipe.updates(), recipe.timing())
+    def start(assignments):
+        return Direct([dataclasses.replace(each, model=snapshot(each.model)) for each in assignments], slowness)
+
+    return recipe.loop(parts, start)

@@ -36,9 +36,9 @@ def test_the_ratio_is_held_whichever_side_is_slower(tmp_path, slowness, ratio):
     loop, episodes = direct_loop(recipe, parts, slowness), []
     while loop.steps < 3001:
         episodes += loop.advance(Limit(3001, math.inf))
-        learnable, updates = max(loop.steps - 200, 0), loop._learner.optimizer.t
+        learnable, updates = max(loop.steps - 200, 0), loop.learner.optimizer.t
         assert 20 * updates <= learnable <= 40 * (updates + 1) + 64
     assert learnable / updates == pytest.approx(ratio, 0.05)
-    assert_sound(loop._buffer, 3001)
+    assert_sound(loop.buffer, 3001)
     assert {(each["actor"], each["epsilon"]) for each in episodes} == {(0, 0.4), (1, 0.4**8)}
     assert all(each["score"] == math.comb(each["length"] + 1, 2) for each in episodes)

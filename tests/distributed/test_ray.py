@@ -102,7 +102,7 @@ def test_an_actors_error_saves_the_run_and_stops_it_with_that_error():
 def test_an_atari_run_is_like_any_other(cli):
     settings = ["--steps", "600", "--warmup", "400", "--capacity", "1k", "--actors", "1", "--envs", "2", "--out", "run"]
     subprocess.run([*COMMAND, "train", "apex", *settings], check=True, timeout=120)
-    assert read(newest_checkpoint("run"))["loop"]["updates"] > 0
+    assert read(newest_checkpoint("run"))["loop"]["updates_made"] > 0
     assert "MsPacman" in cli("eval", "run", "--episodes", 1).out
 
 
@@ -113,7 +113,7 @@ def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch)
 
     def collect(packed, weights, request, afresh):
         asked_afresh.append(afresh)
-        return Chunk(*next(answers), 0, None, {})
+        return Chunk(*next(answers), {}, None, {})
 
     actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
     monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))

@@ -6,7 +6,7 @@ from chainerdqn import RunError
 from chainerdqn.envs.atari import AtariProtocol
 from chainerdqn.envs.spec import EnvSpec, make_env
 from chainerdqn.envs.stream import Stream
-from chainerdqn.loops.recording import Recorder
+from chainerdqn.loops.experience import Experience
 from chainerdqn.replay import ReplayBuffer
 
 
@@ -37,7 +37,7 @@ def test_replay_holds_what_the_actor_saw(limit_is_terminal, last_discount):
     stream = stream_of(Counter(), stack=3)
     assert stream.observation_shape == (3, 3, 5, 6)
     buffer = ReplayBuffer(8, stream.frame_shape, stream.dtype, stack=3, gamma=0.5)
-    recorder = Recorder([stream], buffer, "clip", life_loss=True, limit_is_terminal=limit_is_terminal)
+    recorder = Experience([stream], buffer, "clip", life_loss=True, limit_is_terminal=limit_is_terminal)
     seen, steps = zip(*[(stream.observation, recorder.step(0, 1)) for _ in range(5)], strict=True)
 
     (batch,) = buffer.sweep(8)
@@ -64,7 +64,8 @@ def test_pong_with_sticky_actions_is_restored_exactly_at_any_step():
     original, copy = stream_of(make_env(spec), 4), stream_of(make_env(spec), 4, seed=1)
     rng = np.random.default_rng(0)
     for _ in range(25):
-        assert copy.set_state(original.get_state())
+        copy.set_state(original.get_state())
+        assert not copy.caveat
         for action in rng.integers(6, size=7).tolist():
             np.testing.assert_equal(copy.step(action), original.step(action))
             assert np.array_equal(copy.env.ale.getRAM(), original.env.ale.getRAM())

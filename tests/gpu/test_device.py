@@ -100,7 +100,7 @@ def test_apex_trains_and_resumes_on_the_gpu(gpu, monkeypatch, tmp_path):
     small = flags({"env": BEACON, "capacity": 100, "warmup": 16, "batch-size": 4, "actors": 1, "chunk-steps": 2})
     for argv in (["train", "apex", "--out", "run", "--steps", "40", *small], ["resume", "run", "--steps", "80"]):
         subprocess.run([*COMMAND, *argv, "--device", gpu], check=True)
-    assert read(newest_checkpoint("run"))["loop"]["updates"] >= 6
+    assert read(newest_checkpoint("run"))["loop"]["updates_made"] >= 6
     assert chainerdqn.evaluate("run", 2, device=gpu).scores == chainerdqn.evaluate("run", 2).scores
 
 
@@ -141,13 +141,13 @@ def test_what_crosses_the_bus(gpu, quick_start, ledger, name):
     with working_on(device.chainer), built(recipe, device) as loop:
         while loop.steps < 50:
             if loop.steps == 32:
-                ledger.synchronisations, ledger.uploads, updates = 0, [], loop._learner.optimizer.t
+                ledger.synchronisations, ledger.uploads, updates = 0, [], loop.learner.optimizer.t
             loop.advance(Limit(math.inf, math.inf))
-    updates = loop._learner.optimizer.t - updates
-    action_batches = 18 // getattr(recipe, "envs", 1)
+    updates = loop.learner.optimizer.t - updates
+    action_batches = 18 // recipe.settings.get("envs", 1)
     assert updates >= 2
     # The targets were copied meanwhile, and that cost nothing.
-    assert ledger.synchronisations == action_batches + updates * bool(getattr(recipe, "alpha", 0))
+    assert ledger.synchronisations == action_batches + updates * bool(recipe.settings.get("alpha", 0))
     # All else goes through pinned memory; only noise is drawn on the host during a pass.
     assert bool(ledger.uploads) == (name == "rainbow")
-    assert loop._learner.target.device == device.chainer
+    assert loop.learner.target.device == device.chainer

@@ -43,7 +43,7 @@ def test_mspacman_keeps_the_originals_calendar(calendar):
     assert updates == [(step, 100) for step in range(500, 1151, 50) for _ in range(5)]
     assert copies == list(range(500, 1151, 100))
     assert loop.statistics()["epsilon"] == pytest.approx(0.997)
-    assert RECIPES["mspacman"]().epsilon(1001) == 0
+    assert RECIPES["mspacman"]().exploration.epsilon(1001) == 0
 
 
 def test_remembered_target_values_are_those_that_the_target_would_give(monkeypatch):

@@ -187,13 +187,13 @@ def test_a_run_without_its_checkpoints_is_not_started_over(cli, run):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"capacity": 600}, "another capacity"), ({"dueling": False}, "value/0/W")]
+    ("change", "cause"), [({"capacity": 600}, "began with capacity"), ({"dueling": False}, "began with dueling")]
 )
 def test_a_changed_config_is_not_taken_for_damage(cli, run, change, cause):
     config = run / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
     before = contents(run)
-    cli("resume", run).refused(cause, "settings")
+    cli("resume", run).refused(cause)
     assert contents(run) == before
 
 
@@ -209,7 +209,7 @@ def test_runs_that_start_together_get_their_own_folders():
 
 def test_a_later_releases_checkpoint_is_not_taken_for_damage(cli, run, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(checkpoints, "VERSION", 2)
+        later.setattr(checkpoints, "VERSION", 99)
         chainerdqn.resume(run, steps=701)
     cli("resume", run).refused("upgrade chainerdqn")
 
@@ -233,7 +233,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state():
     env = gymnasium.make("CartPole-v1")
     chainerdqn.train("mlp", env=env, steps=300, out="run", **SETTINGS)
     before = contents(Path("run/checkpoints")), Path("run/model.npz").read_bytes()
-    stream = checkpoints.read(newest_checkpoint("run"))["loop"]["recorder"]["streams"][0]
+    stream = checkpoints.read(newest_checkpoint("run"))["loop"]["experience"]["streams"][0]
     rewards = iter([1.0] * stream["length"])
     with pytest.raises(chainerdqn.RunError, match="no longer finite"):
         chainerdqn.resume("run", steps=900, env=gymnasium.wrappers.TransformReward(env, lambda _: next(rewards, 1e30)))

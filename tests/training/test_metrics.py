@@ -8,8 +8,9 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import chainerdqn
-from chainerdqn.evaluation.scores import mean_score
-from chainerdqn.training import curves as plots
+from chainerdqn.studies.groups import group_runs
+from chainerdqn.training import curves
+from chainerdqn.training.evaluator import Evaluator
 
 from ..support import BEACON, records
 
@@ -43,7 +44,8 @@ def test_best_is_the_model_of_the_best_evaluation(monkeypatch):
     settings = {"warmup": 50, "eval_every": 100, "eval_episodes": 2, "learning_rate": 0.02}
     # Rounding differs between processors, so the scores are given: a tie, and worse ones after it.
     scores = iter([1.0, 7.0, 2.0, 3.0, 7.0, 4.0, 5.0, 6.0])
-    monkeypatch.setattr("chainerdqn.training.runs.mean_score", lambda *game: mean_score(*game) and next(scores))
+    mean_score = Evaluator.mean_score
+    monkeypatch.setattr(Evaluator, "mean_score", lambda *game: mean_score(*game) and next(scores))
     chainerdqn.train("mlp", steps=800, out="run", **settings)
     best = max(records("run", "evaluation"), key=lambda row: (row["score"], row["step"]))
     assert best["step"] == 500
@@ -55,7 +57,7 @@ def test_best_is_the_model_of_the_best_evaluation(monkeypatch):
 def test_plot_draws_a_band_across_seeds_and_a_line_for_other_settings(cli):
     for name, settings in {"a": {}, "b": {"seed": 1}, "c": {"gamma": 0.5}}.items():
         chainerdqn.train("mlp", steps=300, out=name, **settings)
-    (axes,) = plots.draw(["a", "b", "c"]).axes
+    (axes,) = curves.draw(group_runs([Path(name) for name in "abc"])).axes
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
     assert labels == ["mlp on CartPole-v1 gamma=0.995 (2 seeds: mean and range)", "mlp on CartPole-v1 gamma=0.5"]
     assert len(axes.collections) == 1

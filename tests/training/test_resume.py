@@ -108,7 +108,7 @@ def test_what_cannot_be_restored_restarts_and_the_user_is_told(capsys):
     assert "open episode starts again" in capsys.readouterr().err
     after = read(newest_checkpoint("run"))["loop"]
     np.testing.assert_equal(after["learner"], before["learner"])
-    assert len(after["recorder"]["buffer"]()) == 90
+    assert len(after["experience"]["buffer"]()) == 90
     assert chainerdqn.resume("run", env=env, steps=150).steps == 150
 
 
@@ -120,7 +120,7 @@ def test_free_threads_resume_and_the_user_is_told(cli):
 
 def test_a_worse_model_does_not_replace_a_best_one_that_is_newer_than_the_checkpoint(monkeypatch):
     scores = iter([1.0, 9.0, 5.0])
-    monkeypatch.setattr("chainerdqn.training.runs.mean_score", lambda *_: next(scores))
+    monkeypatch.setattr("chainerdqn.training.evaluator.Evaluator.mean_score", lambda *_: next(scores))
     chainerdqn.train("async", env=BEACON, steps=100, eval_every=100, out="run")
     chainerdqn.resume("run", steps=200)
     best = Path("run/best.npz").read_bytes()
@@ -151,7 +151,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     shutil.copytree(DATA / "run_v1", "run")
     assert chainerdqn.load_model("run").environment.id == "CartPole-v1"
     state = read(newest_checkpoint("run"))["loop"]
-    assert (state["steps"], len(state["recorder"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
+    assert (state["steps"], len(state["experience"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
     before = records("run")
     assert chainerdqn.resume("run", steps=200).steps == 200
     assert records("run")[: len(before)] == before

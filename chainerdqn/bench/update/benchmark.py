@@ -127,7 +127,7 @@ def _torch(learner: Learner, batch: Batch, threads: int, channels_last: bool) ->
             torch.set_flush_denormal(False)
             torch.set_num_threads(before)
 
-    agent, state = (Agent(learner.model, learner.optimizer, learner._objective, channels_last), batch.observations[:1])
+    agent, state = (Agent(learner.model, learner.optimizer, learner.objective, channels_last), batch.observations[:1])
     return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), setting)
 
 

@@ -14,7 +14,7 @@ from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
 from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
 from chainerdqn.envs.stream import Stream
-from chainerdqn.networks import ConvNet
+from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import find_recipe
@@ -40,7 +40,7 @@ def kernels_switched(enabled: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
-    parts = Parts(recipe.seed, EnvMaker(recipe.environment()), device or Device(), Path())
+    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), device or Device(), Path())
     with parts.resources:
         yield recipe.build(parts)
 
@@ -48,10 +48,10 @@ def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
 def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
     """The same at every call. The screens are those of the recipe's game, or with `noise`, random pixels."""
     kind = find_recipe(name)
-    recipe: Any = kind(**{setting: value for setting, value in _SMALL.items() if hasattr(kind, setting)})
+    recipe = kind(**{setting: value for setting, value in _SMALL.items() if setting in kind.rules()})
     with built(recipe) as loop:
-        learner = loop._learner
-    size = recipe.batch_size if hasattr(recipe, "batch_size") else recipe.update_every
+        learner = loop.learner
+    size = recipe.settings.get("batch_size") or recipe.settings["update_every"]
     batch = random_batch(learner.model, size)
     if recipe.environment().game and not noise:
         now, then = _played_screens(recipe.environment(), size)
@@ -72,15 +72,15 @@ def _played_screens(spec: EnvSpec, size: int) -> np.ndarray:
     return rng.permutation(np.array(seen)).reshape(2, size, *stream.observation_shape)
 
 
-def random_batch(model: Any, size: int) -> Batch:
+def random_batch(model: Network, size: int) -> Batch:
     rng = np.random.default_rng(0)
-    shape = (2, size, *((3, *model.screen) if isinstance(model, ConvNet) else model.layout.observation))
-    pixels = isinstance(model, ConvNet) or model.layout.convolutions
+    assert model.observation_shape
+    shape, pixels = (2, size, *model.observation_shape), len(model.observation_shape) > 1
     now, then = rng.integers(256, size=shape, dtype=np.uint8) if pixels else rng.standard_normal(shape, np.float32)
     return Batch(
         keys=np.arange(size),
         observations=now,
-        actions=rng.integers(model.actions, size=size),
+        actions=rng.integers(model.layout.actions, size=size),
         returns=rng.standard_normal(size, np.float32),
         discounts=np.full(size, 0.99, np.float32),
         next_observations=then,
@@ -101,6 +101,6 @@ def operations_per_update(learner: Any, batch: Batch) -> int:
     """The multiplications and additions of the update's matrix products, done in full."""
     with kernels_switched(False), _LayerCosts() as costs:
         predict(learner.model, batch.observations[:1], None)
-    forward_passes = 3 if learner._objective.double else 2
+    forward_passes = 3 if learner.objective.double else 2
     # Backward, each layer has two products, but the first layer's input needs no gradient.
     return len(batch.actions) * ((forward_passes + 2) * sum(costs.operations) - costs.operations[0])

@@ -34,10 +34,10 @@ def _train(contender: str, threads: int, seconds: float) -> dict[str, float]:
     # Greedy from the first pass on, as late in a run: a random action would not need the network.
     recipe = MsPacman(explore_steps=0, epsilon_drop=1.0)
     steps = plain_program.steps(recipe) if contender == STOCK else _our_steps(recipe)
-    for _ in range(recipe.capacity + 1 if contender == OURS else recipe.capacity):
+    for _ in range(recipe.replay.capacity + 1 if contender == OURS else recipe.replay.capacity):
         next(steps)
     # Ours has a quick pass and a slow one for each copy of the target.
-    cycle = recipe.target_every if contender == OURS else recipe.sweep_every
+    cycle = recipe.replay.target_every if contender == OURS else recipe.replay.sweep_every
     start, count = time.perf_counter(), 0
     while count % cycle or time.perf_counter() - start < seconds or not count:
         next(steps)

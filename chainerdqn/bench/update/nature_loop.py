@@ -14,6 +14,7 @@ ROUNDS, STEPS_PER_CALL = 5, 100
 
 # As late in a run, with the Adam and the gradient clipping that Stable-Baselines3 has.
 RECIPE = Nature(capacity=20_000, warmup=STEPS_PER_CALL, epsilon_start=0.1, method="adam", clip_norm=10)
+SETTINGS = RECIPE.settings
 
 
 def steps_per_second(threads: int, seconds: float) -> dict[str, float]:
@@ -41,22 +42,22 @@ def _stable_baselines() -> Callable[[], object]:
     from stable_baselines3.common.vec_env import VecFrameStack
 
     games = make_atari_env(
-        f"ALE/{RECIPE.env}-v5",
-        seed=RECIPE.seed,
-        env_kwargs={"frameskip": 1, "repeat_action_probability": RECIPE.sticky},
+        f"ALE/{SETTINGS['env']}-v5",
+        seed=SETTINGS["seed"],
+        env_kwargs={"frameskip": 1, "repeat_action_probability": SETTINGS["sticky"]},
     )
     agent = DQN(
         "CnnPolicy",
-        VecFrameStack(games, RECIPE.stack),
-        learning_rate=RECIPE.learning_rate,
-        buffer_size=RECIPE.capacity,
-        learning_starts=RECIPE.warmup,
-        batch_size=RECIPE.batch_size,
-        train_freq=RECIPE.update_every,
-        target_update_interval=RECIPE.target_every,
-        exploration_initial_eps=RECIPE.epsilon_start,
-        exploration_final_eps=RECIPE.epsilon_end,
-        max_grad_norm=RECIPE.clip_norm,
+        VecFrameStack(games, SETTINGS["stack"]),
+        learning_rate=SETTINGS["learning_rate"],
+        buffer_size=SETTINGS["capacity"],
+        learning_starts=SETTINGS["warmup"],
+        batch_size=SETTINGS["batch_size"],
+        train_freq=SETTINGS["update_every"],
+        target_update_interval=SETTINGS["target_every"],
+        exploration_initial_eps=SETTINGS["epsilon_start"],
+        exploration_final_eps=SETTINGS["epsilon_end"],
+        max_grad_norm=SETTINGS["clip_norm"],
         device="cpu",
     )
     agent.set_logger(Logger(None, []))

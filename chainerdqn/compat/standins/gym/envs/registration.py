@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
-from chainerdqn._support.errors import nearest
+from chainerdqn._support.errors import did_you_mean
 
 from .. import error
 from ..wrappers import TimeLimit
@@ -79,7 +79,7 @@ class EnvRegistry:
         known = [*self.env_specs, *today]
         if versions := [name for name in known if name.rpartition("-v")[0] == id.rpartition("-v")[0]]:
             raise error.DeprecatedEnv(f"{id} cannot be had as it was; write {max(versions)!r}, whose rules may differ")
-        raise error.UnregisteredEnv(f"no environment has the id {id!r}; register it, or write {nearest(id, known)!r}")
+        raise error.UnregisteredEnv(f"no environment has the id {id!r}; {did_you_mean(id, known) or 'register it'}")
 
     def make(self, id: str, **kwargs: Any) -> Any:
         spec = self.spec(id)

@@ -1,6 +1,6 @@
 import pytest
 
-from chainerdqn.loops.recording import REWARDS
+from chainerdqn.envs.rewards import REWARDS
 
 signs = pytest.mark.parametrize("sign", [1, -1])
 

@@ -1,0 +1,68 @@
+"""Trying a network, a loss or an explorer once, so that a misfit is named before any training."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn.agent.exploration import Explorer
+from chainerdqn.agent.objectives import Objective
+from chainerdqn.envs.stream import Stream
+from chainerdqn.networks import Network
+from chainerdqn.networks.inference import predict, snapshot
+from chainerdqn.ops.devices import working_on
+from chainerdqn.replay import Batch
+
+
+def try_network(network: Network, stream: Stream, env_name: str) -> None:
+    """This also gives lazy layers their weights."""
+    remedy = "choose the environment that it was made for with --env"
+    expected, given = network.observation_shape, stream.observation_shape
+    if expected not in (None, given):
+        raise InputError(f"the model takes observations of shape {expected}, but {env_name} gives {given}", remedy)
+    batch = _batch_of(stream, 1)
+    with _blaming("the model", f"a float32 batch of shape {(1, *given)}"), working_on(network.device):
+        shape = predict(network, batch.observations, batch.goals).shape
+    if len(shape) != 2 or shape[0] != 1:
+        raise InputError(f"the model gives shape {shape} for a batch of one", "make it give [batch, actions]")
+    if shape[1] != stream.actions:
+        raise InputError(
+            f"the model is for a game with {shape[1]} actions, but {env_name} has {stream.actions}", remedy
+        )
+
+
+def try_objective(objective: Objective, network: Network, stream: Stream, batch_size: int) -> None:
+    """On copies of the network, whose statistics and gradients stay as they are."""
+    online, target = snapshot(network), snapshot(network)
+    batch = Batch._make(each if each is None else network.xp.asarray(each) for each in _batch_of(stream, batch_size))
+    with _blaming("loss", f"a trial batch of {batch_size} transitions"), np.errstate(all="ignore"):
+        output, loss = objective.compute(online, target, batch, np.random.default_rng(0))
+        output.grad = loss.gradient
+        output.backward()
+    if all(parameter.grad is None for parameter in online.params()):
+        raise InputError("loss gives the online network no gradient", "compute it from online(batch.observations)")
+
+
+def try_explorer(explorer: Explorer, rows: int, actions: int) -> None:
+    values = np.zeros((rows, actions), np.float32)
+    with _blaming("explorer", f"Q-values of shape {values.shape}"):
+        explorer.choose(lambda: values, values.shape, 0, np.random.default_rng(0))
+
+
+def _batch_of(stream: Stream, size: int) -> Batch:
+    observations, ones = np.array([stream.observation] * size), np.ones(size, np.float32)
+    goals = np.array([stream.goal] * size) if stream.goal_size else None
+    actions = np.arange(size) % stream.actions
+    return Batch(np.arange(size), observations, actions, ones, ones / 2, observations, ones, goals)
+
+
+@contextlib.contextmanager
+def _blaming(culprit: str, given: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{culprit} fails on {given} ({type(error).__name__}: {first_line(error)})"
+        raise InputError(cause, "make it take that") from error

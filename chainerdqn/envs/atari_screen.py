@@ -1,0 +1,66 @@
+"""An emulator's screen as a network sees it: grey, shrunk, and perhaps without its background."""
+
+import numpy as np
+from ale_py import Action, ALEInterface
+
+from chainerdqn._ext.screens import shrink
+
+_UNKNOWN_GREY = 256
+# Models depend on this number. It is odd, so that each median is a value that was seen.
+_BACKGROUND_FRAMES = 63
+
+
+class ScreenReader:
+    """With no `size`, it gives the RGB screen reshaped, not transposed, to 3 x height x width."""
+
+    def __init__(self, ale: ALEInterface, size: tuple[int, int] | None) -> None:
+        self._ale, self._size = ale, size
+        self.shape: tuple[int, ...] = size or (3, *ale.getScreenDims())
+        self.background: np.ndarray | None = None
+        self._palette = np.full((256, 3), -1, np.int32)
+        self._greys = np.full((256, 256), _UNKNOWN_GREY, np.uint16)
+        self._known = b""
+
+    def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
+        """With the `colours` of an earlier frame, each pixel is the brighter of the two."""
+        return self.without_background(self._screen(previous))
+
+    def colours(self) -> np.ndarray:
+        """The screen as palette indices, all of them known."""
+        screen = self._ale.getScreen()
+        if screen.tobytes().translate(None, self._known):
+            self._learn_palette(screen)
+        return screen
+
+    def find_background(self) -> None:
+        """Plays the game's first second, and takes the median. Its first screen won't do: Pong's has other colours."""
+        screens = []
+        for _ in range(_BACKGROUND_FRAMES):
+            self._ale.act(Action.NOOP)
+            screens.append(self._screen(None))
+        self.background = np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2]
+
+    def without_background(self, screen: np.ndarray) -> np.ndarray:
+        if self.background is None:
+            return screen
+        return np.maximum(screen, self.background) - np.minimum(screen, self.background)
+
+    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
+        if self._size is None:
+            return self._ale.getScreenRGB().reshape(self.shape)
+        current = self._ale.getScreen()
+        previous = current if previous is None else previous
+        observation = np.empty(self._size, np.uint8)
+        if not shrink(previous, current, self._greys, observation):
+            self._learn_palette(current)
+            shrink(previous, current, self._greys, observation)
+        return observation
+
+    def _learn_palette(self, screen: np.ndarray) -> None:
+        """ALE does not hand out its palette, so each colour is read off the first screen that shows it."""
+        self._palette[screen] = self._ale.getScreenRGB()
+        known = np.flatnonzero(self._palette[:, 0] >= 0)
+        brighter = np.maximum(self._palette[known, None], self._palette[None, known])
+        # OpenCV's fixed-point weights for RGB to grey.
+        self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
+        self._known = known.astype(np.uint8).tobytes()

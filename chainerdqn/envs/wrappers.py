@@ -1,0 +1,99 @@
+"""A model's preprocessing as Gymnasium wrappers, for those who step the environment themselves."""
+
+import contextlib
+from typing import Any
+
+import gymnasium
+import numpy as np
+from ale_py.env import AtariEnv
+from gymnasium import spaces
+
+from chainerdqn._support.errors import InputError
+from chainerdqn.envs.atari import Atari, AtariProtocol
+from chainerdqn.envs.atari_screen import ScreenReader
+from chainerdqn.envs.frames import Frames, split_goal
+from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, check_spaces
+
+_AS_IT_COMES = 'pass it as gymnasium.make("ALE/GAME-v5", frameskip=1) makes it'
+
+
+def preprocessed(env: gymnasium.Env, spec: EnvSpec) -> gymnasium.Env:
+    """`env` with the observations and actions of a model that was trained on `spec`."""
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"a gymnasium.Env is needed, not {env!r:.80}")
+    if env.has_wrapper_attr("is_preprocessed"):
+        return env
+    # A model that names no game may have learnt on the user's own preprocessing, which is then left alone.
+    if isinstance(env.unwrapped, AtariEnv) and (spec.game or (spec.stack > 1 and _shows_the_screen(env))):
+        env = AtariFrames(env, spec.for_env(env.unwrapped._game).atari)
+    if spec.goals and not split_goal(env.observation_space)[1]:
+        env = GOAL_SETS[spec.goals][1](env, spec.goal_count)
+    check_spaces(env, "the environment")
+    return ModelView(env, spec.stack)
+
+
+def _shows_the_screen(env: Any) -> bool:
+    return env.observation_space.shape[:2] == tuple(env.unwrapped.ale.getScreenDims())
+
+
+class AtariFrames(gymnasium.Wrapper):
+    """Our frame skip, screens and actions on Gymnasium's Atari. Sticky actions and the time limit stay its own."""
+
+    def __init__(self, env: gymnasium.Env, protocol: AtariProtocol) -> None:
+        super().__init__(env)
+        game: Any = env.unwrapped
+        if game._frameskip != 1:
+            raise InputError("the environment skips frames itself", _AS_IT_COMES)
+        if env.observation_space != game.observation_space:
+            raise InputError("the environment is preprocessed already", _AS_IT_COMES)
+        with contextlib.closing(Atari(game._game, protocol)) as ours:
+            self._protocol, self._screen = protocol, ScreenReader(game.ale, protocol.shrunk_size)
+            self._screen.background, self.action_names = ours.screen.background, ours.action_names
+            self.observation_space, self.action_space = ours.observation_space, ours.action_space
+        self._actions = [game.get_action_meanings().index(name) for name in self.action_names]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        _, info = self.env.reset(seed=seed, options=options)
+        return self._screen.observe(), info
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        frames, total, previous = self._protocol.draw_skip(self.np_random), 0.0, None
+        for frame in range(frames):
+            _, reward, terminated, truncated, info = self.env.step(self._actions[action])
+            total += float(reward)
+            if terminated or truncated:
+                break
+            if self._protocol.max_of_two and frame == frames - 2:
+                previous = self._screen.colours()
+        return self._screen.observe(previous), total, terminated, truncated, info
+
+
+class ModelView(gymnasium.Wrapper):
+    """Observations as a Stream gives them to a network, and actions that count from 0."""
+
+    is_preprocessed = True
+
+    def __init__(self, env: gymnasium.Env, stack: int) -> None:
+        super().__init__(env)
+        self._frames = frames = Frames(env.observation_space, stack)
+        assert isinstance(env.action_space, spaces.Discrete)
+        self.action_space, self._first_action = spaces.Discrete(int(env.action_space.n)), int(env.action_space.start)
+        low, high = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
+        self.observation_space = spaces.Box(low, high, frames.observation_shape, frames.dtype.type)
+        if frames.goal_size:
+            goal = spaces.Box(-np.inf, np.inf, (frames.goal_size,), np.float32)
+            self.observation_space = spaces.Dict(observation=self.observation_space, goal=goal)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._frames.start(observation)
+        return self._observation(), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action + self._first_action)
+        self._frames.follow(observation, info)
+        return self._observation(), reward, terminated, truncated, info
+
+    def _observation(self) -> Any:
+        frames = self._frames
+        return {"observation": frames.observation, "goal": frames.goal} if frames.goal_size else frames.observation

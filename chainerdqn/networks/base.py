@@ -1,0 +1,92 @@
+"""What the rest of chainerdqn may ask of a network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import chainer
+import numpy as np
+
+from chainerdqn._support.schema import Checked
+from chainerdqn.envs.spec import EnvSpec
+
+# Noisy layers draw from the generator, and use their means without one.
+Noise = np.random.Generator | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseLayout(Checked):
+    """A network's shape as plain data. A model file stores it, and the network is built again from it."""
+
+    def weights(self) -> int:
+        """At least so many, so that a file which describes a huge network is refused before it is built."""
+        return 0
+
+
+class Network(chainer.Chain):
+    """Maps a batch of observations to Q-values. Only `q_values` must be written; the rest has defaults."""
+
+    layout_type: ClassVar[type[BaseLayout]]
+    layout: Any = None
+    # The environment that it was trained in, and the shape of one observation, where they are known.
+    environment: EnvSpec | None = None
+    observation_shape: tuple[int, ...] | None = None
+    # The lowest and the highest return, if `outputs` are the logits of a distribution for each action.
+    support: tuple[float, float] | None = None
+
+    @classmethod
+    def from_layout(cls, layout: Any, rng: np.random.Generator) -> Self:
+        return cls(layout, rng)
+
+    def q_values(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+        """[batch, actions], from observations as the replay holds them: uint8 pixels or float32."""
+        raise NotImplementedError
+
+    def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+        """What an objective learns from: the Q-values, or the distribution that they are the mean of."""
+        return self.q_values(observations, goals, noise)
+
+    def forward(self, x: Any, goal: Any = None, *, noise: Noise = None) -> chainer.Variable:
+        return self.q_values(x, goal, noise)
+
+    @property
+    def is_recordable(self) -> bool:
+        """True if a pass is known to be the same kernels each time, so that a GPU may record and repeat them."""
+        return False
+
+    @property
+    def chain(self) -> chainer.Link:
+        """What users see as the model."""
+        return self
+
+    def chain_inputs(self, observations: Any) -> Any:
+        """The observations as `chain` takes them."""
+        return observations
+
+    def freeze_statistics(self, frozen: bool) -> None:
+        """Frozen, our own BatchNorm layers answer from their stored statistics, whatever `chainer.config` says."""
+        for link in self.links():
+            if hasattr(link, "frozen_statistics"):
+                link.frozen_statistics = frozen
+
+
+class Composed(Network):
+    """A network of parts that add nothing to the names of their links: `conv/0/W`, not `torso/conv/0/W`."""
+
+    def serialize(self, serializer: Any) -> None:
+        for part in self.children():
+            part.serialize(serializer)
+
+    def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, chainer.Parameter]]:
+        named = [each for part in self.children() for each in part.namedparams(include_uninit)]
+        # In the order of a plain Chain with these links, on which the last bit of a gradient's norm depends.
+        return iter(sorted(named, key=lambda each: each[0].split("/")[1]))
+
+    def params(self, include_uninit: bool = True) -> Iterator[chainer.Parameter]:
+        return (parameter for _, parameter in self.namedparams(include_uninit))
+
+    def __getattr__(self, name: str) -> chainer.Link:
+        for part in vars(self).values():
+            if isinstance(part, chainer.Chain) and isinstance(link := vars(part).get(name), chainer.Link):
+                return link
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

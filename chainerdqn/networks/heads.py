@@ -1,0 +1,75 @@
+"""Heads turn features into outputs for each action, and those outputs into Q-values."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import chainer
+import chainer.functions as F
+import chainer.links as L
+import numpy as np
+
+from chainerdqn import ops
+from chainerdqn.networks.base import Noise
+from chainerdqn.networks.layers import NoisyLinear, initial_weights
+
+
+class ValueHead(chainer.Chain):
+    """`widths` are the features, and then any hidden layers of a branch.
+
+    A dueling head (Wang et al. 2016) has a second branch for the state's value. `noise` makes the layers noisy.
+    The outputs are [batch, actions], or with several `atoms`, [batch, actions, atoms].
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[int],
+        actions: int,
+        rng: np.random.Generator | None,
+        *,
+        dueling: bool = False,
+        noise: float | None = None,
+        slope: float = 0.0,
+        atoms: int = 1,
+    ) -> None:
+        super().__init__()
+        self.dueling, self.is_noisy, self.slope, self.atoms = dueling, noise is not None, slope, atoms
+
+        def branch(outputs: int) -> chainer.ChainList:
+            sizes = itertools.pairwise([*widths, outputs * atoms])
+            if noise is None:
+                return chainer.ChainList(*(L.Linear(a, b, initialW=initial_weights(rng)) for a, b in sizes))
+            return chainer.ChainList(*(NoisyLinear(a, b, noise, rng) for a, b in sizes))
+
+        with self.init_scope():
+            self.advantage = branch(actions)
+            self.value = branch(1) if dueling else chainer.ChainList()
+
+    def forward(self, features: Any, noise: Noise = None) -> chainer.Variable:
+        advantage = self._branch(self.advantage, features, noise)
+        return ops.dueling(self._branch(self.value, features, noise), advantage) if self.dueling else advantage
+
+    def q_values(self, outputs: chainer.Variable) -> chainer.Variable:
+        return outputs
+
+    def _branch(self, links: chainer.ChainList, h: Any, noise: Noise) -> chainer.Variable:
+        for index, link in enumerate(links, 1):
+            slope = self.slope if index < len(links) else None
+            h = link.forward(h, slope, noise) if self.is_noisy else ops.dense(h, link, slope=slope)
+        return h if self.atoms == 1 else h.reshape(len(h), -1, self.atoms)
+
+
+class CategoricalHead(ValueHead):
+    """The outputs are the logits of returns spaced evenly across `support` (Bellemare et al. 2017)."""
+
+    def __init__(self, *arguments: Any, support: tuple[float, float], **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.support = support
+
+    def q_values(self, outputs: chainer.Variable) -> chainer.Variable:
+        returns = self.xp.linspace(*self.support, self.atoms, dtype=np.float32)
+        if not chainer.config.enable_backprop:
+            # Acting needs no graph, and Chainer's three calls would cost as much as the network.
+            odds = self.xp.exp(outputs.array - outputs.array.max(axis=2, keepdims=True))
+            return chainer.Variable((odds * returns).sum(axis=2) / odds.sum(axis=2))
+        return F.sum(F.softmax(outputs, axis=2) * returns, axis=2)

@@ -1,0 +1,36 @@
+"""The wiring of the recipes that act and learn from a replay by turns, in one process."""
+
+from collections.abc import Sequence
+
+from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.base import Loop
+from chainerdqn.loops.experience import Experience
+from chainerdqn.loops.replay import ReplayLoop
+from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.settings.base import require_order
+from chainerdqn.settings.exploration import ExplorationSettings
+from chainerdqn.settings.replay import ReplaySettings, TimingSettings
+
+
+class DqnRecipe(Recipe):
+    exploration: ExplorationSettings
+    replay: ReplaySettings
+    timing: TimingSettings
+
+    def check(self) -> None:
+        require_order(self.settings, "envs", "capacity")
+        if self.game.processes:
+            require_order(self.settings, "emulator_processes", "envs")
+
+    def build(self, parts: Parts) -> Loop:
+        return self.replay_loop(parts, parts.streams(self.timing.envs, self.game.processes))
+
+    def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
+        replay = self.replay
+        learner = self.learner(parts, streams[0], replay.batch_size, index)
+        actor = parts.actor(learner, self.exploration.build(self.timing.warmup), streams, index)
+        buffer = replay.build(streams[0], len(streams), parts.generator("replay", index))
+        experience = Experience(streams, buffer, replay.rewards, replay.life_loss)
+        updates = replay.updates(parts.learning_rate(self.optimizer))
+        return ReplayLoop(experience, actor, learner, updates, self.timing.build())

@@ -1,0 +1,60 @@
+"""Which environment is played, and how it is seen."""
+
+from dataclasses import dataclass
+
+from chainerdqn._support.schema import option
+from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.names import canonical_id
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.settings.base import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class GameSettings(Settings):
+    # None stands for the user's own environment.
+    env: str | None = option("MsPacman", "an Atari game or a Gymnasium id", alias="game", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.env is not None:
+            object.__setattr__(self, "env", canonical_id(self.env))
+
+    @property
+    def processes(self) -> int:
+        """How many child processes step the environments."""
+        return 0
+
+    def build(self) -> EnvSpec:
+        return EnvSpec(id=self.env)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtariSettings(GameSettings):
+    stack: int = option(4, "frames in each observation", low=1, high=64, fixed=True)
+    subtract_background: bool = option(
+        False,
+        "Atari: show only how each screen differs from the game's opening",
+        fixed=True,
+        atari_only=True,
+        formerly=False,
+    )
+    sticky: float = option(0.0, "Atari: the chance that a frame repeats the last action", high=1, atari_only=True)
+    noops: int = option(30, "Atari: the most no-op frames at the start of a game", high=1000, atari_only=True)
+    max_steps: int = option(27_000, "Atari: the time limit of a game", low=1, high=10**6, atari_only=True)
+
+    def build(self) -> EnvSpec:
+        atari = AtariProtocol(
+            subtract_background=self.subtract_background, sticky=self.sticky, noops=self.noops, max_steps=self.max_steps
+        )
+        return EnvSpec(id=self.env, stack=self.stack, atari=atari)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParallelAtariSettings(AtariSettings):
+    emulator_processes: int = option(
+        0, "Atari: child processes that emulate while this one learns", high=256, incidental=True, atari_only=True
+    )
+
+    @property
+    def processes(self) -> int:
+        return self.emulator_processes

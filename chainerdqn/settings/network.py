@@ -1,0 +1,49 @@
+"""Which network learns."""
+
+import abc
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import option
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.stream import Stream
+from chainerdqn.networks import Layout, Network, QNetwork
+from chainerdqn.settings.base import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(Settings, abc.ABC):
+    @abc.abstractmethod
+    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        """A new network for the observations and actions of `stream`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class QNetworkSettings(NetworkSettings):
+    dueling: bool = option(True, "separate branches for value and advantage", fixed=True)
+
+    @abc.abstractmethod
+    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+        """The fields of the network's Layout, beyond those that the environment decides."""
+
+    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        return q_network(stream, spec, rng, dueling=self.dueling, **self.layers(stream, spec))
+
+
+def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
+    if "convolutions" in layers:
+        require_pixels(stream, spec)
+    layout = Layout(observation=stream.observation_shape, actions=stream.actions, goal_size=stream.goal_size, **layers)
+    return QNetwork(layout, rng)
+
+
+def require_pixels(stream: Stream, spec: EnvSpec) -> None:
+    if stream.dtype != np.uint8:
+        raise InputError(
+            f"this recipe's network takes uint8 pixels, but {spec.id or 'the environment'} gives {stream.dtype} "
+            f"observations of shape {stream.frame_shape}",
+            "use the recipe mlp for vectors",
+        )
