@@ -1,6 +1,7 @@
 """Running GPU code on the CPU. Every "GPU array" is a NumPy array, and every transfer is a copy, as it was."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,14 @@ def transfer(arrays: Any) -> Any:
     if isinstance(arrays, list | tuple):
         return type(arrays)(map(transfer, arrays))
     return None if arrays is None else np.array(arrays)
+
+
+def to_gpu(array: Any, device: Any = None, stream: Any = None) -> Any:
+    pretend()
+    # Nobody can see whether a temporary, such as `memory[indices]`, was copied. Its two references are this
+    # function's and getrefcount's. Python 3.14 no longer counts those of the caller's variables.
+    is_temporary = sys.version_info < (3, 14) and sys.getrefcount(array) == 2
+    return array if is_temporary and type(array) is np.ndarray and array.base is None else transfer(array)
 
 
 def install() -> None:
@@ -62,7 +71,7 @@ def install() -> None:
         check_cuda_available=pretend,
         get_device=device,
         get_device_from_id=lambda device_id: device(device_id),
-        to_gpu=lambda array, device=None, stream=None: transfer(array),
+        to_gpu=to_gpu,
         to_cpu=to_cpu,
         elementwise=cupy.ElementwiseKernel,
         reduce=cupy.ElementwiseKernel,
