@@ -5,7 +5,7 @@ import sys
 
 from chainerdqn._support import bootstrap
 from chainerdqn._support.errors import InputError
-from chainerdqn.compat import advice, imports, launch, old_python, probe
+from chainerdqn.compat import advice, allocator, imports, launch, old_python, probe
 
 __all__ = ["enable"]
 
@@ -26,5 +26,6 @@ def enable() -> None:
     imports.after_import("chainer", "chainerdqn.compat.old_chainer:install")
     imports.after_import("chainerrl", "chainerdqn.compat.old_chainerrl:install")
     old_python.install()
+    allocator.install()
     advice.install()
     launch.include_children()
