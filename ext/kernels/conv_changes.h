@@ -116,20 +116,15 @@ static changes common_patches(const change_finder *f) {
 }
 
 /* A vote of three images leaves out each one's sprites. */
-static void vote(const conv_call *c, void *result) {
-    const dim size = input_size(c);
-    if (c->bytes) {
-        const uint8_t *first = image_at(c, 0), *second = image_at(c, 1), *third = image_at(c, 2);
-        uint8_t *restrict common = result;
-        for (dim i = 0; i < size; i++) common[i] = (first[i] & second[i]) | (third[i] & (first[i] | second[i]));
-    } else {
-        /* Bit by bit, finite floats could elect a NaN. */
-        const float *first = image_at(c, 0), *second = image_at(c, 1), *third = image_at(c, 2);
-        float *restrict common = result;
-        for (dim i = 0; i < size; i++) {
-            float agreed = first[i], other = third[i];
-            common[i] = agreed == second[i] ? agreed : other;
-        }
+static void vote_bytes(uint8_t *restrict common, const uint8_t *a, const uint8_t *b, const uint8_t *c, dim size) {
+    for (dim i = 0; i < size; i++) common[i] = (a[i] & b[i]) | (c[i] & (a[i] | b[i]));
+}
+
+/* Bit by bit, finite floats could elect a NaN. */
+static void vote_floats(float *restrict common, const float *a, const float *b, const float *c, dim size) {
+    for (dim i = 0; i < size; i++) {
+        float agreed = a[i], other = c[i];
+        common[i] = agreed == b[i] ? agreed : other;
     }
 }
 
@@ -152,7 +147,10 @@ static bool prepare_finder(workspace *space, const conv_call *c, change_finder *
         .outputs = take(space, space->threads * pixels, sizeof(dim)),
     };
     if (space->out_of_memory) return false;
-    vote(c, f->common);
+    if (c->bytes)
+        vote_bytes(f->common, image_at(c, 0), image_at(c, 1), image_at(c, 2), size);
+    else
+        vote_floats(f->common, image_at(c, 0), image_at(c, 1), image_at(c, 2), size);
     /* The last image stands for all. */
     return find_changes(f, c->batch - 1, 0).count <= pixels * 3 / 4;
 }

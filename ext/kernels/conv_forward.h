@@ -3,6 +3,7 @@
 #include "conv_by_pixel.h"
 #include "conv_changes.h"
 #include "conv_image.h"
+#include "conv_repeats.h"
 
 /* Pools one image's [pixels, filters], which may be read a whole vector at a time.
  * Bias and activation keep the order of values, so they can wait until after the maximum. */
@@ -87,6 +88,7 @@ static void convolve_by_filter(workspace *space, const conv_call *c) {
                       c->filters, kernel);
     else
         transpose(weights, c->filters, c->w, taps, c->filters, taps);
+    if (convolve_repeats(space, c, image, job.product)) return;
     run_tasks(space, by_filter_task, &job, ceil_div(c->batch, images), conv_cycles(c));
 }
 
