@@ -12,12 +12,12 @@ _SECONDS = Rule(low=0.001, high=3600)
 
 
 def bench_command(parser: Parser, argv: list[str]) -> None:
-    benchmarks = {"replay": _replay, "update": _update}
+    benchmarks = {"replay": _replay, "update": _update, "chains": _chains}
     if not argv or argv[0] not in benchmarks:
-        parser.usage = "chainerdqn bench replay|update [--help] ..."
+        parser.usage = "chainerdqn bench replay|update|chains [--help] ..."
         parser.list_choices("benchmarks", {name: run.__doc__ or "" for name, run in benchmarks.items()})
         parser.parse_known_args(argv)
-        raise InputError("name a benchmark right after `bench`: replay or update")
+        raise InputError("name a benchmark right after `bench`: replay, update or chains")
     run = benchmarks[argv[0]]
     parser.prog, parser.description = f"{parser.prog} {argv[0]}", run.__doc__
     parser.add_argument("--json", action="store_true", default=False, help="print JSON instead of the table")
@@ -51,3 +51,21 @@ def _update(parser: Parser, argv: list[str]) -> None:
     as_json = arguments.pop("json")
     result = update.run(**arguments)
     print(json.dumps(result, indent=2) if as_json else update.table(result))
+
+
+def _chains(parser: Parser, argv: list[str]) -> None:
+    """Plain chains and old programs, on the kernels and on stock Chainer."""
+    parser.add_argument(
+        "--scripts", metavar="'SCRIPT [ARG...]'", nargs="+", help="old programs to time too, in a temporary folder"
+    )
+    parser.add_argument("--chains", nargs="*", choices=["nature", "residual"], help="which to time (default: both)")
+    parser.add_argument("--seconds", metavar="X", help="CPU time for each figure (default: 10)")
+    arguments = parser.parse(argv)
+    if "seconds" in arguments:
+        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
+    require_chainer()
+    from chainerdqn.bench.chains import benchmark
+
+    as_json = arguments.pop("json")
+    result = benchmark.run(**arguments)
+    print(json.dumps(result, indent=2) if as_json else benchmark.table(result))

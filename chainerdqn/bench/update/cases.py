@@ -12,6 +12,7 @@ import numpy as np
 
 from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.own import Own
 from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
@@ -39,8 +40,8 @@ def kernels_switched(enabled: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def built(recipe: Recipe, device: Device | None = None) -> Iterator[Any]:
-    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), device or Device(), Path())
+def built(recipe: Recipe, device: Device | None = None, model: Any = None) -> Iterator[Any]:
+    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), device or Device(), Path(), Own(model=model))
     with parts.resources:
         yield recipe.build(parts)
 

@@ -1,0 +1,1 @@
+"""Plain chains and old programs, on the kernels and on stock Chainer."""
