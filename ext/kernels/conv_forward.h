@@ -59,7 +59,8 @@ static void by_filter_task(const void *context, dim task, int thread) {
     if (is_pooled(c)) pool_and_activate(c, item, p.c);
 }
 
-static void convolve_by_filter(workspace *space, const conv_call *c) {
+/* With `repeats_only`, returns false unless the images are mostly alike. */
+static bool convolve_by_filter(workspace *space, const conv_call *c, bool repeats_only) {
     dim pixels = area(c->convolved), taps = tap_count(c), images = images_at_once(c);
     image_layout image = padded_layout(c, c->channels_last);
     float *weights = take(space, taps * c->filters, sizeof(float));
@@ -81,15 +82,17 @@ static void convolve_by_filter(workspace *space, const conv_call *c) {
         .images = take_buffers(space, space->threads, is_ready(c) ? 1 : image.size),
         .convolved = take_buffers(space, space->threads, is_pooled(c) ? pixels * c->filters + LANES : 1),
     };
-    if (space->out_of_memory) return;
+    if (space->out_of_memory) return true;
     if (c->channels_last)
         for (dim channel = 0; channel < c->channels; channel++)
             transpose(weights + channel * c->filters, c->channels * c->filters, c->w + channel * kernel, taps,
                       c->filters, kernel);
     else
         transpose(weights, c->filters, c->w, taps, c->filters, taps);
-    if (convolve_repeats(space, c, image, job.product)) return;
+    if (may_repeat(c) && convolve_repeats(space, c, image, job.product)) return true;
+    if (repeats_only) return false;
     run_tasks(space, by_filter_task, &job, ceil_div(c->batch, images), conv_cycles(c));
+    return true;
 }
 
 static void conv_forward(workspace *space, const void *call) {
@@ -97,8 +100,11 @@ static void conv_forward(workspace *space, const void *call) {
     bool can_deal = !c->channels_last && c->stride.x <= 4 && c->stride.y <= c->kernel.y;
     double lanes_by_pixel = (double)c->filters * plane_width(c);
     double lanes_by_filter = (double)round_up(c->filters, LANES) * c->convolved.x;
-    if (can_deal && 1.2 * lanes_by_pixel < lanes_by_filter)
-        convolve_by_pixel(space, c);
-    else if (!convolve_changes(space, c))
-        convolve_by_filter(space, c);
+    if (!can_deal || 1.2 * lanes_by_pixel >= lanes_by_filter) {
+        if (!convolve_changes(space, c)) convolve_by_filter(space, c, false);
+        return;
+    }
+    /* The two ways round differently, so blocks, whose results never depend on the rest of a batch, do not try. */
+    bool tries_repeats = c->seek_changes && !c->bytes && may_repeat(c);
+    if (!tries_repeats || !convolve_by_filter(space, c, true)) convolve_by_pixel(space, c);
 }

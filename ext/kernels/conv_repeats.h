@@ -14,7 +14,7 @@ typedef struct {
 
 INLINE pair padded_size(const conv_call *c) { return (pair){c->input.y + 2 * c->pad.y, c->input.x + 2 * c->pad.x}; }
 
-/* One byte for each pixel, which is not zero if any channel differs from the common image. */
+/* One byte for each pixel, which is 1 if any channel differs from the common image. */
 static void mark_pixels(const repeats_job *job, uint8_t *restrict marks, const float *image) {
     typedef uint32_t bits __attribute__((may_alias));
     const bits *own = (const bits *)image, *common = (const bits *)job->common;
@@ -34,23 +34,26 @@ static void mark_pixels(const repeats_job *job, uint8_t *restrict marks, const f
 /* The product over the patches of one image that hold a marked pixel. */
 static product changed_rows(const repeats_job *job, dim item, int thread) {
     const conv_call *c = job->call;
-    const dim width = padded_size(c).x, pixels = area(c->convolved), stride = c->stride.x, across = c->convolved.x;
+    const dim width = padded_size(c).x, span = c->kernel.x, stride = c->stride.x;
+    const dim pixels = area(c->convolved), across = c->convolved.x;
     product p = job->all;
     p.a = read_image(c, item, job->image, buffer(job->images, thread));
-    uint8_t *restrict columns = (uint8_t *)buffer(job->marks, thread), *restrict marks = columns + width + WORD;
+    uint8_t *restrict columns = (uint8_t *)buffer(job->marks, thread), *restrict marks = columns + width;
     mark_pixels(job, marks, p.a);
 
     dim *starts = job->rows + 2 * thread * pixels, *outputs = starts + pixels, count = 0;
-    uint64_t patch_mask = 0, word;
-    memset(&patch_mask, 0xFF, c->kernel.x);
     for (dim y = 0; y < c->convolved.y; y++) {
-        memset(columns, 0, width + WORD);
+        memset(columns, 0, width);
         for (dim line = y * c->stride.y, end = line + c->kernel.y; line < end; line++)
             for (dim x = 0; x < width; x++) columns[x] |= marks[line * width + x];
-        for (dim x = 0, at = y * across; x < across; x++, at++) {
-            memcpy(&word, columns + x * stride, WORD);
-            starts[count] = p.a_rows[at], outputs[count] = p.c_rows[at];
-            count += (word & patch_mask) != 0;
+        /* Each marked column claims those of the patches that hold it which are not yet listed. */
+        for (dim x = 0; x < across;) {
+            const uint8_t *marked = memchr(columns + x * stride, 1, width - x * stride);
+            if (!marked) break;
+            dim column = marked - columns;
+            if (column >= x * stride + span) x = (column - span) / stride + 1;
+            for (; x < across && x * stride <= column; x++, count++)
+                starts[count] = p.a_rows[y * across + x], outputs[count] = p.c_rows[y * across + x];
         }
     }
     p.rows = count, p.a_rows = starts, p.c_rows = outputs;
@@ -65,16 +68,19 @@ static void repeats_task(const void *context, dim item, int thread) {
     if (p.rows) multiply(&p);
 }
 
+INLINE bool may_repeat(const conv_call *c) {
+    return !is_pooled(c) && c->batch >= 2 * LEAST_IMAGES && area(c->convolved) >= 64;
+}
+
 /* `all` is the ordinary product. Returns whether it has dealt with the call. */
 static bool convolve_repeats(workspace *space, const conv_call *c, image_layout image, product all) {
     dim pixels = area(c->convolved);
-    if (is_pooled(c) || c->batch < 2 * LEAST_IMAGES || c->kernel.x > WORD || pixels < 64) return false;
     repeats_job job = {
         .call = c, .image = image, .all = all,
         .common = take(space, image.size, sizeof(float)),
         .common_y = take(space, output_size(c), sizeof(float)),
         .images = take_buffers(space, max(space->threads, 3), is_ready(c) ? 1 : image.size),
-        .marks = take_buffers(space, space->threads, (area(padded_size(c)) + padded_size(c).x + WORD) / 4 + 1),
+        .marks = take_buffers(space, space->threads, (area(padded_size(c)) + padded_size(c).x) / 4 + 1),
         .rows = take(space, 2 * space->threads * pixels, sizeof(dim)),
     };
     if (space->out_of_memory) return true;

@@ -70,7 +70,17 @@ def test_conv_block_on_images_that_are_mostly_alike(seed):
     check_against_stock(block, [x], [filled(link, rng)], rng)
 
 
-@pytest.mark.parametrize("convolution", [(16, 4, 4), (32, 5, 5), (32, 8, 4)])
+@pytest.mark.parametrize("seed", range(16))
+def test_conv_block_on_alike_images_with_any_padding_and_overlap(seed):
+    rng = np.random.default_rng(seed)
+    kernel, stride, pad = (tuple(rng.integers(low, high, size=2).tolist()) for low, high in ((1, 11), (1, 4), (0, 3)))
+    x = screens(rng, pick(rng, 16, 19), pick(rng, 1, 3, 16), *rng.integers(32, 44, 2))
+    x = pick(rng, x, x / np.float32(256))
+    link = L.Convolution2D(x.shape[1], pick(rng, 10, 16, 19), kernel, stride, pad, nobias=pick(rng, False, True))
+    check_against_stock(partial(ops.conv_block, slope=pick(rng, None, 0.2)), [x], [filled(link, rng)], rng, 1e-4)
+
+
+@pytest.mark.parametrize("convolution", [(16, 4, 4), (32, 5, 5), (32, 8, 4), (16, 5, 2), (32, 3, 1, 1)])
 def test_the_output_for_a_screen_does_not_depend_on_the_rest_of_its_batch(convolution):
     rng = np.random.default_rng(0)
     link, x = filled(L.Convolution2D(4, *convolution), rng, normal), screens(rng, 16, 4, 84, 84)

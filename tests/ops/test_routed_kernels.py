@@ -54,13 +54,13 @@ def test_a_convolution_its_activation_and_its_pooling_go_backward_together(seed)
     check_against_stock(lambda x, link: pool(activate(link(x))), [x], [filled(link, rng)], rng)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(30))
 def test_float_images_that_are_mostly_alike(seed):
     rng = np.random.default_rng(seed)
-    kernel = tuple(rng.integers(1, 9, size=2).tolist())
+    kernel = tuple(rng.integers(1, 11, size=2).tolist())
     stride = tuple(int(rng.integers((side + 1) // 2, side + 2)) for side in kernel)
-    x = screens(rng, pick(rng, 8, 13, 32), pick(rng, 1, 4), int(rng.integers(9, 30)), pick(rng, 32, 33, 47, 84))
-    x, link = x / np.float32(256), L.Convolution2D(x.shape[1], pick(rng, 16, 32, 48), kernel, stride)
+    x = screens(rng, pick(rng, 8, 17, 32), pick(rng, 1, 4), int(rng.integers(20, 50)), pick(rng, 32, 33, 47, 84))
+    x, link = x / np.float32(256), L.Convolution2D(x.shape[1], pick(rng, 3, 16, 32), kernel, stride)
     check_against_stock(lambda link: link(x), [], [filled(link, rng)], rng)
 
 

@@ -19,11 +19,11 @@ from chainerdqn.recipes.nature import Nature
 
 ROUTED, STOCK, BUILT_IN = "on the kernels", "stock Chainer", "built-in network"
 CHAINS = {"nature": NatureChain, "residual": ResidualChain}
-ROUNDS = 5
+ROUNDS = 3
 
 # As late in a run, when most actions are the network's.
 RECIPE = Nature(capacity=20_000, warmup=1_000, epsilon_start=0.1)
-_ACTIONS = 9
+_ACTIONS, _STEPS_PER_UPDATE = 9, RECIPE.settings["update_every"]
 
 
 def run(scripts: Sequence[str] = (), chains: Sequence[str] = tuple(CHAINS), seconds: float = 10.0) -> dict[str, Any]:
@@ -60,15 +60,15 @@ def _chain_rates(name: str, seconds: float) -> dict[str, list[float]]:
                     if turn:
                         rates[contender].append(_take_turn(loop, seconds))
                     else:
-                        _advance(loop, RECIPE.warmup + RECIPE.update_every)
+                        _advance(loop, RECIPE.settings["warmup"] + _STEPS_PER_UPDATE)
     return rates
 
 
 def _take_turn(loop: Any, seconds: float) -> float:
     start, steps = time.process_time(), 0
     while not steps or time.process_time() - start < seconds:
-        _advance(loop, RECIPE.update_every)
-        steps += RECIPE.update_every
+        _advance(loop, _STEPS_PER_UPDATE)
+        steps += _STEPS_PER_UPDATE
     return steps / (time.process_time() - start)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.own import Own
 from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
@@ -20,6 +19,7 @@ from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.own import Own
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import Batch
 
