@@ -60,11 +60,18 @@ def _arrays(settings: Settings, core: Sampler, extents: list[tuple[int, int]]) -
             if settings.frame_bytes < MIN_PATCHED_BYTES:
                 yield frames
             else:
-                yield from pack_frames(_bytes_of(frames).reshape(rows, -1))
+                yield from _pack(_bytes_of(frames).reshape(rows, -1))
+
+
+def _pack(frames: NDArray[np.uint8]) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
+    lengths, content = pack_frames(frames)
+    if lengths[1:].sum() > frames.size // 10:  # as when a screen scrolls: zstd finds what moved only in whole frames
+        return np.full_like(lengths, frames.shape[1]), frames
+    return lengths, content
 
 
 def _compress(arrays: Iterator[NDArray[Any]], frame_bytes: int) -> Iterator[bytes]:
-    window_log = min(max(21, (4 * frame_bytes).bit_length()), MAX_WINDOW_LOG)  # sees the last frames
+    window_log = min(max(22, (4 * frame_bytes).bit_length()), MAX_WINDOW_LOG)  # sees the last frames
     parameters = zstandard.ZstdCompressionParameters.from_level(3, window_log=window_log)
     compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
     for array in arrays:
