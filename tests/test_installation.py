@@ -32,7 +32,7 @@ def test_envs_and_replay_load_no_chainer():
     assert result.stdout == "False\n"
 
 
-@pytest.mark.parametrize("source", ["import numpy.distutils.gone", "__version__ = '1.24.0'"])
+@pytest.mark.parametrize("source", ["import numpy.distutils.gone", "__version__ = '1.24.0'", "__version__ = '7.4.0'"])
 def test_a_broken_chainer_that_shadows_ours_gets_a_remedy(tmp_path, source):
     (tmp_path / "chainer.py").write_text(source)
     result = python("import sys, chainerdqn.cli as c; sys.exit(c.main(['info']))", PYTHONPATH=str(tmp_path))

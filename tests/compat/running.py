@@ -21,8 +21,8 @@ def write(source, name="program.py"):
     return name
 
 
-def passes(source, **environment):
+def passes(source, **options):
     """Run a program that makes its own assertions."""
-    result = run(write(source), **environment)
+    result = run(write(source), **options)
     assert result.returncode == 0, result.stderr
     return result

@@ -1,0 +1,153 @@
+"""Whole programs, and what the old packages cannot be asked about."""
+
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+
+from .running import passes
+
+
+def test_a_program_like_the_original_trains_on_the_kernels_and_its_model_plays(cli):
+    result = passes(
+        """
+        import chainer, chainer.functions as F, chainer.links as L, cupy as cp, gym
+        from chainer import cuda
+
+        env = gym.make("MsPacman-v0")
+        assert env.unwrapped.ale.getFloat(b"repeat_action_probability") == 0.25
+        net = chainer.Chain(
+            c1=L.Convolution2D(3, 10, 10, stride=(4, 3)), c2=L.Convolution2D(10, 10, 3, pad=1),
+            l3=L.Linear(None, 160), l4=L.Linear(None, env.action_space.n),
+        ).to_gpu(0)
+        optimizer = chainer.optimizers.Adam().setup(net)
+        screen = env.reset()
+        for _ in range(3):
+            h = chainer.Variable(cuda.to_gpu(screen.reshape(1, 3, 210, 160).astype(cp.float32)))
+            for convolution, window in (net.c1, 6), (net.c2, 7):
+                h = F.max_pooling_2d(F.leaky_relu(convolution(h)), window, stride=3)
+            q = net.l4(net.l3(h))
+            optimizer.update(F.mean_squared_error, q, cp.zeros_like(q.data))
+            screen, _, _, _ = env.step(cuda.to_cpu(cp.argmax(q.data)))
+            env.render()
+        chainer.serializers.save_npz(input("Name? ") or "unnamed.npz", net.to_cpu())
+        """,
+        input="mine.npz\n",
+        CHAINERDQN_FALLBACKS="1",
+    )
+    assert result.stderr.count("no display") == 1
+    assert not any(name in result.stderr for name in ("Convolution", "Pooling", "Linear", "Adam"))
+    assert cli("play", "mine.npz", "--steps", 3, "--video", "game.gif").status == 0
+
+
+def test_render_opens_a_window(xvfb):
+    Path("screen").symlink_to(xvfb)
+    passes("""
+        import time, gym, numpy as np
+
+        env = gym.make("MsPacman-v0")
+        maze = bytes(env.reset()[3, 0][::-1].tolist())
+        deadline = time.monotonic() + 20
+        while open("screen", "rb").read().count(maze) < 1000:
+            assert env.render() and time.monotonic() < deadline
+        env.close()
+        assert env.unwrapped.viewer is None
+    """)
+
+
+def test_monitors_record_videos_even_if_never_closed():
+    passes("""
+        import gym
+
+        env = gym.wrappers.Monitor(gym.make("CartPole-v0"), "new", mode="evaluation")
+        older = gym.make("MountainCar-v0")
+        older.monitor.start("old", video_callable=False)
+        for each in (env, older):
+            each.reset()
+            for _ in range(4):
+                each.step(0)
+        older.monitor.close()
+    """)
+    (video,) = Path("new").glob("openaigym.video.*.video000000.mp4")
+    assert imageio_ffmpeg.count_frames_and_secs(video)[0] == 5
+    assert '"episode_types": ["e"]' in next(Path("new").glob("*.stats.json")).read_text()
+    assert '"episode_types": ["t"]' in next(Path("old").glob("*.stats.json")).read_text()
+
+
+def test_gyms_later_habits_and_its_refusals():
+    result = passes("""
+        import copy, pickle, gym, pytest
+        from gym.envs.classic_control.cartpole import CartPoleEnv
+        from gym.spaces.box import Box
+
+        class Heavy(CartPoleEnv):
+            def __init__(self, gravity):
+                super().__init__()
+                self.gravity = gravity
+
+            def step(self, action):
+                observation, reward, done, info = super().step(action)
+                return observation, 2 * reward, done, info
+
+        gym.register("Othello-v0", entry_point=Heavy, max_episode_steps=9)
+        with gym.make("Othello-v0", gravity=20) as env:
+            env._max_episode_steps = 1
+            env.reset()
+            assert env.gravity == 20 and env.step(0)[1:] == (2, True, {"TimeLimit.truncated": True})
+            for twin in (copy.deepcopy(env), pickle.loads(pickle.dumps(env))):
+                assert twin.np_random.get_state()[2] == env.np_random.get_state()[2] and twin.step(1)
+        assert Box(0, [1, 2]).sample() in Box(0, 2, (2,)) and [3, 0] not in Box(0, 2, (2,))
+
+        lake = gym.make("FrozenLake-v0")
+        lake.reset()
+        lake.render()
+        assert gym.make("ALE/Pong-v5").reset().shape == (210, 160, 3)
+        gym.make("Amidar-v0")
+        for id, words in ("Taxi-v2", "write 'Taxi-v"), ("Cartpole-v0", "CartPole-v0"), ("Hopper-v2", "Hopper-v5"):
+            with pytest.raises(gym.error.Error, match=words):
+                gym.make(id)
+    """)
+    assert "FHFH" in result.stdout and "250 rows" in result.stderr
+
+
+def test_early_chainerrl_programs_train_on_atari_and_in_several_processes():
+    passes("""
+        import chainer, chainerrl, gym, numpy as np, pytest
+        from chainerrl import agents, experiments, explorers, links, q_functions, replay_buffer
+        from chainerrl.wrappers import atari_wrappers
+
+        def agent_for(model, explorer, **options):
+            optimizer = chainer.optimizers.RMSpropGraves().setup(model)
+            phi = lambda x: np.asarray(x, np.float32)
+            return agents.DoubleDQN(
+                model, optimizer, replay_buffer.ReplayBuffer(99), 0.9, explorer, 0, 4, 2, phi=phi, **options
+            )
+
+        env = atari_wrappers.wrap_deepmind(atari_wrappers.make_atari("PongNoFrameskip-v4"))
+        head = chainer.links.Linear(256, 6)
+        model = links.Sequence(links.NIPSDQNHead(), head, chainerrl.action_value.DiscreteActionValue)
+        asked = []
+        explorer = explorers.ConstantEpsilonGreedy(1, lambda: asked.append(1) or 0)
+        agent = agent_for(model, explorers.Greedy(), update_frequency=2, episodic_update=False)
+        experiments.train_agent_with_evaluation(
+            agent, env, steps=8, eval_n_runs=2, eval_frequency=8, max_episode_len=4, eval_explorer=explorer, outdir="a"
+        )
+        assert agent.optimizer.t == 2 and len(asked) == 8
+        experiments.eval_performance(env, agent, 1, 3, explorer=explorer)
+        experiments.eval_performance(env, agent, None, 1, 3, explorer=explorer)
+        assert len(asked) == 14
+        with pytest.raises(ValueError, match="recurrent=True"):
+            agent_for(model, explorer, episodic_update=True)
+
+        def make_agent(process):
+            model = q_functions.FCStateQFunctionWithDiscreteAction(4, 2, 8, 1)
+            optimizer = chainerrl.optimizers.RMSpropAsync().setup(model)
+            return agents.NSQ(model, optimizer, 5, 0.9, 20, explorer, phi=lambda x: x.astype("f"))
+
+        trained = experiments.train_agent_async(
+            "a", 2, lambda *_, **__: gym.make("CartPole-v0"), steps=60, eval_n_runs=1, make_agent=make_agent
+        )
+        assert abs(trained.shared_q_function.model.output.b.array).sum() > 0
+    """)
+    with np.load("a/best/model.npz") as model:
+        assert model["1/W"].shape == (6, 256)

@@ -1,0 +1,133 @@
+"""`chainerdqn run` behaves as `python` does."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from chainerdqn.compat.advice import remedy
+
+from .running import RUN, passes, run, write
+
+
+def python(*arguments, input=""):
+    return subprocess.run([sys.executable, *arguments], input=input, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("start", [["my folder/old.txt"], ["-m", "package"]])
+def test_arguments_imports_input_status_and_tracebacks_are_pythons(start):
+    source = """
+        import sys, beside
+        print(__name__, sys.argv, sys.path[0], input(), beside.__file__, flush=True)
+        sys.exit(3) if "exit" in sys.argv else beside.fail()
+    """
+    for name in ("my folder/old.txt", "package/__main__.py"):
+        write(source, name)
+    for name in ("my folder/beside.py", "beside.py"):
+        write("def fail():\n    return 1 / 0", name)
+    for arguments, status in ((["exit", "--help", "--a_b=$HOME", "-m", "é ü", ""], 3), (["--"], 1)):
+        ours, theirs = run(*start, *arguments, input="typed\n"), python(*start, *arguments, input="typed\n")
+        assert (ours.returncode, ours.stdout, ours.stderr) == (status, theirs.stdout, theirs.stderr)
+
+
+@pytest.mark.parametrize(("handling", "status"), [("finally: print('saved')", -signal.SIGINT), ("except: pass", 0)])
+def test_ctrl_c_reaches_the_program(handling, status):
+    write(f"import time\ntry: print(flush=True); time.sleep(60)\n{handling}")
+    with subprocess.Popen(
+        [*RUN, "program.py"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == status
+        assert (b"saved" in process.stdout.read()) == bool(status)
+
+
+def test_children_get_the_old_libraries_too():
+    passes("""
+        import multiprocessing, subprocess, sys
+        import numpy as np
+
+        def number(space):
+            return float(np.array([space.n], np.float))
+
+        if __name__ == "__main__":
+            import gym
+            for method in ("fork", "spawn"):
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    assert pool.map(number, [gym.spaces.Discrete(3)]) == [3]
+            subprocess.run([sys.executable, "-c", "import numpy; numpy.float"], check=True)
+    """)
+
+
+def test_the_programs_own_gym_and_sitecustomize_are_used():
+    write("own = True", "gym.py")
+    write("import sys; sys.customized = True", "site/sitecustomize.py")
+    passes(
+        "import gym, sys, collections; assert gym.own and sys.customized and collections.Iterable", PYTHONPATH="site"
+    )
+
+
+def test_nothing_changes_until_enable_which_may_come_after_the_imports():
+    write("""
+        import importlib.util
+        import chainer, numpy as np
+        import chainerdqn
+
+        assert chainerdqn.compat
+        assert not any(map(importlib.util.find_spec, ["gym", "chainerrl", "atari_py"]))
+        assert not hasattr(chainer, "FunctionSet") and not hasattr(np, "float") and not hasattr(np.ndarray, "get")
+        chainerdqn.compat.enable()
+        chainerdqn.compat.enable()
+        import chainerrl
+        assert chainer.FunctionSet and int(np.ones(1, np.float)) == 1
+        assert type(chainer.links.Linear(2, 2)(np.ones((1, 2), "f")).creator).__name__ == "RoutedNode"
+    """)
+    result = python("program.py")
+    assert result.returncode == 0, result.stderr
+
+
+def test_enable_refuses_to_follow_another_gym():
+    write("", "gym.py")
+    assert "before importing it" in python("-c", "import gym, chainerdqn; chainerdqn.compat.enable()").stderr
+
+
+def test_a_missing_program_is_refused(cli):
+    cli("run").refused("name the program")
+    cli("run", "absent.py", "--steps", "3").refused("no file absent.py")
+    cli("run", write("{}", "a.ipynb")).refused("compat.enable()")
+
+
+def test_python_2_is_named_and_left_as_it_is():
+    result = run(write('print "hello"\n'))
+    assert result.returncode == 1 and "this is Python 2" in result.stderr.splitlines()[-1]
+    assert [file.read_text() for file in Path().iterdir()] == ['print "hello"\n']
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("try: pass\nexcept ValueError, error: pass", "Python 2"),
+        ("raise ValueError, 'text'", "Python 2"),
+        ("xrange(3)", "Python 2"),
+        ("{}.iteritems()", "Python 2"),
+        ("import cPickle", "Python 2"),
+        ("import numpy; numpy.array(map(abs, [1]), 'f')", "Python 2"),
+        ("if 1:\n\tpass\n        pass", "eight spaces"),
+        ("from os import async", "keyword"),
+        ("range(4 / 2)", "//"),
+        ("import numpy; numpy.zeros(1, 'B')[0] = -1", "astype"),
+        ("import chainer; chainer.functions.ReLU", "F.relu(x)"),
+        ("import chainer, numpy; chainer.links.Linear(1, 1)(numpy.ones((1, 1)))", "np.float32"),
+        ("1 / 0", None),
+        ("undefined", None),
+    ],
+)
+def test_what_cannot_be_honoured_gets_its_edit(source, words):
+    with pytest.raises(Exception) as raised:
+        exec(source, {})
+    assert words in remedy(raised.value) if words else remedy(raised.value) is None
