@@ -1,10 +1,14 @@
 """Whole programs, and what the old packages cannot be asked about."""
 
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import imageio_ffmpeg
 import numpy as np
 
+from ..support import ROOT
 from .running import passes
 
 
@@ -151,3 +155,8 @@ def test_early_chainerrl_programs_train_on_atari_and_in_several_processes():
     """)
     with np.load("a/best/model.npz") as model:
         assert model["1/W"].shape == (6, 256)
+
+
+def test_the_manuals_example_runs():
+    (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "old-code.md").read_text(), re.S)
+    subprocess.run([sys.executable, "-c", example], check=True, timeout=300)
