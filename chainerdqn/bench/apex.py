@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn.bench.reporting import calls_per_second, hardware, markdown, rounded
+from chainerdqn._support.tables import markdown, rounded
+from chainerdqn.bench.reporting import calls_per_second, hardware
 from chainerdqn.distributed.collector import Assignment, Collector
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.ops.devices import Device

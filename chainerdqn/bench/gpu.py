@@ -15,11 +15,12 @@ from typing import Any
 import chainer
 from chainer.backends import cuda
 
-from chainerdqn.bench.reporting import markdown, rounded
-from chainerdqn.bench.update.cases import built, kernels_switched, random_batch
+from chainerdqn._support.tables import markdown, rounded
+from chainerdqn.bench.update.cases import built, random_batch
 from chainerdqn.bench.update.report import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device, select_device, working_on
+from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes import RECIPES
 
 TORCH_GRAPHS = f"{TORCH} with graphs"

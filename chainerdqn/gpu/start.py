@@ -44,7 +44,7 @@ def make_learner(
         if is_out_of_gpu_memory(error):
             raise
         _require_working_gpu(error)
-        _warn_once(f"Warning: our GPU kernels failed their check, so stock Chainer runs instead: {first_line(error)}")
+        _warn_once(f"warning: our GPU kernels failed their check, so stock Chainer runs instead: {first_line(error)}")
         kind = Learner
     return kind(model, optimizer, objective, rng)
 
@@ -82,7 +82,7 @@ def _require_working_gpu(cause: Exception) -> None:
     try:
         cuda.Device().synchronize()
     except Exception:
-        raise RunError(f"our kernels stopped the GPU ({first_line(cause)}); start again with --no-kernels") from cause
+        raise RunError(f"our kernels stopped the GPU ({first_line(cause)})", "start again with --no-kernels") from cause
 
 
 _warn_once = functools.cache(tell)

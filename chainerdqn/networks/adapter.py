@@ -55,7 +55,7 @@ class OwnChain(Composed):
         if observations.ndim == 5 and not self._takes_five_axes:
             # Stacked frames and their channels share one axis, as convolutions want it.
             observations = observations.reshape(len(observations), -1, *observations.shape[3:])
-        return observations.astype(np.float32, copy=False)
+        return observations if observations.dtype == np.float32 else observations.astype(np.float32)
 
     def _accepts(self, observations: Any, goals: Any) -> bool:
         """Tried on a copy, since a failed call may leave lazy layers with the wrong shape."""

@@ -1,11 +1,11 @@
 """Choosing the CPU or a GPU, and saying why a GPU cannot be used."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import chainer
@@ -17,10 +17,16 @@ from chainerdqn._support.errors import InputError, RunError, first_line
 _EXTRA = 'pip install ".[cuda12]" (or ".[cuda13]") in chainerdqn\'s folder'
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Device:
     gpu: int | None = None
     description: str = "cpu"
+    # A GPU that `auto` found. Training takes it only if it is faster than the CPU.
+    is_candidate: bool = False
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
     @property
     def chainer(self) -> Any:
@@ -37,16 +43,25 @@ def select_device(name: str) -> Device:
         return Device()
     match = re.fullmatch(r"auto|cuda(?::([0-9]{1,4}))?", name) if isinstance(name, str) else None
     if not match:
-        raise InputError(f"unknown device {name!r}; use auto, cpu, cuda or cuda:N")
+        raise InputError(f"unknown device {name!r}", "use auto, cpu, cuda or cuda:N")
     number = int(match[1] or 0)
     obstacle = _obstacle(number)
     if obstacle is None:
         model = cuda.cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
-        return Device(number, f"cuda:{number} ({model})")
+        return Device(number, f"cuda:{number} ({model})", is_candidate=name == "auto")
     cause, remedy = obstacle
     if name == "auto":
         return Device(None, f"cpu (no GPU is usable: {cause})")
-    raise InputError(f"cannot use {name}: {cause}; {remedy}, or use --device cpu")
+    raise InputError(f"cannot use {name}: {cause}", f"{remedy}, or use --device cpu")
+
+
+def device_of_run(name: str, chosen: str | None) -> Device:
+    """`chosen` is what `auto` settled on when the run began, if it had a choice."""
+    if name != "auto" or chosen is None:
+        return select_device(name)
+    if chosen == "cpu":
+        return Device(None, "cpu, as chosen when the run began")
+    return dataclasses.replace(select_device(name), is_candidate=False)
 
 
 def _obstacle(number: int) -> tuple[str, str] | None:
@@ -99,9 +114,12 @@ def working_on(device: Any) -> Iterator[None]:
             yield
     except Exception as error:
         if is_out_of_gpu_memory(error):
-            raise RunError(
-                "the GPU is out of memory; stop other programs on it, lower --batch-size, or use --device cpu"
-            ) from error
+            explained = RunError(
+                "the GPU is out of memory", "stop other programs on it, lower --batch-size, or use --device cpu"
+            )
+            for note in getattr(error, "__notes__", []):  # that the run was saved, and how to resume it
+                explained.add_note(note)
+            raise explained from error
         raise
 
 

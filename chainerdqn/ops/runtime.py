@@ -1,7 +1,9 @@
 """Process-wide switches: kernels on or off, their instruction set, and the number of threads."""
 
+import contextlib
 import os
 import warnings
+from collections.abc import Iterator
 
 import threadpoolctl
 
@@ -22,6 +24,16 @@ def set_kernels(enabled: bool) -> None:
 
 def kernels_enabled() -> bool:
     return _enabled
+
+
+@contextlib.contextmanager
+def kernels_switched(enabled: bool) -> Iterator[None]:
+    before = kernels_enabled()
+    set_kernels(enabled)
+    try:
+        yield
+    finally:
+        set_kernels(before)
 
 
 def instruction_set() -> str:

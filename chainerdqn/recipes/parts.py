@@ -22,7 +22,7 @@ from chainerdqn.agent.trials import try_explorer, try_network, try_objective
 from chainerdqn.envs.remote import EnvProcess, RemoteEnv
 from chainerdqn.envs.spec import EnvMaker, EnvSpec
 from chainerdqn.envs.stream import Stream
-from chainerdqn.gpu import make_learner
+from chainerdqn.gpu import faster_device, make_learner
 from chainerdqn.models import load_model
 from chainerdqn.models.reading import read_model
 from chainerdqn.networks import Network, as_network
@@ -106,6 +106,9 @@ class Parts:
                 try_objective(objective, network, stream, batch_size)
         if self.own.optimizer is not None:
             optimizer = self.own.optimizer
+        if self.device.is_candidate:
+            self.device = faster_device(self.device, network, optimizer, objective, stream, batch_size)
+            self.device.place(network)
         rng = self.generator("learner", index)
         return make_learner(network, optimizer, objective, rng, stream, batch_size, self.resources)
 

@@ -95,6 +95,7 @@ def resume(
         raise InputError(f"this run did not begin with your own {argument}", f"leave {argument}= out")
     given = {"steps": steps, "episodes": episodes, "device": device, "threads": threads}
     changes = {name: value for name, value in given.items() if value is not None}
+    stored = stored if device is None else dataclasses.replace(stored, chosen_device=None)
     recipe = recipe_of(stored, changes, own)
     request = Request(str(stored.recipe), recipe, folder, own, by_name(callbacks), quiet, stored)
     with claim(folder):

@@ -17,7 +17,7 @@ from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.envs.stream import RESTARTED
-from chainerdqn.ops.devices import select_device, working_on
+from chainerdqn.ops.devices import device_of_run, working_on
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.training import curves
 from chainerdqn.training.callbacks import Callback, LiveRun
@@ -55,7 +55,8 @@ def open_session(request: Request, init: str | None) -> Iterator["Session"]:
     if settings.tensorboard_dir and os.path.isfile(settings.tensorboard_dir):  # noqa: PTH113
         raise InputError(f"{settings.tensorboard_dir} is a file", "give a folder for tensorboard_dir")
     make_env = EnvMaker(request.recipe.environment(), request.own.env)
-    parts = Parts(settings.seed, make_env, select_device(settings.device), request.folder, request.own, init)
+    device = device_of_run(settings.device, request.stored.chosen_device)
+    parts = Parts(settings.seed, make_env, device, request.folder, request.own, init)
     with parts.resources, working_on(parts.device.chainer):
         parts.resources.enter_context(threadpoolctl.threadpool_limits())  # puts BLAS's threads back
         parts.resources.callback(ops.set_threads, ops.get_threads())
@@ -71,7 +72,9 @@ class Session:
         functions: dict[str, Any] = {"loss": request.own.loss, "explorer": request.own.explorer}
         with_state = {name: each for name, each in functions.items() if hasattr(each, "get_state")}
         untried = {name: copy.deepcopy(each.get_state()) for name, each in with_state.items()}
+        has_choice = parts.device.is_candidate
         self.loop = recipe.build(parts)
+        self._chosen_device = parts.device.name if has_choice else request.stored.chosen_device
         for name, state in untried.items():
             with_state[name].set_state(state)
 
@@ -129,7 +132,7 @@ class Session:
         try:
             with on_signals(run.interrupt):
                 with writing_to(run.folder):
-                    Config(request.name, run.settings, own, request.stored.chosen_device).write(run.folder)
+                    Config(request.name, run.settings, own, self._chosen_device).write(run.folder)
                 self.driver.drive()
             if not run.error and (self.driver.is_done or not run.is_interrupted):
                 with writing_to(run.folder), contextlib.suppress(curves.NoEpisode):

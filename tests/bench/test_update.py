@@ -12,8 +12,9 @@ from chainerdqn.bench import apex
 from chainerdqn.bench.peers import plain_program
 from chainerdqn.bench.update import benchmark as update
 from chainerdqn.bench.update import nature_loop
-from chainerdqn.bench.update.cases import kernels_switched, learner_and_batch, operations_per_update
+from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
 from chainerdqn.bench.update.mspacman_loop import measure_loop
+from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 

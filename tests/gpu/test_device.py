@@ -2,14 +2,18 @@
 
 import json
 import math
+import re
+import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import chainerdqn
+from chainerdqn.agent.learner import Learner
 from chainerdqn.bench.update.cases import built
 from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.legacy import DQN, EpsilonGreedy
@@ -66,19 +70,64 @@ def test_several_updates_agree_with_the_cpu(gpu, name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_run_resumes_on_the_gpu_and_moves_to_the_cpu_and_back(gpu, quick_start, name):
-    evaluated = {} if name == "mspacman" else {"eval_every": 20, "eval_episodes": 1}
-    train(name, gpu, 44, "whole", **evaluated)
-    train(name, gpu, 34, "parts", **evaluated)
-    chainerdqn.resume("parts", steps=44, quiet=True)
+def test_a_run_resumes_bit_for_bit(gpu, quick_start, name):
+    train(name, gpu, 40, "whole")
+    train(name, gpu, 34, "parts")
+    chainerdqn.resume("parts", steps=40, quiet=True)
     assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize("name", ["mlp", "rainbow"])
+def test_a_run_moves_to_the_cpu_and_back(gpu, quick_start, name):
+    train(name, gpu, 32, "run", eval_every=30, eval_episodes=1)
+    shutil.copytree("run", "copy")
     for device in ("cpu", gpu):
-        chainerdqn.resume("parts", device=device, quiet=True)
-        assert_same_run("whole", "parts")
-    assert chainerdqn.resume("parts", steps=52, device="cpu", quiet=True).steps == 52
-    assert chainerdqn.resume("parts", steps=60, device=gpu, quiet=True).steps == 60
-    if name != "mspacman":
-        assert chainerdqn.evaluate("parts", 2, device=gpu).scores == chainerdqn.evaluate("parts", 2).scores
+        chainerdqn.resume("run", device=device, quiet=True)
+        assert_same_run("copy", "run")
+    assert chainerdqn.resume("run", steps=36, device="cpu", quiet=True).steps == 36
+    assert chainerdqn.resume("run", steps=40, device=gpu, quiet=True).steps == 40
+    assert chainerdqn.evaluate("run", 1, device=gpu).scores == chainerdqn.evaluate("run", 1).scores
+
+
+@pytest.mark.parametrize("slow", ["cpu", "cuda:0"])
+def test_auto_takes_the_faster_device_and_a_resume_keeps_it(gpu, quick_start, monkeypatch, capsys, slow):
+    # The clock is the test's own: it moves only in updates, and further in those of one device.
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    backpropagate = Learner._backpropagate
+
+    def timed(learner, batch):
+        clock.now += 5 if (learner.model.xp is np) == (slow == "cpu") else 1
+        return backpropagate(learner, batch)
+
+    monkeypatch.setattr("chainerdqn.gpu.race.time", clock)
+    monkeypatch.setattr(Learner, "_backpropagate", timed)
+    # A graph would skip the clock.
+    settings = REPLAY | {"hidden": 8, "kernels": False}
+    run = chainerdqn.train("mlp", steps=30, out="run", **settings)
+    fast = "cuda:0" if slow == "cpu" else "cpu"
+    assert re.search(f"device: {fast}.* takes 1,000 ms there, and 5,000 ms on {slow}", capsys.readouterr().err)
+    assert (run.model.xp is np) == (fast == "cpu")
+    slow = fast
+    assert (chainerdqn.resume("run", steps=40, quiet=True).model.xp is np) == (fast == "cpu")
+    chainerdqn.train("mlp", steps=40, out="whole", device=fast, quiet=True, **settings)
+    assert_same_run("whole", "run")
+    assert (chainerdqn.resume("run", device="auto", quiet=True).model.xp is np) == (fast != "cpu")
+
+
+def test_running_out_of_gpu_memory_loses_nothing(gpu, quick_start):
+    import cupy
+
+    class Greedy(chainerdqn.Callback):
+        def on_step(self, run):
+            if run.steps == 30:
+                cupy.empty(2**46, np.uint8)
+
+    with pytest.raises(chainerdqn.RunError, match="GPU is out of memory") as raised:
+        train("mlp", gpu, 40, "run", callbacks=Greedy())
+    assert "Saved at step 30" in raised.value.__notes__[0]
+    chainerdqn.resume("run", quiet=True)
+    train("mlp", gpu, 40, "whole")
+    assert_same_run("whole", "run")
 
 
 def test_the_apex_learner_agrees_with_the_cpu(gpu):

@@ -47,7 +47,7 @@ SMALL_RUN = *COMMAND, "train", "mlp", "--hidden", "8", "--batch-size", "4", "--w
 @pytest.mark.parametrize(("fault", "cause"), [("wrong-kernel", "the gradient of /"), ("no-compiler", "NVRTC_ERROR")])
 def test_kernels_that_fail_their_check_give_way_to_stock_chainer(fault, cause):
     result = on_standin(*SMALL_RUN, "--device", "cuda", "--out", "checked", fault=fault)
-    assert result.returncode == 0 and result.stderr.count("Warning") == 1 and cause in result.stderr, result.stderr
+    assert result.returncode == 0 and result.stderr.count("warning") == 1 and cause in result.stderr, result.stderr
     on_standin(*SMALL_RUN, "--device", "cuda", "--out", "stock", "--no-kernels")
     assert Path("checked/model.npz").read_bytes() == Path("stock/model.npz").read_bytes()
 

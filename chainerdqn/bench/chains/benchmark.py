@@ -10,11 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from chainerdqn import ops
+from chainerdqn._support.tables import markdown, rounded
 from chainerdqn.bench.chains import script
 from chainerdqn.bench.chains.networks import NatureChain, ResidualChain
-from chainerdqn.bench.reporting import hardware, markdown, rounded
-from chainerdqn.bench.update.cases import built, kernels_switched
+from chainerdqn.bench.reporting import hardware
+from chainerdqn.bench.update.cases import built
 from chainerdqn.loops.base import Limit
+from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes.nature import Nature
 
 ROUTED, STOCK, BUILT_IN = "on the kernels", "stock Chainer", "built-in network"

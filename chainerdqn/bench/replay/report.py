@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.files import StrPath, atomic_write
+from chainerdqn._support.tables import markdown, rounded
 from chainerdqn.bench.replay.contenders import COMPRESSED, RAW
-from chainerdqn.bench.reporting import markdown, rounded
 
 
 def table(result: dict[str, Any]) -> str:

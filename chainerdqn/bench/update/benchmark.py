@@ -20,10 +20,11 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.agent.learner import Learner
 from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update import nature_loop
-from chainerdqn.bench.update.cases import kernels_switched, learner_and_batch, operations_per_update
+from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
 from chainerdqn.bench.update.mspacman_loop import measure_loop
 from chainerdqn.bench.update.report import LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.networks.inference import predict
+from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes import find_recipe
 from chainerdqn.replay import Batch
 

@@ -10,13 +10,13 @@ import chainer
 import chainer.links as L
 import numpy as np
 
-from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
 from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
+from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.own import Own
@@ -27,16 +27,6 @@ from chainerdqn.replay import Batch
 _SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
 # A few games' worth, so that a batch's screens differ as they do in a replay.
 _PLAYED_STEPS = 1500
-
-
-@contextlib.contextmanager
-def kernels_switched(enabled: bool) -> Iterator[None]:
-    before = ops.kernels_enabled()
-    ops.set_kernels(enabled)
-    try:
-        yield
-    finally:
-        ops.set_kernels(before)
 
 
 @contextlib.contextmanager

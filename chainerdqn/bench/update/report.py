@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chainerdqn.bench.reporting import markdown, rounded
+from chainerdqn._support.tables import markdown, rounded
 
 OURS, STOCK, TORCH, SB3 = "chainerdqn", "stock Chainer", "PyTorch", "Stable-Baselines3"
 LOOPS = (OURS, "chainerdqn, kernels off", STOCK)

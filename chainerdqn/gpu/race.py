@@ -1,0 +1,44 @@
+"""`--device auto`: timing a few updates on a GPU and on the CPU."""
+
+import contextlib
+import copy
+import math
+import time
+
+import chainer
+import numpy as np
+
+from chainerdqn._support.seeds import global_seed
+from chainerdqn._support.tables import rounded
+from chainerdqn.agent.objectives import Objective
+from chainerdqn.envs.stream import Stream
+from chainerdqn.gpu.start import make_learner, random_batch
+from chainerdqn.networks import Network
+from chainerdqn.networks.inference import snapshot
+from chainerdqn.ops.devices import Device
+
+# The first two compile kernels and record a graph.
+_UPDATES = 6
+
+
+def faster_device(
+    gpu: Device, model: Network, optimizer: chainer.Optimizer, objective: Objective, stream: Stream, batch_size: int
+) -> Device:
+    """Its description gives both times. Only copies of the model and the optimizer are trained."""
+    batch = random_batch(stream, batch_size)
+
+    def seconds_on(device: Device) -> float:
+        best, parts = math.inf, (device.place(snapshot(model)), copy.deepcopy(optimizer), objective)
+        with contextlib.ExitStack() as resources, global_seed(0):
+            learner = make_learner(*parts, np.random.default_rng(0), stream, batch_size, resources)
+            for _ in range(_UPDATES):
+                start = time.perf_counter()
+                learner.update(batch)
+                # As in training, where it is acting that waits for a GPU.
+                learner.predict(batch.observations[:1], None if batch.goals is None else batch.goals[:1])
+                best = min(best, time.perf_counter() - start)
+        return best
+
+    (quick, winner), (slow, loser) = sorted([(seconds_on(each), each) for each in (gpu, Device())], key=lambda t: t[0])
+    times = f"an update takes {rounded(1e3 * quick)} ms there, and {rounded(1e3 * slow)} ms on {loser.description}"
+    return Device(winner.gpu, f"{winner.description}, since {times}")
