@@ -84,3 +84,15 @@ def wait_for(condition, process, seconds=120):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return result
+
+
+class Tiny(chainer.Chain):
+    """One lazy layer on vectors, or on the cells of the grid tasks."""
+
+    def __init__(self, actions=2):
+        super().__init__()
+        with self.init_scope():
+            self.only = L.Linear(actions)
+
+    def forward(self, x):
+        return self.only(x if x.ndim == 2 else x[..., ::10, ::10] / 255)
