@@ -55,3 +55,10 @@ def xvfb(tmp_path, monkeypatch):
             monkeypatch.setenv("DISPLAY", ":" + announcement.readline().strip())
         yield tmp_path / "Xvfb_screen0"
         server.terminate()
+
+
+@pytest.fixture
+def no_curve(monkeypatch):
+    """Drawing curve.png takes longer than the rest of a very short run."""
+    for name in ("draw", "save"):
+        monkeypatch.setattr(f"chainerdqn.training.curves.{name}", lambda *arguments: None)

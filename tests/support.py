@@ -96,3 +96,18 @@ class Tiny(chainer.Chain):
 
     def forward(self, x):
         return self.only(x if x.ndim == 2 else x[..., ::10, ::10] / 255)
+
+
+SMALL = {"device": "cpu", "quiet": True, "eval_every": 0}
+_SMALL_REPLAY = SMALL | {"capacity": 90, "warmup": 20, "batch_size": 4, "target_every": 30}
+_SMALL_PIXELS = _SMALL_REPLAY | {"env": BEACON, "stack": 1}
+# A run of each recipe that makes updates within 40 steps, in a few milliseconds.
+SHORT_RUNS = {
+    "mlp": _SMALL_REPLAY | {"hidden": 8, "alpha": 0.5},
+    "quick": _SMALL_PIXELS | {"envs": 3, "hidden": 8},
+    "dueling": _SMALL_PIXELS | {"hidden": 8},
+    "nature": _SMALL_PIXELS,
+    "rainbow": _SMALL_PIXELS | {"hidden": 8, "n_step": 2, "update_every": 8},
+    "async": SMALL | {"env": BEACON, "stack": 1, "actors": 2, "round_robin": True, "target_every": 30},
+    "mspacman": SMALL | {"capacity": 4, "batch_size": 4, "sweep_every": 15, "target_every": 30},
+}

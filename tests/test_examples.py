@@ -59,7 +59,9 @@ def test_track_with_mlflow(tmp_path):
     subprocess.run([sys.executable, "-c", OFFLINE, EXAMPLES / "track_with_mlflow.py"], check=True, timeout=200)
     with closing(sqlite3.connect("mlflow.db")) as database:
         assert database.execute("select status from runs").fetchall() == [("FINISHED",)]
-        logged = database.execute("select step, value from metrics where key = 'episode/score' order by step").fetchall()
+        logged = database.execute(
+            "select step, value from metrics where key = 'episode/score' order by step"
+        ).fetchall()
     (folder,) = tmp_path.glob("runs/*")
     assert logged == [(each["step"], each["score"]) for each in records(folder, "episode")]
 

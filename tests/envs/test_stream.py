@@ -69,3 +69,13 @@ def test_pong_with_sticky_actions_is_restored_exactly_at_any_step():
         for action in rng.integers(6, size=7).tolist():
             np.testing.assert_equal(copy.step(action), original.step(action))
             assert np.array_equal(copy.env.ale.getRAM(), original.env.ale.getRAM())
+
+
+@pytest.mark.parametrize(("value", "fits"), [(0.75, False), (300, False), (7.0, True)])
+def test_frames_that_uint8_cannot_hold_are_blamed_on_the_environment(value, fits):
+    env = gymnasium.wrappers.TransformObservation(Counter(), lambda frame: np.full(frame.shape, value), None)
+    if fits:
+        assert (stream_of(env).frame == value).all()
+    else:
+        with pytest.raises(RunError, match="observation_space says uint8"):
+            stream_of(env)

@@ -90,14 +90,15 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, number):
     assert_as_if_undisturbed(folder)
 
 
-def test_sigterm_to_every_process_of_the_job_still_saves():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_every_process_of_the_job_still_saves(number):
     settings = flags({"device": "cpu", "capacity": 500, "envs": 2, "max_steps": 20, "flush_seconds": 0})
     with start("train", "quick", "--out", "run", *settings) as process:
         wait_for(lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size, process)
         (emulator,) = psutil.Process(process.pid).children()
-        emulator.terminate()
+        emulator.send_signal(number)
         time.sleep(0.2)
-        process.terminate()
+        process.send_signal(number)
         assert "Saved at step" in process.communicate()[1]
     assert process.returncode == 130
 

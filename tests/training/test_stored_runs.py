@@ -1,0 +1,60 @@
+"""Runs that earlier releases stored: one for each kind of loop, stopped at step 55, and its model at step 110."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import chainerdqn
+from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.loops.base import Limit
+from chainerdqn.ops.devices import Device
+from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.training.checkpoints import read
+from chainerdqn.training.config import read_config
+
+from ..distributed.direct import direct_loop
+from ..support import DATA, Tiny, arrays, newest_checkpoint, records
+from .test_callbacks import Counter
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+
+
+@pytest.mark.parametrize(("name", "actions"), [("mspacman", 2), ("async", 2), ("curriculum", 4), ("quick", None)])
+def test_version_1_goes_on_as_its_own_release_did(capsys, name, actions):
+    shutil.copytree(DATA / "runs_v1" / name, "run")
+    chainerdqn.resume("run", steps=110, model=Tiny(actions) if actions else None)
+    assert "warning" not in capsys.readouterr().err
+    assert [each["step"] for each in records("run", "evaluation")] == [50, 100]
+    ours, theirs = arrays("run/model.npz"), arrays("run/model-at-110.npz")
+    assert ours.pop("__chainerdqn__") == theirs.pop("__chainerdqn__")
+    for entry, array in theirs.items():
+        assert_allclose(ours[entry], array, atol=1e-4)  # rounding differs between processors
+
+
+def test_version_1_of_apex_goes_on():
+    folder = DATA / "runs_v1" / "apex"
+    recipe = RECIPES["apex"](**read_config(folder).settings)
+    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment()), Device(), Path()))
+    loop.set_state(read(newest_checkpoint(folder))["loop"])
+    assert (loop.steps, len(loop.buffer)) == (55, 30) and loop.statistics()["updates"] == loop.learner.optimizer.t > 0
+    while loop.steps < 80:
+        loop.advance(Limit(80, math.inf))
+
+
+def test_version_2_goes_on():
+    shutil.copytree(DATA / "run_v2", "run")
+    assert chainerdqn.resume("run", steps=110, callbacks=[counter := Counter()]).steps == 110
+    assert counter.total[1] == len(records("run", "episode"))
+
+
+def test_the_optimizer_of_version_1_cannot_be_exchanged():
+    shutil.copytree(DATA / "runs_v1" / "async", "run")
+    config = Path("run/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"own_optimizer": True}))
+    with pytest.raises(chainerdqn.InputError, match="another optimizer than RMSpropGraves"):
+        chainerdqn.resume("run", model=Tiny(), optimizer=chainerdqn.ops.RMSpropGraves())
