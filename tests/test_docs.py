@@ -2,17 +2,35 @@ import re
 
 import pytest
 
-from .support import ROOT
+import chainerdqn
+from chainerdqn.networks import ARCHITECTURES
+from chainerdqn.recipes import RECIPES
+
+from .support import ROOT, assert_same_run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.filterwarnings("ignore:.*MsPacman-v0 is out of date")
-@pytest.mark.parametrize("page", ["api.md", "old-code.md", "dueling.md"])
+@pytest.mark.parametrize("page", ["api.md", "extending.md", "old-code.md", "dueling.md"])
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks
     exec("\n".join(blocks), {"__name__": "example"})
+
+
+def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(cli, monkeypatch, no_curve):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.S)
+    exec("\n".join(blocks), added := {"__name__": __name__})
+    monkeypatch.setitem(ARCHITECTURES, "residual", added["Residual"])
+    monkeypatch.setitem(RECIPES, "soft", added["Soft"])
+    flags = ["--units", 8, "--temperature", 0.5, "--warmup", 20, "--device", "cpu"]
+    for out, steps in (("whole", 80), ("parts", 50)):
+        assert cli("train", "soft", *flags, "--steps", steps, "--out", out).status == 0
+    assert cli("resume", "parts", "--steps", 80).status == 0
+    assert_same_run("whole", "parts")
+    assert type(chainerdqn.load_model("parts")) is added["Residual"]
+    assert cli("eval", "parts", "--episodes", 1).status == cli("info", "parts").status == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -52,7 +52,7 @@ def test_the_build_fails_on_an_edit_that_does_not_apply_and_on_a_wrong_archive(t
 
 def test_every_public_name_exists_and_is_documented():
     manual = (ROOT / "docs" / "api.md").read_text()
-    for module in (chainerdqn, chainerdqn.envs, chainerdqn.legacy, chainerdqn.replay):
+    for module in (chainerdqn, chainerdqn.agent, chainerdqn.envs, chainerdqn.legacy, chainerdqn.replay):
         for name in module.__all__:
             assert getattr(module, name)
             assert f"`{name}" in manual, name

@@ -1,5 +1,6 @@
 import math
 
+import chainer
 import numpy as np
 import pytest
 
@@ -8,8 +9,10 @@ from chainerdqn.envs.spec import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
+from chainerdqn.recipes.own import Own
 from chainerdqn.recipes.parts import Parts
 
+from ..training.test_own_parts import squared
 from .counting import SETTINGS, Counting, assert_sound
 from .direct import direct_loop
 
@@ -42,3 +45,12 @@ def test_the_ratio_is_held_whichever_side_is_slower(tmp_path, slowness, ratio):
     assert_sound(loop.buffer, 3001)
     assert {(each["actor"], each["epsilon"]) for each in episodes} == {(0, 0.4), (1, 0.4**8)}
     assert all(each["score"] == math.comb(each["length"] + 1, 2) for each in episodes)
+
+
+def test_the_users_explorer_acts_and_their_loss_and_optimizer_learn(tmp_path):
+    recipe, optimizer = Apex(env=None, **SETTINGS | {"capacity": 500}), chainer.optimizers.SGD(1e-9)
+    own = Own(loss=squared, explorer=lambda q_values, step, rng: [2] * len(q_values), optimizer=optimizer)
+    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment(), Counting), Device(), tmp_path, own))
+    while loop.steps < 400:
+        loop.advance(Limit(400, math.inf))
+    assert set(loop.buffer.sample(100).actions) == {2} and optimizer.t > 0
