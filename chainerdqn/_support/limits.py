@@ -1,5 +1,8 @@
-"""Refusing at the start what would run out of memory hours later."""
+"""The memory and the cores that this process may use, so that what cannot fit is refused at the start."""
 
+import contextlib
+import math
+import os
 import resource
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,26 +36,40 @@ def _limits() -> Iterator[tuple[int, str]]:
         yield room, "the container's limit"
 
 
-def _cgroup_rooms() -> Iterator[int]:
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a container's quota or OMP_NUM_THREADS and its like."""
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        with contextlib.suppress(ValueError):
+            cores.append(int(os.environ.get(name, "").partition(",")[0]))
+    for group, version in _cgroups("cpu"):
+        files = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            quota, period = (int(word) for file in files for word in (group / file).read_text().split())
+            cores.append(math.ceil(quota / period))
+    return min(count for count in cores if count > 0)
+
+
+def _cgroups(controller: str) -> Iterator[tuple[Path, int]]:
+    """The folders whose limits apply to this process, and the version of each."""
     try:
         lines = OWN_CGROUPS.read_text(errors="replace").splitlines()
     except OSError:
         return
     for line in lines:
         controllers, _, name = line.partition(":")[2].partition(":")
-        if not controllers:
-            root, files = CGROUP_ROOT, ("memory.max", "memory.current", "")
-        elif "memory" in controllers.split(","):
-            root, files = CGROUP_ROOT / "memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
-        else:
-            continue
-        # Every ancestor's limit applies, and a container may see its own group as the root.
-        group = Path(name.lstrip("/"))
-        for folder in (group, *group.parents):
-            try:
-                yield _cgroup_room(root / folder, *files)
-            except (OSError, ValueError):  # no such group, or its limit is "max"
-                continue
+        if not controllers or controller in controllers.split(","):
+            root, version = (CGROUP_ROOT / controller, 1) if controllers else (CGROUP_ROOT, 2)
+            # Every ancestor's limit applies, and a container may see its own group as the root.
+            group = Path(name.lstrip("/"))
+            yield from ((root / folder, version) for folder in (group, *group.parents))
+
+
+def _cgroup_rooms() -> Iterator[int]:
+    files = {1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"), 2: ("memory.max", "memory.current", "")}
+    for group, version in _cgroups("memory"):
+        with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            yield _cgroup_room(group, *files[version])
 
 
 def _cgroup_room(group: Path, limit_file: str, usage_file: str, prefix: str) -> int:

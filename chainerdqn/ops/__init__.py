@@ -4,7 +4,7 @@ from chainerdqn.ops.blocks import batch_norm, conv_block, dense, dueling, layer_
 from chainerdqn.ops.dispatch import clear_fallbacks, fallback_report, fallbacks
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves
 from chainerdqn.ops.routing import route_chainer, routed
-from chainerdqn.ops.rules import forget_moments
+from chainerdqn.ops.rules import forget_moments, make_moments
 from chainerdqn.ops.runtime import get_threads, instruction_set, kernels_enabled, set_kernels, set_threads
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "instruction_set",
     "kernels_enabled",
     "layer_norm",
+    "make_moments",
     "noisy_dense",
     "route_chainer",
     "routed",

@@ -71,3 +71,9 @@ def forget_moments(link: chainer.Link) -> None:
     """Leaves the update rules as `setup` made them, so that loading a state makes the moments that it holds."""
     for parameter in link.params():
         parameter.update_rule._state = None
+
+
+def make_moments(link: chainer.Link) -> None:
+    """Makes now the moments that the first update would."""
+    for parameter in link.params(include_uninit=False):
+        parameter.update_rule._init_states(parameter)

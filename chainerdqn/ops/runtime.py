@@ -9,6 +9,7 @@ import threadpoolctl
 
 from chainerdqn._ext import kernels
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.limits import usable_cores
 
 # A convolution's backward pass has no more tasks than this.
 _MOST_USEFUL_THREADS = 8
@@ -52,10 +53,6 @@ def get_threads() -> int:
     return kernels.get_threads()
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _wanted_instruction_set() -> str:
     usable = kernels.instruction_sets()
     wanted = os.environ.get("CHAINERDQN_ISA") or usable[-1]
@@ -66,4 +63,4 @@ def _wanted_instruction_set() -> str:
 
 
 kernels.use_instruction_set(_wanted_instruction_set())
-kernels.set_threads(min(_usable_cores(), _MOST_USEFUL_THREADS))
+kernels.set_threads(min(usable_cores(), _MOST_USEFUL_THREADS))

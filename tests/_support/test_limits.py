@@ -69,3 +69,20 @@ def test_the_real_machine_has_some_room_but_not_any():
     limits.require_memory(10**7, "it", "shrink it")
     with pytest.raises(InputError):
         limits.require_memory(10**16, "it", "shrink it")
+
+
+@pytest.mark.parametrize(
+    ("files", "threads", "cores"),
+    [
+        ({"own": "0::/pod/job", "pod/job/cpu.max": "max 100000"}, "", 16),
+        ({"own": "0::/pod/job", "pod/job/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, "many", 3),
+        ({"own": "5:cpu,cpuacct:/a", "cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, "0", 16),
+        ({"own": "5:cpu,cpuacct:/a", "cpu/cpu.cfs_quota_us": 50000, "cpu/cpu.cfs_period_us": 100000}, "4", 1),
+        ({}, "4,2", 4),
+    ],
+)
+def test_cores_heed_a_quota_and_the_environment(machine, monkeypatch, files, threads, cores):
+    machine(files)
+    monkeypatch.setattr(limits.os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(limits.os, "environ", {"OMP_NUM_THREADS": threads})
+    assert limits.usable_cores() == cores

@@ -53,17 +53,18 @@ def test_set_threads_sets_blas_too():
 
 
 def switches_under(**environment):
-    code = "from chainerdqn import ops; print(ops.instruction_set(), ops.kernels_enabled())"
+    code = "from chainerdqn import ops; print(ops.instruction_set(), ops.kernels_enabled(), ops.get_threads())"
     command = [sys.executable, "-c", code]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True)
 
 
 def test_the_environment_sets_the_switches():
     narrowest = kernels.instruction_sets()[0]
-    assert switches_under(CHAINERDQN_ISA=narrowest, CHAINERDQN_KERNELS="0").stdout == f"{narrowest} False\n"
+    child = switches_under(CHAINERDQN_ISA=narrowest, CHAINERDQN_KERNELS="0", OMP_NUM_THREADS="1")
+    assert child.stdout == f"{narrowest} False 1\n"
 
 
 def test_a_missing_instruction_set_is_ignored_with_a_warning():
     child = switches_under(CHAINERDQN_ISA="mmx", CHAINERDQN_KERNELS="1")
-    assert child.stdout == f"{kernels.instruction_sets()[-1]} True\n"
+    assert child.stdout.startswith(f"{kernels.instruction_sets()[-1]} True")
     assert "CHAINERDQN_ISA=mmx is ignored" in child.stderr
