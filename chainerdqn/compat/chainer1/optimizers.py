@@ -7,6 +7,7 @@ from typing import Any
 import chainer
 import numpy as np
 
+import chainerdqn.ops
 from chainerdqn.compat.chainer1 import differences
 
 
@@ -43,8 +44,7 @@ class _Methods:
             parameter.grad += parameter.device.send(gradient)
 
     def prepare(self) -> None:
-        for parameter in self.target.params(include_uninit=False):
-            parameter.update_rule._init_states(parameter)
+        chainerdqn.ops.make_moments(self.target)
 
     @property
     def _states(self) -> dict[str, Any]:
