@@ -18,6 +18,7 @@ def enable() -> None:
             raise InputError(f"another {name} is already imported; call chainerdqn.compat.enable() before importing it")
     imports.offer(imports.STAND_INS, bootstrap.CHAINERRL_FOLDER)
     if not probe.has_gpu():
+        imports.forget("cupy")  # Chainer may have imported a real one
         imports.offer(imports.WITHOUT_GPU)
     # A library is mended when the program imports it, so that settings made before the import still count.
     imports.after_import("numpy", "chainerdqn.compat.old_numpy:install")

@@ -19,6 +19,11 @@ def offer(*folders: Path) -> None:
     sys.path[place:place] = [str(folder) for folder in folders if str(folder) not in sys.path]
 
 
+def forget(package: str) -> None:
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+
+
 def alias(module: ModuleType, *names: str) -> None:
     """Let `import name` give `module`, for libraries that spread over more files than their stand-ins do."""
     for name in names:

@@ -1,4 +1,7 @@
+import os
 import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -48,8 +51,11 @@ def test_gpu_code_runs_on_the_cpu_after_one_notice():
 
 
 def test_a_cupy_that_finds_no_gpu_is_passed_over(tmp_path):
-    write("raise ImportError('libcuda.so.1')", "site-packages/cupy.py")
-    assert passes(GPU_PROGRAM, PYTHONPATH=str(tmp_path / "site-packages")).stdout.startswith("False True numpy")
+    write("", "site-packages/cupy.py")
+    source = "import cupy, chainerdqn; chainerdqn.compat.enable()" + textwrap.dedent(GPU_PROGRAM)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site-packages")}
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, env=environment)
+    assert result.stdout == "False True numpy CpuDevice\n", result.stderr
 
 
 def test_cpu_code_gets_no_notice_and_a_cuda_kernel_gets_its_edit():
@@ -60,6 +66,7 @@ def test_cpu_code_gets_no_notice_and_a_cuda_kernel_gets_its_edit():
         x = np.ones(1)
         with cuda.get_device(-1), cuda.get_device(x):
             assert cuda.to_cpu(x) is x and cuda.get_array_module(x) is np and not hasattr(x, "get")
+        assert not isinstance(x, cupy.ndarray)
         kernel = cuda.elementwise("T x", "T y", "y = x", "copy")
         with pytest.raises(ValueError, match="NumPy's functions"):
             kernel(x)

@@ -13,7 +13,18 @@ from . import cuda, random
 __all__ = ["cuda", "random"]
 __version__ = "7.8.0"
 
-ndarray = numpy.ndarray
+
+class _AnyArray(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return no_gpu.is_pretending and isinstance(value, numpy.ndarray)
+
+    def __call__(cls, shape: Any, dtype: Any = float) -> numpy.ndarray:
+        no_gpu.pretend()
+        return numpy.empty(shape, dtype)
+
+
+class ndarray(metaclass=_AnyArray):
+    """Not NumPy's own class, or other libraries would take every array for CuPy's."""
 
 
 def asarray(a: Any, dtype: Any = None, order: Any = None) -> numpy.ndarray:
