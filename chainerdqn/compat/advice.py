@@ -40,6 +40,8 @@ REMEDIES = {
     r"AttributeError: module 'chainer.functions' has no attribute '[A-Z]": (
         "Chainer's function classes are gone; call the function, as in F.relu(x) for F.ReLU()(x)"
     ),
+    r"(Type|Value)Error: .*\bwscale\b": "drop wscale there, and give initialW=chainer.initializers.LeCunNormal(scale)",
+    r"(Type|Value)Error: .*\binvoke_before_training\b": "drop it, and give the extension an initialize method",
     r"InvalidType: [\s\S]*Actual: .*float64": "an array is float64 there; add .astype(np.float32) where it is made",
     r"OverflowError: Python integer .* out of bounds": "NumPy no longer wraps it; write np.array(value).astype(dtype)",
     r"IndexError: only integers, slices": "put int() around a float index, or tuple() around a list of slices",

@@ -50,6 +50,7 @@ def test_ctrl_c_reaches_the_program(handling, status):
 def test_children_get_the_old_libraries_too():
     passes("""
         import multiprocessing, subprocess, sys
+        assert "numpy" not in sys.modules, "it would miss the program's OMP_NUM_THREADS"
         import numpy as np
 
         def number(space):
@@ -123,6 +124,7 @@ def test_python_2_is_named_and_left_as_it_is():
         ("import numpy; numpy.zeros(1, 'B')[0] = -1", "astype"),
         ("import chainer; chainer.functions.ReLU", "F.relu(x)"),
         ("import chainer, numpy; chainer.links.Linear(1, 1)(numpy.ones((1, 1)))", "np.float32"),
+        ("import chainer; chainer.links.Maxout(1, 1, 1, wscale=2)", "LeCunNormal"),
         ("1 / 0", None),
         ("undefined", None),
     ],

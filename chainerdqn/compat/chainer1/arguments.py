@@ -35,6 +35,7 @@ _FLAGS: dict[str, tuple[int, str] | None] = {
     **dict.fromkeys(("max_pooling_2d", "max_pooling_nd", "sigmoid_cross_entropy", "softmax_cross_entropy")),
     **dict.fromkeys(("convolution_2d", "convolution_nd", "deconvolution_2d", "deconvolution_nd")),
     **dict.fromkeys(("dilated_convolution_2d", "batch_normalization", "fixed_batch_normalization")),
+    **dict.fromkeys(("spatial_transformer_grid", "spatial_transformer_sampler")),
     **dict.fromkeys(f"n_step_{both}{cell}" for both in ("", "bi") for cell in ("lstm", "gru", "rnn")),
 }
 
@@ -101,5 +102,5 @@ def _scaled(initializer: Any, scale: float) -> Any:
     if not callable(initializer):
         return initializer * scale
     if scale != 1:
-        raise InputError("Chainer 1.24 could not scale an initializer either; drop wscale, and give that its scale")
+        raise InputError("Chainer 1.24 could not scale an initializer either; give the scale to the initializer")
     return initializer
