@@ -33,10 +33,10 @@ class EpsilonGreedy(Explorer):
     def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray:
         count, actions = shape
         explores = rng.random(count) < _at(step, self.epsilon)
-        if not explores.any():
+        if not (exploring := np.count_nonzero(explores)):
             return values().argmax(axis=1)
         random = rng.integers(actions, size=count)
-        return random if explores.all() else np.where(explores, random, values().argmax(axis=1))
+        return random if exploring == count else np.where(explores, random, values().argmax(axis=1))
 
     def report(self, step: int) -> dict[str, float]:
         return {"epsilon": _at(step, self.epsilon)}

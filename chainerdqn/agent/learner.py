@@ -1,5 +1,6 @@
 """Updating a network from batches."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,7 +64,7 @@ class Learner(Stateful):
 
     def _backpropagate(self, batch: Batch) -> Loss:
         output, loss = self.objective.compute(self.model, self.target, batch, self._generator)
-        if isinstance(loss.value, np.generic | np.ndarray) and not np.isfinite(loss.value):
+        if isinstance(loss.value, np.generic | np.ndarray) and not math.isfinite(loss.value):
             raise Diverged
         getattr(self.optimizer, "cleargrads", self.model.chain.cleargrads)()
         output.grad = loss.gradient
@@ -87,7 +88,10 @@ class Learner(Stateful):
         setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)
 
     def copy_target(self) -> None:
-        self.target = self._frozen_copy()
+        if self.model.is_recordable:
+            self.target.copyparams(self.model)
+        else:  # its passes may depend on any attribute
+            self.target = self._frozen_copy()
 
     def _frozen_copy(self) -> Network:
         copy = snapshot(self.model)

@@ -1,8 +1,6 @@
 """Using a network without training it: Q-values for acting, and copies."""
 
-import contextlib
 import copy
-from collections.abc import Iterator
 from typing import TypeVar
 
 import chainer
@@ -14,16 +12,16 @@ from chainerdqn.ops.devices import to_host
 Model = TypeVar("Model", bound=chainer.Link)
 
 
-@contextlib.contextmanager
-def inference() -> Iterator[None]:
-    """No graph, and BatchNorm on its stored statistics. `chainer.config` is per thread, so each call sets it."""
-    config = chainer.config
-    before = config.train, config.enable_backprop
-    config.train = config.enable_backprop = False
-    try:
-        yield
-    finally:
-        config.train, config.enable_backprop = before
+class inference:
+    """In this block there is no graph, and BatchNorm uses its stored statistics. It holds for one thread."""
+
+    def __enter__(self) -> None:
+        config = chainer.config
+        self._before = config.train, config.enable_backprop
+        config.train = config.enable_backprop = False
+
+    def __exit__(self, *exception: object) -> None:
+        chainer.config.train, chainer.config.enable_backprop = self._before
 
 
 def predict(
