@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import chainer
+import numpy as np
 
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
@@ -44,7 +45,10 @@ class _Fused(chainer.GradientMethod):
     def cleargrads(self) -> None:
         """`target.cleargrads()` without the walk through its links."""
         for parameter in self._parameters:
-            parameter.cleargrad()
+            if type(parameter._data[0]) is np.ndarray:  # the same, less six calls
+                parameter._grad, parameter._grad_var, parameter._grad_valid = None, None, True
+            else:
+                parameter.cleargrad()
 
     def update(self, lossfun: Callable[..., chainer.Variable] | None = None, *args: Any, **kwds: Any) -> None:
         if lossfun is not None:
@@ -98,7 +102,8 @@ class _Fused(chainer.GradientMethod):
             # State that was read from a file is on the host until this moves it.
             if rule._state is None or type(rule._state[moments[0]]) is not type(value):
                 rule._init_states(parameter)
-            tensors.append((rate, parameter.grad, value, [rule._state[name] for name in moments]))
+            gradient = parameter._grad if parameter._grad_var is None else parameter._grad_var.array
+            tensors.append((rate, gradient, value, [rule._state[name] for name in moments]))
         return tensors
 
     def call_hooks(self, timing: str = "pre") -> None:

@@ -75,12 +75,16 @@ def test_an_actor_learns_every_so_many_steps_and_at_each_end(calendar):
     assert copies == [30, 60, 90]
 
 
-def test_free_threads_count_every_step_once_and_draw_their_own_epsilons(calendar):
+def test_free_threads_count_every_step_once(calendar):
     loop, updates, copies, episodes = calendar(
         "async", 2000, env=BEACON, update_every=1, target_every=100, epsilon_steps=1, actors=24
     )
     assert loop.steps == len(updates) == 2000 and len(copies) == 20
     assert [episode["episode"] for episode in episodes] == list(range(1, len(episodes) + 1))
+
+
+def test_actors_draw_their_own_final_epsilons(calendar):
+    *_, episodes = calendar("async", 600, env=BEACON, epsilon_steps=1, actors=24, round_robin=True)
     assert {episode["epsilon"] for episode in episodes} == {0.1, 0.01, 0.5}
 
 
