@@ -16,6 +16,11 @@ StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
+def home_path(path: StrPath) -> Path:
+    """A shell leaves the ~ in `--out=~/runs/a` alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+
+
 @contextmanager
 def atomic_path(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path; what the block writes there replaces `path` if the block succeeds."""

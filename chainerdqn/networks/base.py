@@ -31,6 +31,7 @@ class Network(chainer.Chain):
     # The environment that it was trained in, and the shape of one observation, where they are known.
     environment: EnvSpec | None = None
     observation_shape: tuple[int, ...] | None = None
+    goal_size: int = 0
     # The lowest and the highest return, if `outputs` are the logits of a distribution for each action.
     support: tuple[float, float] | None = None
 

@@ -39,5 +39,5 @@ def predict(
 
 def snapshot(model: Model) -> Model:
     """`copy.deepcopy`, less the gradients and optimizer state that hang on the parameters."""
-    left_out = [part for each in model.params() for part in (each.update_rule, each.grad, each.grad_var)]
+    left_out = [part for each in model.params(False) for part in (each.update_rule, each.grad, each.grad_var)]
     return copy.deepcopy(model, {id(part): None for part in left_out if part is not None})

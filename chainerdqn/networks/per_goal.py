@@ -20,6 +20,7 @@ class AgentPerGoal(Network):
             self.add_link(name, as_network(agent))
         first = self[0]
         self.observation_shape, self.environment = first.observation_shape, first.environment
+        self.goal_size = len(agents)
         self.to_device(first.device)
 
     def __len__(self) -> int:

@@ -23,6 +23,7 @@ class QNetwork(Composed):
     def __init__(self, layout: Layout, rng: np.random.Generator | None = None) -> None:
         super().__init__()
         self.layout, self.actions, self.observation_shape = layout, layout.actions, layout.observation
+        self.goal_size = layout.goal_size
         self.support = layout.support if layout.atoms > 1 else None
         self._input_shape = layout.feature_maps()[0] if layout.convolutions else (math.prod(layout.observation),)
         widths = layout.branch_widths(layout.actions)[:-1]

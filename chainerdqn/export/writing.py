@@ -1,0 +1,61 @@
+"""`export_onnx`: what a model takes, the words that say so, and the file."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath, atomic_write, home_path
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.spec import EnvMaker, EnvSpec
+from chainerdqn.envs.stream import Stream
+from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
+from chainerdqn.export.preprocessing import metadata
+from chainerdqn.export.tracing import BATCH
+from chainerdqn.networks import Network
+from chainerdqn.networks.inference import snapshot
+
+_ROWS = BATCH + 2
+
+
+def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence[int] | None = None) -> Path:
+    """Write a model as an ONNX file that maps float32 `observations`, in a batch of any size, to `q_values`.
+
+    `model` is a file, a run folder, a chain, or None for the shipped agent. `observation_shape` is needed only for
+    a chain of your own that was not trained here on a named environment. The file is tried in ONNX Runtime first.
+    """
+    path = home_path(out)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
+    try:
+        from chainerdqn.export.conversion import to_onnx
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{error.name} is not installed", 'run pip install ".[onnx]" in chainerdqn\'s folder'
+        ) from None
+    network = snapshot(open_network(model, "cpu")).to_device("@numpy")
+    network.freeze_statistics(True)
+    content = to_onnx(network, _examples(network, observation_shape), metadata(network.environment))
+    with atomic_write(path) as file:
+        file.write(content)
+    return path
+
+
+def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.ndarray]:
+    spec, goals = network.environment or EnvSpec(), network.goal_size
+    if shape is not None:
+        shape = convert("observation_shape", shape, tuple[int, ...], Rule(low=1, high=2**16))
+    elif network.observation_shape:
+        shape = network.observation_shape
+    elif spec.id:
+        with contextlib.closing(EnvMaker(named_spec(network, None))()) as env:
+            stream = Stream(env, spec.stack, np.random.default_rng(0))
+            shape, goals = stream.observation_shape, stream.goal_size
+    else:
+        raise InputError("the chain does not say what it takes", "pass observation_shape=")
+    rng = np.random.default_rng(0)
+    examples = {"observations": rng.uniform(*((0, 255) if len(shape) > 1 else (-1, 1)), (_ROWS, *shape))}
+    examples |= {"goals": rng.random((_ROWS, goals))} if goals else {}
+    return {name: rows.astype(np.float32) for name, rows in examples.items()}
