@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from chainerdqn.evaluation.agent import load_agent
     from chainerdqn.evaluation.playback import play
     from chainerdqn.evaluation.scores import evaluate
+    from chainerdqn.export import export_onnx
     from chainerdqn.models import load_model, save_model
+    from chainerdqn.studies.comparison import compare
+    from chainerdqn.studies.seeds import resume_seeds, train_seeds
     from chainerdqn.training import Callback, resume, train
 
 __version__ = "0.1.0"
@@ -18,26 +21,34 @@ __all__ = [
     "Callback",
     "InputError",
     "RunError",
+    "compare",
     "evaluate",
+    "export_onnx",
     "load_agent",
     "load_model",
     "play",
     "resume",
+    "resume_seeds",
     "save_model",
     "train",
+    "train_seeds",
 ]
 
 # Imported on first use, so that `chainerdqn.replay` and `chainerdqn.envs` work without loading Chainer.
 _MODULES = ("agent", "compat", "envs", "legacy", "replay")
 _HOMES = {
     "Callback": "training",
+    "compare": "studies.comparison",
     "evaluate": "evaluation.scores",
+    "export_onnx": "export",
     "load_agent": "evaluation.agent",
     "load_model": "models",
     "play": "evaluation.playback",
     "resume": "training",
+    "resume_seeds": "studies.seeds",
     "save_model": "models",
     "train": "training",
+    "train_seeds": "studies.seeds",
 }
 
 bootstrap.expose_bundled_chainer()

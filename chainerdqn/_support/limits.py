@@ -26,6 +26,10 @@ def require_memory(size_in_bytes: int, what: str, remedy: str) -> None:
         )
 
 
+def free_memory() -> int:
+    return min(_limits())[0]
+
+
 def _limits() -> Iterator[tuple[int, str]]:
     """The bytes left under each limit, and its name."""
     yield psutil.virtual_memory().available, "this machine"
@@ -36,12 +40,18 @@ def _limits() -> Iterator[tuple[int, str]]:
         yield room, "the container's limit"
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, or fewer under a container's quota or OMP_NUM_THREADS and its like."""
-    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+def usable_threads() -> int:
+    """The usable cores, or fewer under OMP_NUM_THREADS and its like."""
+    counts = [usable_cores()]
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         with contextlib.suppress(ValueError):
-            cores.append(int(os.environ.get(name, "").partition(",")[0]))
+            counts.append(int(os.environ.get(name, "").partition(",")[0]))
+    return min(count for count in counts if count > 0)
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or fewer under a container's quota."""
+    cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for group, version in _cgroups("cpu"):
         files = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"

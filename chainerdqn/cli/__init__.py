@@ -19,6 +19,8 @@ COMMANDS = {
     "eval": commands.evaluate,
     "play": commands.play,
     "plot": commands.plot,
+    "compare": commands.compare,
+    "export": commands.export,
     "bench": commands.bench,
     "info": commands.info,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import chainerdqn
 from chainerdqn._support.bootstrap import require_chainer
+from chainerdqn._support.files import home_path
 from chainerdqn.cli.parsing import Parser
 
 
@@ -19,14 +20,21 @@ def train(parser: Parser, argv: list[str]) -> None:
 
 def resume(parser: Parser, argv: list[str]) -> None:
     """Continue a run exactly where it stopped, or extend a finished one."""
-    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument("run", metavar="RUN", help="the run's folder, or a study's")
     parser.add_argument("--steps", metavar="N", help="the new total of agent steps")
     parser.add_argument("--episodes", metavar="N", help="the new total of episodes")
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: as before)")
     parser.add_argument("--threads", metavar="N", help="CPU threads for the networks (default: as before)")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     arguments = parser.parse(argv)
-    print(chainerdqn.resume(**arguments))
+    require_chainer()
+    from chainerdqn.cli.train import report_study
+    from chainerdqn.studies.groups import runs_within
+
+    if runs_within(home_path(arguments["run"])):
+        report_study(chainerdqn.resume_seeds(arguments.pop("run"), **arguments))
+    else:
+        print(chainerdqn.resume(**arguments))
 
 
 def evaluate(parser: Parser, argv: list[str]) -> None:
@@ -62,7 +70,7 @@ def _add_game_arguments(parser: Parser) -> None:
 
 def plot(parser: Parser, argv: list[str]) -> None:
     """Draw learning curves. Runs that differ only in their seed get one line with a band."""
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="run folders")
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
     parser.add_argument("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
@@ -72,6 +80,28 @@ def plot(parser: Parser, argv: list[str]) -> None:
 
     plots.plot(**arguments)
     print(arguments["out"])
+
+
+def compare(parser: Parser, argv: list[str]) -> None:
+    """Group runs by their settings, and tell which group scored best."""
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--plot", metavar="FILE", help="also draw it, as .png, .svg or .pdf")
+    arguments = parser.parse(argv)
+    comparison = chainerdqn.compare(arguments["runs"])
+    if "plot" in arguments:
+        from chainerdqn.studies.plots import plot_comparison
+
+        plot_comparison(comparison, arguments["plot"])
+    print(json.dumps(dataclasses.asdict(comparison)) if "json" in arguments else comparison)
+
+
+def export(parser: Parser, argv: list[str]) -> None:
+    """Write a model as an ONNX file."""
+    parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
+    parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    arguments = parser.parse(argv)
+    print(chainerdqn.export_onnx(arguments.get("model"), arguments["out"]))
 
 
 def bench(parser: Parser, argv: list[str]) -> None:

@@ -1,6 +1,7 @@
 """The train command, whose flags depend on the recipe."""
 
 import argparse
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ def train_command(parser: Parser, argv: list[str]) -> None:
     parser.usage = f"chainerdqn train {name or 'RECIPE'} [--out RUN] [--SETTING VALUE ...]"
     parser.add_argument("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
     parser.add_argument("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
+    parser.add_argument("--seeds", metavar="N", nargs="+", help="a study: one run for each seed, in RUN/seed-N")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     if name is None:
         parser.list_choices("recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()})
@@ -36,8 +38,17 @@ def train_command(parser: Parser, argv: list[str]) -> None:
     arguments = parser.parse(flags)
     if convert("testing", arguments.pop("testing", False), bool):
         _test_as_the_original_did(arguments)
+    elif "seeds" in arguments:
+        arguments["seeds"] = " ".join(arguments["seeds"])
+        report_study(chainerdqn.train_seeds(name, **_with_original_folders(arguments)))
     else:
         print(chainerdqn.train(name, **_with_original_folders(arguments)))
+
+
+def report_study(folder: Path) -> None:
+    with contextlib.suppress(InputError):  # no episode has ended
+        print(chainerdqn.compare(folder))
+    print(f"the runs are in {folder}")
 
 
 def _recipe_in_config(flags: list[str]) -> str | None:

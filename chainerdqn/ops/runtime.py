@@ -9,7 +9,7 @@ import threadpoolctl
 
 from chainerdqn._ext import kernels
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.limits import usable_cores
+from chainerdqn._support.limits import usable_threads
 
 # A convolution's backward pass has no more tasks than this.
 _MOST_USEFUL_THREADS = 8
@@ -63,4 +63,4 @@ def _wanted_instruction_set() -> str:
 
 
 kernels.use_instruction_set(_wanted_instruction_set())
-kernels.set_threads(min(usable_cores(), _MOST_USEFUL_THREADS))
+kernels.set_threads(min(usable_threads(), _MOST_USEFUL_THREADS))

@@ -1,13 +1,17 @@
-"""The learning curves of several runs in one picture."""
+"""Several runs in one picture: their learning curves, or their final scores."""
 
+import itertools
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath
+from chainerdqn._support.files import StrPath, home_path
 from chainerdqn._support.schema import LARGEST, Rule, convert
-from chainerdqn.studies.groups import group_runs
+from chainerdqn.studies.comparison import Comparison
+from chainerdqn.studies.groups import find_runs, group_runs
+from chainerdqn.studies.statistics import CONFIDENCE
 from chainerdqn.training import curves
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -15,12 +19,38 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 def plot(runs: Sequence[StrPath], out: StrPath, axis: curves.Axis = "steps", marks: Sequence[str] = ()) -> None:
     """Runs that differ only in their seed share a line and a band. Each of `marks` is NAME=SCORE."""
-    if Path(out).suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
-    figure = curves.draw(group_runs([Path(run) for run in runs]), axis)
+    path = picture_path(out)
+    figure = curves.draw(group_runs(find_runs(runs)), axis)
     for mark in marks:
         _draw_mark(figure.axes[0], mark)
-    curves.save(figure, Path(out))
+    curves.save(figure, path)
+
+
+def plot_comparison(comparison: Comparison, out: StrPath) -> None:
+    """A panel for each environment, with each group's interval, its mean and its runs."""
+    from matplotlib.figure import Figure
+
+    panels = [list(groups) for _, groups in itertools.groupby(comparison.groups, lambda group: group.environment)]
+    heights = [len(groups) + 1 for groups in panels]
+    figure = Figure((8, 0.5 + min(0.55 * sum(heights), 100)), layout="constrained")
+    for (axes,), groups in zip(figure.subplots(len(panels), squeeze=False, height_ratios=heights), panels, strict=True):
+        for row, group in enumerate(groups):
+            axes.barh(row, group.high - group.low, 0.6, group.low, color="C0", alpha=0.35)
+            axes.vlines(group.iqm, row - 0.3, row + 0.3, color="C0", linewidth=2.5)
+            axes.plot(group.scores, [row] * len(group.scores), ".", color="dimgrey")
+        axes.set_yticks(range(len(groups)), [textwrap.fill(group.label, 36) for group in groups], parse_math=False)
+        axes.set_title(groups[0].environment, parse_math=False)
+        axes.invert_yaxis()
+        axes.use_sticky_edges = False
+        axes.grid(axis="x", alpha=0.3)
+    axes.set_xlabel(f"score: each run, the interquartile mean, and its {CONFIDENCE:.0%} interval")
+    curves.save(figure, picture_path(out))
+
+
+def picture_path(out: StrPath) -> Path:
+    if Path(out).suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
+    return home_path(out)
 
 
 def _draw_mark(axes: Any, mark: str) -> None:

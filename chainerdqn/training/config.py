@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, atomic_write, open_regular
+from chainerdqn._support.files import StrPath, atomic_write, home_path, open_regular
 from chainerdqn._support.schema import convert
 from chainerdqn._support.versions import parse_versioned
 from chainerdqn.recipes import RECIPES
@@ -37,7 +37,7 @@ class Config:
 
 def read_config(path: StrPath) -> Config:
     """From a config file, or from the one in a run folder."""
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    path = home_path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if not (path / CONFIG).exists():
             raise InputError(f"{path} has no {CONFIG}, so no run began there", "start one with `chainerdqn train`")

@@ -85,4 +85,4 @@ def test_cores_heed_a_quota_and_the_environment(machine, monkeypatch, files, thr
     machine(files)
     monkeypatch.setattr(limits.os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(limits.os, "environ", {"OMP_NUM_THREADS": threads})
-    assert limits.usable_cores() == cores
+    assert limits.usable_threads() == cores

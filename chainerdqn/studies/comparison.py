@@ -1,0 +1,177 @@
+"""`compare`: which settings did best, and whether the seeds suffice to tell."""
+
+import itertools
+import json
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath
+from chainerdqn._support.tables import markdown
+from chainerdqn.settings.run import LENGTHS
+from chainerdqn.studies.groups import defining, environment_of, find_runs
+from chainerdqn.studies.statistics import CONFIDENCE, estimate
+from chainerdqn.training.config import read_config
+from chainerdqn.training.metrics import METRICS, read_metrics
+
+# With fewer, a bootstrap interval is far narrower than it should be.
+ENOUGH_SEEDS = 5
+ALL = "all, normalised"
+_TRAINING = "the mean of the last tenth of its training episodes, and of at most 100"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seed. `settings` holds those in which the groups differ."""
+
+    environment: str
+    settings: dict[str, Any]
+    runs: list[str]
+    scores: list[float]
+    iqm: float
+    low: float
+    high: float
+
+    @property
+    def label(self) -> str:
+        words = (
+            f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in self.settings.items()
+        )
+        return " ".join(words) or "(alike)"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Within each environment, the best group comes first."""
+
+    measure: str
+    groups: list[Group]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        rows = [["environment", "settings", "runs", "IQM", f"{CONFIDENCE:.0%} interval"]]
+        for each in self.groups:
+            interval = f"{each.low:,.4g} to {each.high:,.4g}" if len(each.runs) > 1 else "-"
+            rows.append([each.environment, each.label, str(len(each.runs)), f"{each.iqm:,.4g}", interval])
+        return "\n".join([markdown(rows), "", f"A run's score is {self.measure}.", *self.notes])
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: Path
+    environment: str
+    seed: Any
+    settings: dict[str, Any]
+    is_finished: bool
+    training_score: float | None
+    final_evaluation: float | None
+
+
+def compare(runs: StrPath | Iterable[StrPath]) -> Comparison:
+    """Group runs by their settings, and give each group's interquartile mean score with a bootstrap interval.
+
+    A folder of runs stands for all of them.
+    """
+    found, notes = _distinct([_read(folder) for folder in find_runs(runs)])
+    if not found:
+        raise InputError("none of these runs has finished an episode", "train them for longer")
+    evaluated = all(run.final_evaluation is not None for run in found)
+    cells: dict[tuple[str, str], dict[str, float]] = {}
+    for run in found:
+        score = run.final_evaluation if evaluated else run.training_score
+        assert score is not None
+        cells.setdefault((run.environment, json.dumps(run.settings, sort_keys=True)), {})[str(run.folder)] = score
+    groups = []
+    for environment in dict.fromkeys(run.environment for run in found):
+        here = {settings: [scores] for (where, settings), scores in cells.items() if where == environment}
+        groups += _ranked(environment, here)
+    if overall := _ranked(ALL, _normalised(cells)):
+        notes.append("In the normalised rows, 0 is each environment's worst run and 1 is its best.")
+    groups += overall
+    notes += _verdicts(groups, min(map(len, cells.values())))
+    return Comparison("its last evaluation" if evaluated else _TRAINING, groups, notes)
+
+
+def _read(folder: Path) -> _Run:
+    config, episodes, evaluation, steps = read_config(folder), [], None, 0
+    for record in read_metrics(folder) if (folder / METRICS).exists() else ():
+        steps = max(steps, record["step"])
+        if isinstance(score := record.get("score"), int | float) and math.isfinite(score):
+            episodes += [score] if record["kind"] == "episode" else []
+            evaluation = record if record["kind"] == "evaluation" else evaluation
+    lengths = {name: length for name in LENGTHS if isinstance(length := config.settings.get(name), int)}
+    made = {"steps": steps, "episodes": len(episodes)}
+    return _Run(
+        folder,
+        environment_of(config),
+        config.settings.get("seed"),
+        {"recipe": config.recipe, **defining(config), **lengths},
+        any(made[name] >= 0.9 * length for name, length in lengths.items()),
+        statistics.fmean(episodes[-min(max(len(episodes) // 10, 1), 100) :]) if episodes else None,
+        evaluation["score"] if evaluation and evaluation["step"] >= 0.9 * steps else None,
+    )
+
+
+def _distinct(runs: Sequence[_Run]) -> tuple[list[_Run], list[str]]:
+    kept: list[_Run] = []
+    notes = []
+    for run in runs:
+        experiment = run.environment, run.seed, run.settings
+        twin = next((each for each in kept if (each.environment, each.seed, each.settings) == experiment), None)
+        if run.training_score is None:
+            notes.append(f"{run.folder} is left out, since it has finished no episode.")
+        elif twin:
+            notes.append(f"{run.folder} is left out, since it has the settings and the seed of {twin.folder}.")
+        else:
+            kept.append(run)
+            notes += [] if run.is_finished else [f"{run.folder} has not reached its length."]
+    return kept, notes
+
+
+def _normalised(cells: dict[tuple[str, str], dict[str, float]]) -> dict[str, list[dict[str, float]]]:
+    """The scores of those settings that ran in every one of several environments."""
+    environments = dict.fromkeys(environment for environment, _ in cells)
+    everywhere = [each for _, each in cells if all((where, each) in cells for where in environments)]
+    strata: dict[str, list[dict[str, float]]] = {settings: [] for settings in everywhere if len(environments) > 1}
+    for environment in environments if strata else ():
+        scores = [score for settings in strata for score in cells[environment, settings].values()]
+        low, spread = min(scores), max(scores) - min(scores) or 1
+        for settings, each in strata.items():
+            each.append({run: (score - low) / spread for run, score in cells[environment, settings].items()})
+    return strata
+
+
+def _ranked(environment: str, strata_by_settings: dict[str, list[dict[str, float]]]) -> list[Group]:
+    all_settings, groups = [json.loads(text) for text in strata_by_settings], []
+    for settings, strata in zip(all_settings, strata_by_settings.values(), strict=True):
+        # Another recipe differs in most of its settings, and its name says that best.
+        peers = [each for each in all_settings if each["recipe"] == settings["recipe"]]
+        names = dict.fromkeys(name for peer in peers for name in peer)
+        differing = {
+            name: settings.get(name) for name in names if any(p.get(name) != settings.get(name) for p in peers)
+        }
+        scores = {run: score for stratum in strata for run, score in stratum.items()}
+        figures = estimate([list(stratum.values()) for stratum in strata])
+        groups.append(
+            Group(environment, {"recipe": settings["recipe"], **differing}, [*scores], [*scores.values()], *figures)
+        )
+    return sorted(groups, key=lambda group: -group.iqm)
+
+
+def _verdicts(groups: Sequence[Group], fewest_seeds: int) -> list[str]:
+    if fewest_seeds < ENOUGH_SEEDS:
+        return [
+            f"The seeds are too few to tell: a group has {fewest_seeds}, and an interval needs {ENOUGH_SEEDS} or more."
+        ]
+    verdicts = []
+    for environment, ranked in itertools.groupby(groups, lambda group: group.environment):
+        best, *others = ranked
+        if others and best.low > max(other.high for other in others):
+            verdicts.append(f"{environment}: {best.label} is clearly ahead.")
+        elif others:
+            verdicts.append(f"{environment}: the best intervals overlap, so the seeds are too few to tell them apart.")
+    return verdicts

@@ -1,0 +1,123 @@
+"""A study: one run for each of several seeds, each in a process and a folder of its own.
+
+The runs' own files are all of its state, so any folder of runs can be resumed as a study.
+"""
+
+import contextlib
+import dataclasses
+import math
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.files import StrPath, home_path
+from chainerdqn._support.limits import free_memory, usable_cores, usable_threads
+from chainerdqn._support.messages import tell
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn.models.reading import read_model
+from chainerdqn.studies.groups import find_runs
+from chainerdqn.training import Callback, Interrupted, train
+from chainerdqn.training.callbacks import LiveRun
+from chainerdqn.training.config import read_config
+from chainerdqn.training.folder import default_folder, require_unused, resume_command, writing_to
+from chainerdqn.training.signals import on_signals
+
+_OWN = ("model", "loss", "explorer", "optimizer", "callbacks")
+
+
+class _StopAtOnce(Callback):
+    def on_start(self, run: LiveRun) -> None:
+        run.stop()
+
+
+def train_seeds(
+    recipe: str | None = None, *, seeds: Iterable[int], out: StrPath | None = None, quiet: bool = False, **settings: Any
+) -> Path:
+    """`train` once for each seed, into `out`/seed-N, as many at a time as the cores and the memory allow.
+
+    Returns the study's folder, which `compare` and `resume_seeds` take.
+    """
+    numbers = convert("seeds", list(seeds) if isinstance(seeds, range) else seeds, tuple[int, ...], Rule())
+    if not 0 < len(set(numbers)) == len(numbers):
+        raise InputError(f"the seeds are {list(numbers)}", "give one or more, each once")
+    if "seed" in settings:
+        raise InputError("both seed and seeds are given", "leave one out")
+    if settings.keys() & _OWN or not isinstance(settings.get("env", ""), str):
+        raise InputError("objects of your own cannot go to other processes", "call train once for each seed")
+    folder = default_folder(recipe or "study") if out is None else home_path(out)
+    require_unused(folder)
+    # Setting the first run up refuses what is wrong, and settles what is chosen, once for all.
+    first = folder / f"seed-{numbers[0]}"
+    train(recipe, out=first, seed=numbers[0], callbacks=_StopAtOnce(), quiet=True, **settings)
+    config = read_config(first)
+    for seed in numbers[1:]:
+        with writing_to(run := folder / f"seed-{seed}"):
+            run.mkdir()
+            dataclasses.replace(config, settings=config.settings | {"seed": seed}).write(run)
+    return resume_seeds(folder, quiet=quiet)
+
+
+def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path:
+    """Finish every run in a folder. `changes` are those of `resume`: steps, episodes, device and threads."""
+    folder, runs = home_path(study), find_runs(study)
+    width = min(len(runs), *(_runs_that_fit(run) for run in runs))
+    if "threads" not in changes and read_config(runs[0]).settings.get("threads") is None:
+        changes["threads"] = max(min(usable_cores() // width, usable_threads()), 1)
+    workers = _Workers([f"--{name}={value}" for name, value in changes.items()], quiet)
+    if not quiet:
+        tell(f"{len(runs)} runs in {folder}, {width} at a time")
+    with on_signals(workers.stop), ThreadPoolExecutor(width) as pool:
+        failures = [failure for failure in pool.map(workers.finish, runs) if failure]
+    if workers.is_stopping:
+        raise Interrupted(f"The runs are saved. To continue: {resume_command(folder)}")
+    if failures:
+        cause = f"{len(failures)} of {len(runs)} runs failed, the first with {failures[0]}"
+        raise RunError(cause, f"mend that, then go on with: {resume_command(folder)}")
+    return folder
+
+
+def _runs_that_fit(run: Path) -> int:
+    """Memory is reckoned for a full replay with no compression."""
+    settings, observation = read_config(run).settings, tuple[int, ...]()
+    with contextlib.suppress(InputError, AttributeError):  # it has not started, or the network does not say
+        observation = read_model(run)[0].build().observation_shape or ()
+    frame = math.prod(observation) * (4 if len(observation) == 1 else 1) // settings.get("stack", 1)
+    memory = psutil.Process().memory_info().rss + settings.get("capacity", 0) * (frame + 64)
+    return max(min(usable_cores() // settings.get("actors", 1), free_memory() // memory), 1)
+
+
+class _Workers:
+    def __init__(self, flags: Sequence[str], quiet: bool) -> None:
+        self._flags, self._quiet, self.is_stopping = flags, quiet, False
+        self._processes: list[subprocess.Popen[str]] = []
+        self._starting = threading.RLock()
+
+    def finish(self, run: Path) -> str | None:
+        """Returns what went wrong, if anything did."""
+        command = [sys.executable, "-m", "chainerdqn", "resume", "--quiet", *self._flags, "--", str(run)]
+        with self._starting:
+            if self.is_stopping:
+                return None
+            # In a session of its own, a run hears of a Ctrl-C only once, from us.
+            process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", start_new_session=True
+            )
+            self._processes.append(process)
+        lines = process.communicate()[0].splitlines() or [f"exit status {process.returncode}"]
+        if not self._quiet:
+            for line in [line for line in lines[:-1] if line.startswith("warning")] + lines[-1:]:
+                tell(f"{run.name}: {line}")
+        return f"{run}: {lines[-1]}" if process.returncode else None
+
+    def stop(self) -> None:
+        with self._starting:
+            self.is_stopping = True
+            for process in self._processes:
+                process.terminate()

@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import stats
+
+import chainerdqn
+from chainerdqn.studies.statistics import estimate, interquartile_mean
+from chainerdqn.training.config import Config
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 10, 33])
+def test_the_interquartile_mean_is_scipys(count):
+    scores = np.random.default_rng(count).normal(size=count)
+    assert interquartile_mean(scores) == pytest.approx(stats.trim_mean(scores, 0.25))
+
+
+def test_the_interval_is_scipys_stratified_bootstrap():
+    rng = np.random.default_rng(0)
+    strata = [rng.normal(0, 1, 10), rng.normal(5, 1, 6)]
+
+    def statistic(*samples, axis):
+        return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
+
+    expected = stats.bootstrap(strata, statistic, method="percentile", random_state=rng).confidence_interval
+    assert estimate(strata)[1:] == pytest.approx(tuple(expected), abs=0.04)
+
+
+def write_runs(name, scores, evaluated=True, **settings):
+    for seed, score in enumerate(scores):
+        (folder := Path("study", f"{name}-{seed}")).mkdir(parents=True)
+        Config("mlp", {"env": "CartPole-v1", "steps": 100, "seed": seed, "gamma": 0.9} | settings).write(folder)
+        records = [{"kind": "episode", "step": 10, "score": -1e6}, {"kind": "episode", "step": 100, "score": score / 2}]
+        records += [{"kind": "evaluation", "step": 100 if evaluated else 50, "score": score}]
+        (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records) + '{"kind')
+
+
+def test_groups_differences_and_a_verdict(cli):
+    write_runs("low", [10, 11, 12, 13, 500])
+    write_runs("high", [600, 610, 620, 630, 640], gamma=0.99, threads=2)
+    result = json.loads(cli("compare", "study", "study/low-0", "--json", "--plot", "a.png").out)
+    assert [(each["settings"], each["iqm"], len(each["runs"])) for each in result["groups"]] == [
+        ({"recipe": "mlp", "gamma": 0.99}, 620, 5),
+        ({"recipe": "mlp", "gamma": 0.9}, 12, 5),
+    ]
+    assert result["notes"] == ["CartPole-v1: recipe=mlp gamma=0.99 is clearly ahead."]
+    with Image.open("a.png") as picture:
+        assert picture.width == 880
+    assert "| recipe=mlp gamma=0.99 |    5 | 620 |" in cli("compare", "study").out
+
+
+@pytest.mark.parametrize(("other", "words"), [([3, 4, 5, 6, 7], "intervals overlap"), ([900, 901], "a group has 2")])
+def test_it_says_when_the_seeds_are_too_few(other, words):
+    write_runs("a", [1, 2, 3, 4, 5])
+    write_runs("b", other, steps=101)
+    (note,) = chainerdqn.compare("study").notes
+    assert words in note and "too few to tell" in note
+
+
+def test_all_runs_are_measured_alike():
+    write_runs("a", [10])
+    write_runs("b", [30], evaluated=False, gamma=0.5)
+    result = chainerdqn.compare("study")
+    assert [group.iqm for group in result.groups] == [15, 5] and "training episodes" in result.measure
+
+
+def test_several_environments_are_normalised_and_pooled():
+    for env, scale in (("CartPole-v1", 1), ("Acrobot-v1", 1000)):
+        write_runs(f"low-{env}", [0, scale], env=env)
+        write_runs(f"high-{env}", [3 * scale, 4 * scale], env=env, gamma=0.99)
+    write_runs("only-one", [100], gamma=0.5)
+    pooled = [group for group in chainerdqn.compare("study").groups if group.environment == "all, normalised"]
+    assert [(group.settings["gamma"], group.iqm) for group in pooled] == [(0.99, 0.875), (0.9, 0.125)]
+
+
+def test_runs_that_would_mislead_are_named(cli):
+    write_runs("a", [1])
+    write_runs("copy", [1])
+    write_runs("short", [1], steps=1000)
+    write_runs("new", [1], gamma=0.5)
+    Path("study/new-0/metrics.jsonl").unlink()
+    notes = "\n".join(chainerdqn.compare("study").notes)
+    assert all(words in notes for words in ("copy-0 is left out", "short-0 has not reached", "new-0 is left out"))
+    cli("compare", "study/new-0").refused("none of these runs")
+    cli("compare", "nowhere").refused("does not exist")
+    cli("compare", "study/a-0/metrics.jsonl").refused("is a file")
+    cli("compare", "study", "--plot", "a.txt").refused(".png")

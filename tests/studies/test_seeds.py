@@ -1,0 +1,53 @@
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import chainerdqn
+from chainerdqn.studies import seeds
+
+from ..support import COMMAND, assert_same_run, flags, wait_for
+
+SMALL = {"steps": 3000, "warmup": 2900, "hidden": 8, "eval_every": 0, "flush_seconds": 0}
+
+
+def test_an_interrupted_study_resumes_and_each_seed_is_the_run_that_it_would_be_alone(cli):
+    settings = SMALL | {"steps": 10**9, "warmup": 10**9}
+    command = [*COMMAND, "train", "mlp", "--seeds", "1", "2", "--out", "study", *flags(settings)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as study:
+        wait_for(lambda: (log := Path("study/seed-1/metrics.jsonl")).exists() and log.stat().st_size, study)
+        study.send_signal(signal.SIGINT)
+        assert "chainerdqn resume study" in study.communicate()[1]
+    assert study.returncode == 130
+    total = max(int(path.name.rpartition("-")[2]) for path in Path("study").glob("*/checkpoints/[0-9]*")) + 500
+    assert "|    2 |" in cli("resume", "study", "--steps", total).out
+    for seed in (1, 2):
+        chainerdqn.train("mlp", seed=seed, out=f"alone-{seed}", quiet=True, **settings | {"steps": total})
+        assert_same_run(f"study/seed-{seed}", f"alone-{seed}")
+
+
+def test_one_runs_failure_is_named_and_the_others_finish():
+    chainerdqn.train("mlp", out="study/a", quiet=True, **SMALL | {"steps": 10})
+    chainerdqn.train("mlp", out="study/b", quiet=True, **SMALL | {"steps": 50})
+    with pytest.raises(chainerdqn.RunError, match=r"1 of 2 runs failed.*study/b.*50 steps already"):
+        chainerdqn.resume_seeds("study", steps=20, quiet=True)
+    assert chainerdqn.resume("study/a", quiet=True).steps == 20
+
+
+def test_runs_share_the_cores_and_the_memory(monkeypatch):
+    folder = chainerdqn.train("mlp", steps=1, capacity=10**6, quiet=True).folder
+    monkeypatch.setattr(seeds, "usable_cores", lambda: 8)
+    for free, width in ((10**12, 8), (0, 1)):
+        monkeypatch.setattr(seeds, "free_memory", lambda free=free: free)
+        assert seeds._runs_that_fit(folder) == width
+
+
+def test_refusals_leave_nothing_behind(cli):
+    cli("train", "mlp", "--seeds", 1, 1).refused("each once")
+    cli("train", "mlp", "--seeds", "one").refused("seeds must be")
+    cli("train", "mlp", "--seeds", 1, "--seed", 2).refused("leave one out")
+    cli("train", "mlp", "--seeds", 1, 2, "--env", "Pendulum-v1").refused()
+    with pytest.raises(chainerdqn.InputError, match="once for each seed"):
+        chainerdqn.train_seeds("mlp", seeds=range(2), env=lambda: None)
+    assert not list(Path().iterdir())
