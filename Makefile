@@ -24,6 +24,7 @@ lint: $(VENV)/.with-lint
 bench: $(VENV)/.with-bench
 	$(BIN)/chainerdqn bench replay
 	$(BIN)/chainerdqn bench update
+	$(BIN)/chainerdqn bench chains
 
 sanitize: $(VENV)/.with-test
 	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"

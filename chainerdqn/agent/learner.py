@@ -88,7 +88,7 @@ class Learner(Stateful):
         setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)
 
     def copy_target(self) -> None:
-        if self.model.is_recordable:
+        if self.model.is_recordable:  # in place, since a GPU's graphs hold the target's addresses
             self.target.copyparams(self.model)
         else:  # its passes may depend on any attribute
             self.target = self._frozen_copy()

@@ -112,12 +112,6 @@ class GpuLearner(Learner):
                 inputs[name][...] = column
             return repeated.run().get()
 
-    def copy_target(self) -> None:
-        """In place, since the graphs hold the target's addresses."""
-        for source, copy in zip(self.model.links(), self.target.links(), strict=True):
-            for name, array in _own_arrays(source).items():
-                _own_arrays(copy)[name][...] = array
-
     def mean_loss(self) -> float | None:
         on_device = self._loss_sum
         try:
@@ -170,9 +164,3 @@ def _keep(kept: dict[object, Repeated], key: object, repeated: Repeated) -> Repe
 def _forget(kept: dict[object, Repeated]) -> None:
     cupy.cuda.Device().synchronize()  # the device may still be reading their memory
     kept.clear()
-
-
-def _own_arrays(link: chainer.Link) -> dict[str, Any]:
-    """A link's parameters and running statistics, without those of its children."""
-    members = {name: getattr(member, "array", member) for name, member in vars(link).items()}
-    return {name: member for name, member in members.items() if isinstance(member, cupy.ndarray)}
