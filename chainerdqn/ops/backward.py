@@ -33,12 +33,13 @@ def backpropagate(output: VariableNode, gradient: Any) -> bool:
             if gx is not None:
                 pending[x] = force_array(pending[x] + gx) if x in pending else gx
     for leaf, gx in pending.items():
-        leaf._check_old_style_gradient()
+        if leaf._old_style_grad_generator is not None:
+            leaf._check_old_style_gradient()
         variable = leaf._variable()
         if variable is not None and leaf._requires_grad:
             earlier = variable._grad if variable._grad_var is None else variable._grad_var.array
-            variable._set_grad_without_check(gx if earlier is None else force_array(earlier + gx))
-            variable._loss_scale = None
+            variable._grad = gx if earlier is None else force_array(earlier + gx)
+            variable._grad_var, variable._grad_valid, variable._loss_scale = None, True, None
     return True
 
 

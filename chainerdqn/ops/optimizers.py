@@ -63,7 +63,9 @@ class _Fused(chainer.GradientMethod):
     @falls_back_to(_update_on_chainer, "optimizer")
     def _update(self) -> None:
         self._require_plain()
-        self._run_kernel([self._rate(parameter.update_rule.t) for parameter in self._parameters])
+        ages = [parameter.update_rule.t for parameter in self._parameters]
+        rates = {age: self._rate(age) for age in set(ages)}
+        self._run_kernel([rates[age] for age in ages])
         self.count_step()
 
     def next_rate(self) -> float:
@@ -92,7 +94,7 @@ class _Fused(chainer.GradientMethod):
             rule = parameter.update_rule
             if rule is None or not rule.enabled or vars(rule.hyperparam) != inherited or _has_hooks(rule):
                 raise Unsupported("a parameter that is frozen, or has its own hooks or hyperparameters")
-            if parameter.grad is None or parameter._loss_scale is not None or rule._use_fp32_update:
+            if parameter._grad is None or parameter._loss_scale is not None or rule._use_fp32_update:
                 raise Unsupported("a missing gradient, loss scaling or mixed precision")
 
     def _tensors(self, rates: list[Any], *moments: str) -> list[tuple[Any, Any, Any, list[Any]]]:
