@@ -1,8 +1,11 @@
 """Dataclasses whose fields check themselves, whether a value comes from Python, a flag or a JSON file."""
 
+import ast
+import contextlib
 import dataclasses
 import decimal
 import functools
+import json
 import numbers
 import os
 import reprlib
@@ -94,6 +97,8 @@ def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # no
         return None if is_none else convert(name, value, arguments[0], rule)
     if origin is tuple:
         return _tuple(name, value, arguments, rule)
+    if origin is dict:
+        return _keywords(name, value)
     if origin is Literal:
         if not isinstance(value, str) or value not in arguments:
             raise _refusal(name, value, "one of " + ", ".join(arguments))
@@ -121,6 +126,28 @@ def _tuple(name: str, value: Any, kinds: tuple[Any, ...], rule: Rule) -> tuple[A
     if kinds[-1] is not Ellipsis and len(value) != len(kinds):
         raise _refusal(name, value, f"a list of {len(kinds)} values")
     return tuple(convert(name, item, kinds[0], rule) for item in value)
+
+
+def _keywords(name: str, value: Any) -> dict[str, Any] | None:
+    """From a mapping, or from texts of the form KEY=VALUE. The values are what a JSON file will give back."""
+    if isinstance(value, str | list | tuple):
+        pairs = [str(each).partition("=") for each in ([value] if isinstance(value, str) else value)]
+        for key, equals, text in pairs:
+            if not (key.strip() and equals):
+                raise _refusal(name, key + equals + text, "KEY=VALUE")
+        value = {key.strip(): _literal(text.strip()) for key, _, text in pairs}
+    try:
+        return json.loads(json.dumps({**value}, default=lambda array: array.tolist())) or None
+    except (TypeError, ValueError, AttributeError, RecursionError):
+        raise _refusal(name, value, "a dict of numbers, text and lists, which can be stored") from None
+
+
+def _literal(text: str) -> Any:
+    """As JSON or Python would read it, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return text
 
 
 def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:

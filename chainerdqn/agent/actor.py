@@ -8,6 +8,7 @@ import numpy as np
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer
+from chainerdqn.agent.masks import masked, redraw_forbidden
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
@@ -32,17 +33,22 @@ class Actor(Stateful):
         self._generator, self._noisy, self._detours, self._random_steps = rng, noisy, detours, random_steps
 
     def values(self, streams: Sequence[Stream]) -> np.ndarray:
-        observations = np.array([stream.observation for stream in streams])
+        """Forbidden actions have the value minus infinity."""
+        frames = np.array([frame for stream in streams for frame in stream.frames])
+        observations = frames.reshape(len(streams), *streams[0].observation_shape)
         goals = np.array([stream.goal for stream in streams]) if streams[0].goal_size else None
-        return self.predict(observations, goals, self._generator if self._noisy else None)
+        return masked(self.predict(observations, goals, self._generator if self._noisy else None), _masks(streams))
 
     def act(self, streams: Sequence[Stream], step: int, values: np.ndarray | None = None) -> list[int]:
         """An action for each stream. Pass `values` if they are known already."""
         shape, rng = (len(streams), streams[0].actions), self._generator
         if step < self._random_steps:
-            return rng.integers(shape[1], size=shape[0]).tolist()
-        chosen = self.explorer.choose(lambda: self.values(streams) if values is None else values, shape, step, rng)
-        return (self._detours.apply(chosen, rng) if self._detours else chosen).tolist()
+            chosen = rng.integers(shape[1], size=shape[0])
+        else:
+            chosen = self.explorer.choose(lambda: self.values(streams) if values is None else values, shape, step, rng)
+            chosen = self._detours.apply(chosen, rng) if self._detours else chosen
+        masks = _masks(streams)
+        return (chosen if masks is None else redraw_forbidden(chosen, masks, rng)).tolist()
 
     def get_state(self) -> State:
         return super().get_state() | ({"detours": self._detours.get_state()} if self._detours else {})
@@ -51,3 +57,7 @@ class Actor(Stateful):
         super().set_state(state)
         if self._detours and "detours" in state:  # a resume may switch them on
             self._detours.set_state(state["detours"])
+
+
+def _masks(streams: Sequence[Stream]) -> np.ndarray | None:
+    return None if streams[0].mask is None else np.array([stream.mask for stream in streams])

@@ -53,7 +53,7 @@ class Learner(Stateful):
         xp = self.model.xp
         if xp is not np:
             # CuPy stages each array in pinned memory and returns before the copy is done.
-            batch = Batch._make(column if column is None else xp.asarray(column) for column in batch)
+            batch = moved(batch, xp)
         with np.errstate(all="ignore"):
             loss = self._backpropagate(batch)
             with ops.routed():
@@ -130,6 +130,11 @@ class Learner(Stateful):
                     raise InputError(f"the optimizer's state does not fit {name}")
         super().set_state(state)
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
+
+
+def moved(batch: Batch, xp: Any) -> Batch:
+    extras = {name: xp.asarray(column) for name, column in batch.extras.items()}
+    return Batch(*(column if column is None else xp.asarray(column) for column in batch), extras=extras)
 
 
 def checked_priorities(errors: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import Loss
+from chainerdqn.agent.masks import MASK, NEXT_MASK, masked
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops.branches import beside, rejoin
@@ -69,7 +70,10 @@ class QLearning(Objective):
         loss = losses.q_learning_loss if type(values.array) is np.ndarray else losses.fused_q_learning_loss
         columns = batch.actions, batch.returns, batch.discounts, batch.weights
         divisor = values.shape[1] if self.mean_over_actions else 1
-        return values, loss(values.array, next_values, chooser, *columns, self.huber, self.munchausen, divisor)
+        next_values, chooser = (masked(each, batch.extras.get(NEXT_MASK)) for each in (next_values, chooser))
+        # Munchausen's policy is over the allowed actions too. The one that was taken is among them.
+        own = masked(values.array, batch.extras.get(MASK)) if self.munchausen else values.array
+        return values, loss(own, next_values, chooser, *columns, self.huber, self.munchausen, divisor)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ class CategoricalQLearning(Objective):
             if self.double:
                 chooser = online.outputs(batch.next_observations, batch.goals, noise=rng).array
         # The atoms are evenly spaced, so their numbers rank actions as their values would.
-        best = (losses.softmax(chooser) * xp.arange(chooser.shape[2], dtype=np.float32)).sum(axis=2).argmax(axis=1)
+        ranks = (losses.softmax(chooser) * xp.arange(chooser.shape[2], dtype=np.float32)).sum(axis=2)
+        best = masked(ranks, batch.extras.get(NEXT_MASK)).argmax(axis=1)
         chosen = losses.softmax(following[xp.arange(len(best)), best])
         targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, online.support)
         logits = online.outputs(batch.observations, batch.goals, noise=rng)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from chainerdqn._support.state import State, Stateful
+from chainerdqn.agent.masks import NEXT_MASK, masked
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.replay import Batch
@@ -27,7 +28,8 @@ class TargetValues(Stateful):
             values = np.array([earlier.get(key, np.nan) for key in keys], np.float32)
             if (new := np.isnan(values)).any():
                 screens = batch.next_observations if new.all() else batch.next_observations[new]
-                values[new] = predict(target, screens, None).max(axis=1)
+                masks = batch.extras[NEXT_MASK][new] if NEXT_MASK in batch.extras else None
+                values[new] = masked(predict(target, screens, None), masks).max(axis=1)
             self._by_key.update(zip(keys, values.tolist(), strict=True))
             yield batch._replace(returns=batch.returns + batch.discounts * values, next_observations=None)  # type: ignore[arg-type]
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.agent.exploration import Explorer
+from chainerdqn.agent.learner import moved
+from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.objectives import Objective
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
@@ -35,7 +37,7 @@ def try_network(network: Network, stream: Stream, env_name: str) -> None:
 def try_objective(objective: Objective, network: Network, stream: Stream, batch_size: int) -> None:
     """On copies of the network, whose statistics and gradients stay as they are."""
     online, target = snapshot(network), snapshot(network)
-    batch = Batch._make(each if each is None else network.xp.asarray(each) for each in _batch_of(stream, batch_size))
+    batch = moved(_batch_of(stream, batch_size), network.xp)
     with _blaming("loss", f"a trial batch of {batch_size} transitions"), np.errstate(all="ignore"):
         output, loss = objective.compute(online, target, batch, np.random.default_rng(0))
         output.grad = loss.gradient
@@ -54,7 +56,8 @@ def _batch_of(stream: Stream, size: int) -> Batch:
     observations, ones = np.array([stream.observation] * size), np.ones(size, np.float32)
     goals = np.array([stream.goal] * size) if stream.goal_size else None
     actions = np.arange(size) % stream.actions
-    return Batch(np.arange(size), observations, actions, ones, ones / 2, observations, ones, goals)
+    masks = {name: np.ones((size, stream.actions), bool) for name in mask_extras(stream)}
+    return Batch(np.arange(size), observations, actions, ones, ones / 2, observations, ones, goals, extras=masks)
 
 
 @contextlib.contextmanager

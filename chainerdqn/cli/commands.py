@@ -63,6 +63,9 @@ def play(parser: Parser, argv: list[str]) -> None:
 def _add_game_arguments(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
     parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
+    parser.add_argument(
+        "--env-arg", dest="env_args", action="append", metavar="KEY=VALUE", help="add to or change the model's own"
+    )
     parser.add_argument("--seed", metavar="N", help="the same seed gives the same games (default: 0)")
     parser.add_argument("--epsilon", metavar="X", help="the share of random actions (default: the model's own)")
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: cpu)")

@@ -39,4 +39,6 @@ def about_model(path: StrPath) -> dict[str, str]:
     if description.agents:
         facts["network"] += f", one for each of {description.agents} goals"
     facts["layers"] = ", ".join(f"{name[:-2]} {array.shape}" for name, array in arrays.items() if name.endswith("/W"))
-    return facts | ({"environment": description.environment.describe()} if description.environment else {})
+    if spec := description.environment:
+        facts |= {"environment": spec.describe(), "input": spec.describe_observations()}
+    return facts

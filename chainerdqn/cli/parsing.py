@@ -50,6 +50,10 @@ class Parser(argparse.ArgumentParser):
                 group.add_argument(*flags, nargs="?", const=True, metavar="BOOL", help=text)
                 negations = [flags[0].replace("--", prefix, 1) for prefix in ("--no-", "--no")]
                 group.add_argument(*negations, dest=name, action="store_false", help=argparse.SUPPRESS)
+            elif kind == dict[str, Any] | None:  # given once for each entry, so its flag may be singular
+                group.add_argument(
+                    flags[0][:-1], *flags, dest=name, action="append", metavar="KEY=VALUE", help=rule.help
+                )
             elif typing.get_origin(kind) is tuple:
                 group.add_argument(*flags, nargs="+", action=_Joined, metavar="N", help=text)
             else:

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainerdqn.envs.stream import Episode
+from chainerdqn.agent.masks import MASK, NEXT_MASK
+from chainerdqn.envs.stream import Episode, Stream
 from chainerdqn.replay import ReplayBuffer
 
 
@@ -14,6 +15,8 @@ class Row(NamedTuple):
     next_frames: Any
     streams: Any
     goals: Any
+    # Of the observations before and after the step; empty if the environment has none.
+    masks: Any
     begins: Any = False
     actions: Any = 0
     rewards: Any = 0.0
@@ -36,18 +39,20 @@ class Chunk(NamedTuple):
         columns = {name: column[start:end] for name, column in self.rows._asdict().items()}
         if not buffer.goal_size:
             del columns["goals"]
-        buffer.extend(**columns)
+        masks = columns.pop("masks")
+        buffer.extend(**columns, extras={MASK: masks[:, 0], NEXT_MASK: masks[:, 1]} if buffer.extras else None)
 
 
 class RowLog:
     """A Sink that keeps the rows for the learner's buffer."""
 
-    def __init__(self, first_stream: int, goal_size: int) -> None:
+    def __init__(self, first_stream: int, like: Stream) -> None:
         self.rows: list[Row] = []
-        self._first_stream, self._no_goal = first_stream, np.zeros(goal_size, np.float32)
+        self._first_stream, self._no_goal = first_stream, np.zeros(like.goal_size, np.float32)
+        self._no_masks = np.ones((2, 0 if like.mask is None else like.actions), bool)
 
     def begin(self, frame: np.ndarray, stream: int) -> None:
-        self.rows.append(Row(frame, self._first_stream + stream, self._no_goal, begins=True))
+        self.rows.append(Row(frame, self._first_stream + stream, self._no_goal, self._no_masks, begins=True))
 
     def append(
         self,
@@ -60,9 +65,11 @@ class RowLog:
         *,
         life_lost: bool,
         goal: np.ndarray | None,
+        extras: dict[str, Any] | None,
     ) -> None:
         where = self._first_stream + stream, self._no_goal if goal is None else goal
-        self.rows.append(Row(frame, *where, False, action, reward, terminated, truncated, life_lost))
+        masks = (extras[MASK], extras[NEXT_MASK]) if extras else self._no_masks
+        self.rows.append(Row(frame, *where, masks, False, action, reward, terminated, truncated, life_lost))
 
     def take(self) -> Row:
         rows, self.rows = self.rows, []

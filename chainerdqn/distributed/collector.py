@@ -11,7 +11,7 @@ from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import checked_priorities
 from chainerdqn.distributed.chunks import Chunk, Row, RowLog, initial_priorities
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.experience import StepWriter
 from chainerdqn.networks import Network
@@ -71,8 +71,8 @@ class Collector:
         job = self._job
         self._envs = self._envs or [job.make_env() for _ in range(job.envs)]
         rng = generator(job.seed, "series", request)
-        streams = [Stream(env, job.make_env.spec.stack, rng) for env in self._envs]
-        self._log = RowLog(job.index * job.envs, streams[0].goal_size)
+        streams = [Stream(env, job.make_env.spec, rng) for env in self._envs]
+        self._log = RowLog(job.index * job.envs, streams[0])
         self._writer = StepWriter(streams, self._log, job.rewards, job.life_loss)
         self._actor = Actor(job.model, rng, job.explorer)
         self._series, self._number = uuid.uuid4().hex, 0

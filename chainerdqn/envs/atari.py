@@ -5,7 +5,7 @@ runs deterministically here, and sticky actions, frame skips and no-ops draw on 
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import gymnasium
 import numpy as np
@@ -13,7 +13,7 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, option
-from chainerdqn.envs.atari_screen import ScreenReader
+from chainerdqn.envs.atari_screen import RamReader, ScreenReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,42 @@ class AtariProtocol(Checked):
         background = ", background subtracted" if self.subtract_background else ""
         return f"{sticky}, {noops}, frame skip {skip}, at most {self.max_steps:,} steps{background}"
 
+    def describe_screen(self) -> str:
+        if self.screen == "raw":
+            frame = "the RGB screen reshaped, not transposed, to 3 x height x width"
+        else:
+            source = "the brighter of the last two RGB screens in each pixel" if self.max_of_two else "the RGB screen"
+            frame = f"{source}, made grey and shrunk by area to {self.size[0]} x {self.size[1]}, as OpenCV does"
+        background = ", then replaced by its absolute difference from the background" * self.subtract_background
+        return f"{frame}{background}, with pixels from 0 to 255"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AtariArguments(Checked):
+    """What `--env-arg` can say about a game, under ALE's names where it has one."""
+
+    obs_type: Literal["screen", "ram"] = "screen"
+    mode: int | None = None
+    difficulty: int | None = None
+    full_action_space: bool = False
+    # Names, such as NOOP and UPFIRE.
+    actions: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        for name in sorted(given.keys() - cls.schema().keys()):
+            remedy = f"use {', '.join(cls.schema())}, or the recipe's own flags such as --sticky"
+            raise InputError(f"an Atari game takes no argument {name!r:.60}", remedy)
+        return cls(**given)
+
+    def action_set(self, ale: ALEInterface) -> list[Action]:
+        legal = {action.name: action for action in ale.getLegalActionSet()}
+        if not self.actions:
+            return list(legal.values() if self.full_action_space else ale.getMinimalActionSet())
+        for name in sorted(set(self.actions) - legal.keys()):
+            raise InputError(f"{name!r:.60} is no Atari action", f"choose among {', '.join(legal)}")
+        return [legal[name] for name in self.actions]
+
 
 # What old Gym's `-v0` ids meant.
 GYM_V0 = AtariProtocol(screen="raw", skip=(2, 4), max_of_two=False, sticky=0.25, noops=0, max_steps=10_000)
@@ -62,14 +98,17 @@ class Atari(gymnasium.Env):
     metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 25}  # type: ignore[misc]
     render_mode = "rgb_array"
 
-    def __init__(self, game: str, protocol: AtariProtocol) -> None:
-        self.protocol = protocol
-        self.ale = _load(game)
-        self._actions = list(self.ale.getMinimalActionSet())
-        if protocol.three_paddle_actions and game in ("pong", "breakout"):
+    def __init__(self, game: str, protocol: AtariProtocol, arguments: AtariArguments | None = None) -> None:
+        self.protocol, arguments = protocol, arguments or AtariArguments()
+        self.ale = _load(game, arguments)
+        self._actions = arguments.action_set(self.ale)
+        is_minimal = not (arguments.actions or arguments.full_action_space)
+        if protocol.three_paddle_actions and game in ("pong", "breakout") and is_minimal:
             self._actions = self._actions[1:4]
-        self.screen = ScreenReader(self.ale, protocol.shrunk_size)
-        self.observation_space = gymnasium.spaces.Box(0, 255, self.screen.shape, np.uint8)
+        self.screen = (
+            RamReader(self.ale) if arguments.obs_type == "ram" else ScreenReader(self.ale, protocol.shrunk_size)
+        )
+        self.observation_space = self.screen.space
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         self.action_names = [action.name for action in self._actions]
 
@@ -121,7 +160,7 @@ class Atari(gymnasium.Env):
         return self._start_rgb.copy() if self._at_start else self.ale.getScreenRGB()
 
 
-def _load(game: str) -> ALEInterface:
+def _load(game: str, arguments: AtariArguments) -> ALEInterface:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     rom = str(roms.get_rom_path(game))
     # loadROM ends the whole process on a ROM that it has no rules for.
@@ -131,4 +170,12 @@ def _load(game: str) -> ALEInterface:
     ale.setInt("random_seed", 0)
     ale.setFloat("repeat_action_probability", 0.0)
     ale.loadROM(rom)
+    for name, value, available, choose in (
+        ("mode", arguments.mode, ale.getAvailableModes, ale.setMode),
+        ("difficulty", arguments.difficulty, ale.getAvailableDifficulties, ale.setDifficulty),
+    ):
+        if value is not None:
+            if value not in available():
+                raise InputError(f"{game} has no {name} {value}", f"choose among {str(available())[1:-1]}")
+            choose(value)
     return ale

@@ -1,5 +1,6 @@
 """An emulator's screen as a network sees it: grey, shrunk, and perhaps without its background."""
 
+import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface
 
@@ -16,6 +17,7 @@ class ScreenReader:
     def __init__(self, ale: ALEInterface, size: tuple[int, int] | None) -> None:
         self._ale, self._size = ale, size
         self.shape: tuple[int, ...] = size or (3, *ale.getScreenDims())
+        self.space: gymnasium.Space = gymnasium.spaces.Box(0, 255, self.shape, np.uint8)
         self.background: np.ndarray | None = None
         self._palette = np.full((256, 3), -1, np.int32)
         self._greys = np.full((256, 256), _UNKNOWN_GREY, np.uint16)
@@ -64,3 +66,14 @@ class ScreenReader:
         # OpenCV's fixed-point weights for RGB to grey.
         self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
         self._known = known.astype(np.uint8).tobytes()
+
+
+class RamReader(ScreenReader):
+    """The console's memory in place of its screen, from 0 to 1."""
+
+    def __init__(self, ale: ALEInterface) -> None:
+        super().__init__(ale, None)
+        self.space = gymnasium.spaces.Box(0, 1, (ale.getRAMSize(),), np.float32)
+
+    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
+        return self._ale.getRAM() / np.float32(255)

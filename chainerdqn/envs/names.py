@@ -7,6 +7,7 @@ import gymnasium
 from ale_py import roms
 
 from chainerdqn._support.errors import InputError, did_you_mean
+from chainerdqn.envs.packages import register_package_of
 
 _DECORATION = re.compile(r"^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
 
@@ -31,6 +32,10 @@ def atari_game(name: str) -> str | None:
     return _games().get(_letters(_DECORATION.sub("", name.strip().lower())))
 
 
+def names_ram(name: str) -> bool:
+    return "-ram" in name.lower()
+
+
 def title(rom: str) -> str:
     return rom.title().replace("_", "")
 
@@ -38,9 +43,9 @@ def title(rom: str) -> str:
 def canonical_id(name: str) -> str:
     """A game's title or a Gymnasium id. `module:Name-v0` is left to Gymnasium."""
     if game := atari_game(name):
-        if "-ram" in name.lower():
-            raise InputError(f"{name}: Atari RAM observations are not offered", f"use {title(game)} for its screen")
-        return title(game)
+        return title(game) + ("-ram" if names_ram(name) else "")
+    if name not in gymnasium.registry:
+        register_package_of(name)
     ids = _gymnasium_ids()
     if name in ids or ":" in name:
         return name

@@ -1,28 +1,29 @@
-"""A description of an environment that fits in a model file, and making the environment from it."""
+"""A description of an environment, and of how a model sees it, that fits in a model file."""
 
-import copy
 import dataclasses
-import warnings
-from collections.abc import Callable
+import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import gymnasium
-from gymnasium import spaces
 
-from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.schema import Checked, option
-from chainerdqn.envs.atari import Atari, AtariProtocol
-from chainerdqn.envs.frames import split_goal
-from chainerdqn.envs.names import atari_game, canonical_id
+from chainerdqn.envs.atari import Atari, AtariArguments, AtariProtocol
+from chainerdqn.envs.encoding import ChannelAxis, in_words
+from chainerdqn.envs.names import atari_game, canonical_id, names_ram
+from chainerdqn.envs.reader import Reader
 from chainerdqn.envs.tasks.grid import corner_goals
 from chainerdqn.envs.tasks.montezuma import first_room_goals
 
-OwnEnv = gymnasium.Env | Callable[[], gymnasium.Env]
 GoalSet = Literal["montezuma", "corners"]
 
 # The environment that each set of goals belongs to, and its wrapper.
 GOAL_SETS = {"montezuma": ("MontezumaRevenge", first_room_goals), "corners": ("chainerdqn/Room-v0", corner_goals)}
+# Fields that version 1 of the model file lacks. Their defaults are what it meant, and are left out of files.
+_LATER_FIELDS = ("env_args", "masks", "channel_axis", "encoding")
+# Old Gym's Breakout had two more actions than ALE's has today.
+_OLD_BREAKOUT = ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
+_AS_GIVEN = "the environment's own array: uint8 for uint8 images, else float32"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,119 +33,102 @@ class EnvSpec(Checked):
     stack: int = option(1, low=1, high=64)
     # Applies if `id` is an Atari game.
     atari: AtariProtocol = AtariProtocol()
-    # Applies to other environments, in place of their registered limit.
+    # In place of the registered limit, or of the protocol's.
     max_steps: int | None = option(None, low=1)
     goals: GoalSet | None = None
     goal_count: int | None = option(None, low=1)
     # The share of random actions in evaluation.
     epsilon: float = option(0.0, high=1)
+    # Keywords for `gymnasium.make`, or for an Atari game.
+    env_args: dict[str, Any] | None = None
+    masks: bool = True
+    channel_axis: ChannelAxis = "narrow"
+    # `Encoding.as_json` from training, unless the observations were taken as they came. Only for others to read.
+    encoding: dict[str, Any] | None = None
 
     @property
     def game(self) -> str | None:
         return atari_game(self.id) if self.id else None
 
     @property
-    def subtracts_background(self) -> bool:
-        return self.game is not None and self.atari.subtract_background
+    def atari_arguments(self) -> AtariArguments:
+        return AtariArguments.of(({"obs_type": "ram"} if names_ram(self.id or "") else {}) | (self.env_args or {}))
 
-    def for_env(self, env: str | OwnEnv) -> "EnvSpec":
+    @property
+    def shows_ram(self) -> bool:
+        return self.game is not None and self.atari_arguments.obs_type == "ram"
+
+    @property
+    def subtracts_background(self) -> bool:
+        return self.game is not None and self.atari.subtract_background and not self.shows_ram
+
+    @property
+    def game_protocol(self) -> AtariProtocol:
+        """`atari` as it takes effect."""
+        limit = self.max_steps or self.atari.max_steps
+        return dataclasses.replace(self.atari, max_steps=limit, subtract_background=self.subtracts_background)
+
+    @property
+    def fits_version_1(self) -> bool:
+        return not self.to_mapping().keys() & _LATER_FIELDS
+
+    def to_mapping(self) -> dict[str, Any]:
+        unused = [name for name in _LATER_FIELDS if getattr(self, name) == getattr(EnvSpec, name)]
+        return {name: value for name, value in super().to_mapping().items() if name not in unused}
+
+    def make_game(self) -> Atari:
+        assert self.game
+        return Atari(self.game, self.game_protocol, self.atari_arguments)
+
+    def reader(self, env: gymnasium.Env) -> Reader:
+        return Reader(env, self.channel_axis, self.masks)
+
+    def as_read_by(self, reader: Reader) -> "EnvSpec":
+        """What a model that learns through `reader` has to remember."""
+        if reader.encoding.is_plain:
+            seen = dataclasses.replace(self, channel_axis=EnvSpec.channel_axis, encoding=None)
+        else:
+            seen = dataclasses.replace(self, encoding=reader.encoding.as_json())
+        return dataclasses.replace(seen, masks=self.masks or not reader.is_offered_masks)
+
+    def for_env(self, env: object) -> "EnvSpec":
+        """The same preprocessing on the environment of this name, or on the user's own."""
+        name = canonical_id(env) if isinstance(env, str) else None
         # A model that learnt outside our Atari games saw its background, whatever the recipe's setting was.
         atari = dataclasses.replace(self.atari, subtract_background=self.subtracts_background)
-        return dataclasses.replace(self, id=canonical_id(env) if isinstance(env, str) else None, atari=atari)
+        is_same = name == self.id or (self.game is not None and self.game == atari_game(name or ""))
+        return dataclasses.replace(self, id=name, atari=atari, env_args=self.env_args if is_same else None)
+
+    def with_args(self, env_args: dict[str, Any] | None) -> "EnvSpec":
+        return dataclasses.replace(self, env_args=(self.env_args or {}) | env_args) if env_args else self
+
+    def for_actions(self, count: int | None) -> "EnvSpec":
+        """With the actions that a model from elsewhere must have had, if their number tells."""
+        if self.game == "breakout" and count == len(_OLD_BREAKOUT) and not self.env_args:
+            return self.with_args({"actions": _OLD_BREAKOUT})
+        return self
 
     def describe(self) -> str:
-        parts = [self.id or "an environment that the file does not name", f"epsilon {self.epsilon:g}"]
+        parts = [self.id or "an environment that the file does not name"]
+        parts += [f"{key}={json.dumps(value)}" for key, value in (self.env_args or {}).items()]
+        parts.append(f"epsilon {self.epsilon:g}")
         if self.game:
-            parts.append(self.atari.describe())
+            parts.append(self.game_protocol.describe())
         if self.goals:
             parts.append(f"intrinsic reward for the goals {self.goals!r}")
-        return ", ".join(parts)
+        return ", ".join(parts if self.masks else [*parts, "action masks ignored"])
 
+    def describe_observations(self) -> str:
+        """How a network's input is made from what the environment gives."""
+        if self.shows_ram:
+            frame = "the console's 128 bytes of RAM as float32, divided by 255"
+        elif self.game:
+            frame = self.atari.describe_screen()
+        else:
+            frame = in_words(self.encoding) if self.encoding else _AS_GIVEN
+        return frame if self.stack == 1 else f"the last {self.stack} frames, oldest first, each {frame}"
 
-def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
-    assert spec.id is not None
-    name = canonical_id(spec.id)
-    env = Atari(spec.game, spec.atari) if spec.game else _make_registered(name, spec.max_steps, render)
-    if spec.goals is None:
-        return env
-    home, wrap = GOAL_SETS[spec.goals]
-    if name != home:
-        raise InputError(f"the goals {spec.goals!r} belong to {home}, not {name}", f"use --env {home}")
-    return wrap(env, spec.goal_count)
-
-
-def _make_registered(name: str, max_steps: int | None, render: bool) -> gymnasium.Env:
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*is out of date")
-            extra = {"render_mode": "rgb_array"} if render else {}
-            return gymnasium.make(name, max_steps, disable_env_checker=True, **extra)
-    except Exception as error:
-        remedy = "install it or put its folder on PYTHONPATH" if isinstance(error, ModuleNotFoundError) else "mend that"
-        raise InputError(f"cannot make {name}: {first_line(error)}", f"{remedy}, or choose another --env") from error
-
-
-class EnvMaker:
-    """Makes as many separate environments as are asked for, from a spec or from the caller's own."""
-
-    def __init__(self, spec: EnvSpec, own: OwnEnv | None = None) -> None:
-        self.spec, self._own = spec, own
-        self._lent = False
-        # What to call the caller's own, once one has been made.
-        self.own_name: str | None = None
-        self._made: list[gymnasium.Env] = []
-
-    def __call__(self, render: bool = False) -> gymnasium.Env:
-        env = make_env(self.spec, render) if self._own is None else self._make_own()
-        check_spaces(env, self.spec.id or "the environment")
-        if self._own is not None:
-            self.own_name = _name_of(env)
-            if self.spec.max_steps:
-                return gymnasium.wrappers.TimeLimit(env, self.spec.max_steps)
-        return env
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process starts afresh."""
-        return EnvMaker, (self.spec, self._own)
-
-    def _make_own(self) -> gymnasium.Env:
-        if not isinstance(self._own, gymnasium.Env):
-            env = self._own() if callable(self._own) else self._own
-            if not isinstance(env, gymnasium.Env):
-                raise InputError(f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}")
-            if any(env.unwrapped is earlier for earlier in self._made):
-                raise InputError("your function gave the same environment twice", "let it make a new one at each call")
-            self._made.append(env.unwrapped)
-            return env
-        if not self._lent:
-            self._lent = True
-            return _Borrowed(self._own)
-        try:
-            return copy.deepcopy(self._own)
-        except Exception as error:
-            raise InputError(
-                f"a second environment is needed and yours cannot be copied ({first_line(error)})",
-                "pass a function that makes one",
-            ) from error
-
-
-def _name_of(env: gymnasium.Env) -> str:
-    registration = env.unwrapped.spec
-    return registration.id if registration else type(env.unwrapped).__name__
-
-
-class _Borrowed(gymnasium.Wrapper):
-    def close(self) -> None:
-        """The caller's environment stays open."""
-
-
-def check_spaces(env: gymnasium.Env, name: str) -> None:
-    if not isinstance(env.action_space, spaces.Discrete):
-        kind = "continuous" if isinstance(env.action_space, spaces.Box) else type(env.action_space).__name__
-        raise InputError(f"{name} has {kind} actions", "Q-learning needs Discrete ones, as CartPole-v1 has")
-    space, _ = split_goal(env.observation_space)
-    if not isinstance(space, spaces.Box | spaces.MultiBinary) or not space.shape:
-        raise InputError(
-            f"{name} has {type(space).__name__} observations, not vectors or pixels",
-            "wrap it in gymnasium.wrappers.FlattenObservation and pass it to chainerdqn.train",
-        )
+    def observations_as_json(self) -> dict[str, Any]:
+        """The same for a program. docs/environments.md explains the fields."""
+        atari = self.game_protocol.to_mapping() | self.atari_arguments.to_mapping() if self.game else None
+        return {"stack": self.stack, "encoding": self.encoding, "atari": atari}

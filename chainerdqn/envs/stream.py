@@ -1,21 +1,21 @@
 """One environment as an endless stream of episodes, which can be saved and restored in the middle of one."""
 
 import array
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
-from chainerdqn._support.errors import RunError
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.envs.frames import Frames
+from chainerdqn.envs.reader import Outcome, Reader
+from chainerdqn.envs.spec import EnvSpec
 
 # Longer episodes are not recorded, so that memory stays flat; they restart on resume.
 LONGEST_RESTORABLE = 200_000
 RESTARTED = "the environment does not repeat itself from a seed, so its open episode starts again"
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
 class Episode(NamedTuple):
@@ -32,6 +32,8 @@ class Step(NamedTuple):
     life_lost: bool
     episode: Episode | None
     """The whole game, if this step ended it. A goal reached on the way is `terminated` without one."""
+    mask: np.ndarray | None
+    """The actions that are allowed after it."""
 
     @property
     def is_last(self) -> bool:
@@ -47,23 +49,20 @@ class Stream(Frames, Stateful):
 
     saved = ("_generator",)
 
-    def __init__(self, env: gymnasium.Env, stack: int, rng: np.random.Generator) -> None:
-        super().__init__(env.observation_space, 1 if env.has_wrapper_attr("is_preprocessed") else stack)
-        self.env, self._generator = env, rng
-        assert isinstance(env.action_space, gymnasium.spaces.Discrete)
-        self.actions, self._first_action = int(env.action_space.n), int(env.action_space.start)
+    def __init__(self, env: gymnasium.Env | Reader, spec: EnvSpec, rng: np.random.Generator) -> None:
+        reader = env if isinstance(env, Reader) else spec.reader(env)
+        super().__init__(reader, 1 if reader.is_preprocessed else spec.stack)
+        self.env, self._generator = reader.env, rng
         self._begin()
-
-    def announce(self, action: int) -> None:
-        """Let an environment in another process start on the action that `step` will be given."""
-        if announce := getattr(self.env, "announce", None):
-            announce(action + self._first_action)
 
     def step(self, action: int) -> Step:
         step = self._apply(action)
         if step.episode is not None:
             self._begin()
         return step
+
+    def allows(self, action: int) -> bool:
+        return self.mask is None or bool(self.mask[action])
 
     def following(self, observation: np.ndarray, step: Step) -> np.ndarray:
         """What came after `observation`, even if the stream has moved on to a new episode."""
@@ -72,27 +71,33 @@ class Stream(Frames, Stateful):
     def _begin(self) -> None:
         self._reset(draw_seed(self._generator))
 
+    def wake(self) -> None:
+        """Takes the place of `step` while the stream `is_waiting` for the first observation of an episode."""
+        self._open(self.reader.step(0))
+
     def _reset(self, seed: int) -> None:
-        observation, info = self.env.reset(seed=seed)
-        self._seed, self._taken = seed, array.array("i")
-        self.score, self.length, self._goals_reached, self._lives = 0.0, 0, 0, info.get("lives", 0)
-        self.start(observation)
+        outcome = self.reader.reset(seed)
+        self._seed, self._taken, self.is_waiting = seed, array.array("i"), True
+        self.score, self.length, self._goals_reached = 0.0, 0, 0
+        if outcome is not None:
+            self._open(outcome)
+
+    def _open(self, outcome: Outcome) -> None:
+        self.is_waiting, self._lives = False, outcome.lives
+        self.start(outcome)
 
     def _apply(self, action: int) -> Step:
-        observation, raw_reward, terminated, truncated, info = self.env.step(action + self._first_action)
-        reward = float(raw_reward.item() if isinstance(raw_reward, np.ndarray) else raw_reward)
-        if math.isnan(reward) or abs(reward) > _LARGEST_REWARD:
-            raise RunError(f"the environment gave the reward {reward}", "mend it to give ones that float32 can hold")
-        reached = self.follow(observation, info)
+        outcome = self.reader.step(action)
+        frame, _, mask, reward, terminated, truncated, reached, lives = outcome
+        self.follow(outcome)
         if self.length < LONGEST_RESTORABLE:
             self._taken.append(action)
         self.score += reward
         self.length += 1
-        lives_before, self._lives = self._lives, info.get("lives", 0)
+        life_lost, self._lives = bool(lives < self._lives), lives
         self._goals_reached += reached
         episode = Episode(self.score, self.length, self._goals_reached) if terminated or truncated else None
-        life_lost = self._lives < lives_before
-        return Step(self.frame, reward, bool(terminated) or reached, bool(truncated), life_lost, episode)
+        return Step(frame, reward, terminated or reached, truncated, life_lost, episode, mask)
 
     def get_state(self) -> State:
         return {
@@ -116,5 +121,13 @@ class Stream(Frames, Stateful):
         if len(actions) != state["length"] or not all(0 <= action < self.actions for action in actions):
             return False
         self._reset(state["seed"])
-        still_open = all(self._apply(action).episode is None for action in actions)
+        still_open = all(self.allows(action) and self._apply(action).episode is None for action in actions)
         return still_open and self.score == state["score"] and np.array_equal(self.observation, state["observation"])
+
+
+def announce(streams: Sequence[Stream], actions: Sequence[int]) -> None:
+    """Lets environments elsewhere start on the actions that these streams' next steps will be given."""
+    for stream, action in zip(streams, actions, strict=True):
+        stream.reader.announce(action)
+    for stream in streams:
+        stream.reader.dispatch()

@@ -9,27 +9,30 @@ from ale_py.env import AtariEnv
 from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari import Atari, AtariProtocol
-from chainerdqn.envs.atari_screen import ScreenReader
-from chainerdqn.envs.frames import Frames, split_goal
-from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, check_spaces
+from chainerdqn.envs.atari_screen import RamReader, ScreenReader
+from chainerdqn.envs.frames import Frames
+from chainerdqn.envs.old_style import OldStyle, is_old_style
+from chainerdqn.envs.reader import Outcome, check_spaces, split_goal
+from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
 
 _AS_IT_COMES = 'pass it as gymnasium.make("ALE/GAME-v5", frameskip=1) makes it'
 
 
 def preprocessed(env: gymnasium.Env, spec: EnvSpec) -> gymnasium.Env:
     """`env` with the observations and actions of a model that was trained on `spec`."""
+    if is_old_style(env):
+        env = OldStyle(env)
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"a gymnasium.Env is needed, not {env!r:.80}")
     if env.has_wrapper_attr("is_preprocessed"):
         return env
     # A model that names no game may have learnt on the user's own preprocessing, which is then left alone.
     if isinstance(env.unwrapped, AtariEnv) and (spec.game or (spec.stack > 1 and _shows_the_screen(env))):
-        env = AtariFrames(env, spec.for_env(env.unwrapped._game).atari)
+        env = AtariFrames(env, spec.for_env(env.unwrapped._game + ("-ram" if spec.shows_ram else "")))
     if spec.goals and not split_goal(env.observation_space)[1]:
         env = GOAL_SETS[spec.goals][1](env, spec.goal_count)
     check_spaces(env, "the environment")
-    return ModelView(env, spec.stack)
+    return ModelView(env, spec)
 
 
 def _shows_the_screen(env: Any) -> bool:
@@ -39,17 +42,20 @@ def _shows_the_screen(env: Any) -> bool:
 class AtariFrames(gymnasium.Wrapper):
     """Our frame skip, screens and actions on Gymnasium's Atari. Sticky actions and the time limit stay its own."""
 
-    def __init__(self, env: gymnasium.Env, protocol: AtariProtocol) -> None:
+    def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
         super().__init__(env)
         game: Any = env.unwrapped
         if game._frameskip != 1:
             raise InputError("the environment skips frames itself", _AS_IT_COMES)
         if env.observation_space != game.observation_space:
             raise InputError("the environment is preprocessed already", _AS_IT_COMES)
-        with contextlib.closing(Atari(game._game, protocol)) as ours:
-            self._protocol, self._screen = protocol, ScreenReader(game.ale, protocol.shrunk_size)
+        with contextlib.closing(spec.make_game()) as ours:
+            self._protocol = spec.atari
+            self._screen = RamReader(game.ale) if spec.shows_ram else ScreenReader(game.ale, spec.atari.shrunk_size)
             self._screen.background, self.action_names = ours.screen.background, ours.action_names
             self.observation_space, self.action_space = ours.observation_space, ours.action_space
+        if not set(self.action_names) <= set(game.get_action_meanings()):
+            raise InputError("the environment lacks some of the model's actions", "make it with full_action_space=True")
         self._actions = [game.get_action_meanings().index(name) for name in self.action_names]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -69,15 +75,15 @@ class AtariFrames(gymnasium.Wrapper):
 
 
 class ModelView(gymnasium.Wrapper):
-    """Observations as a Stream gives them to a network, and actions that count from 0."""
+    """Observations as a Stream gives them to a network, and actions that count from 0. A mask is in `info`."""
 
     is_preprocessed = True
 
-    def __init__(self, env: gymnasium.Env, stack: int) -> None:
+    def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
         super().__init__(env)
-        self._frames = frames = Frames(env.observation_space, stack)
-        assert isinstance(env.action_space, spaces.Discrete)
-        self.action_space, self._first_action = spaces.Discrete(int(env.action_space.n)), int(env.action_space.start)
+        self._reader = spec.reader(env)
+        self._frames = frames = Frames(self._reader, spec.stack)
+        self.action_space = spaces.Discrete(frames.actions)
         low, high = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
         self.observation_space = spaces.Box(low, high, frames.observation_shape, frames.dtype.type)
         if frames.goal_size:
@@ -86,14 +92,25 @@ class ModelView(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._frames.start(observation)
-        return self._observation(), info
+        self._frames.start(outcome := self._reader.read(observation, 0.0, False, False, info))
+        return self._observation(), _with_mask(info, outcome)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action + self._first_action)
-        self._frames.follow(observation, info)
-        return self._observation(), reward, terminated, truncated, info
+        result = self.env.step(action + self._reader.first_action)
+        self._frames.follow(outcome := self._reader.read(*result))
+        return (
+            self._observation(),
+            outcome.reward,
+            outcome.terminated,
+            outcome.truncated,
+            _with_mask(result[4], outcome),
+        )
 
     def _observation(self) -> Any:
         frames = self._frames
         return {"observation": frames.observation, "goal": frames.goal} if frames.goal_size else frames.observation
+
+
+def _with_mask(info: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
+    """As int8, which `action_space.sample` takes too."""
+    return info if outcome.mask is None else {**info, "action_mask": outcome.mask.astype(np.int8)}

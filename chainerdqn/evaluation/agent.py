@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari import Atari
-from chainerdqn.envs.spec import EnvMaker, EnvSpec
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.wrappers import preprocessed
-from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
+from chainerdqn.evaluation.games import ModelSource, named_spec, open_network, spec_of
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import working_on
@@ -36,8 +35,7 @@ class Agent:
 
     def __init__(self, network: Network, env: str | None = None) -> None:
         self._network, self._env_id = network, env
-        spec = network.environment or EnvSpec()
-        self._spec = spec if env is None else spec.for_env(env)
+        self._spec = spec_of(network) if env is None else named_spec(network, env)
         # Screens with their background have the right shape, so only a look at one can tell.
         self._doubts_screens = self._spec.subtracts_background
 
@@ -94,6 +92,5 @@ class Agent:
         return frames
 
     def _shows_background(self, frames: np.ndarray) -> bool:
-        assert self._spec.game
-        with contextlib.closing(Atari(self._spec.game, self._spec.atari)) as game:
+        with contextlib.closing(self._spec.make_game()) as game:
             return bool(game.screen.without_background(frames).mean() < frames.mean() / 2)

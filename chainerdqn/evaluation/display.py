@@ -28,6 +28,8 @@ def picture(env: gymnasium.Env) -> np.ndarray:
         ) from None
     if not isinstance(rgb, np.ndarray) or rgb.ndim != 3:
         raise InputError("the environment gives no picture", 'make it with render_mode="rgb_array"')
+    if rgb.dtype.kind == "f":  # from 0 to 1, as MinAtar's
+        rgb = (rgb.clip(0, 1) * 255).round().astype(np.uint8)
     zoom = max(420 // len(rgb), 1)
     return rgb.repeat(zoom, axis=0).repeat(zoom, axis=1)
 

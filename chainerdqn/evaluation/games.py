@@ -17,7 +17,8 @@ from chainerdqn._support.seeds import generator
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.trials import try_network
-from chainerdqn.envs.spec import EnvMaker, EnvSpec, OwnEnv
+from chainerdqn.envs.maker import EnvMaker, OwnEnv
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Episode, Step, Stream
 from chainerdqn.models import SHIPPED_AGENT, load_model
 from chainerdqn.networks import Network, as_network
@@ -54,24 +55,32 @@ def open_network(model: ModelSource, device: str) -> Network:
     raise InputError(f"model must be a chainer.Chain or a path, not {type(model).__name__}")
 
 
+def spec_of(network: Network) -> EnvSpec:
+    return network.environment or EnvSpec(channel_axis="auto")
+
+
 def named_spec(network: Network, env: str | None) -> EnvSpec:
     """The environment that the model was made for, or the same preprocessing on the one named."""
-    spec = network.environment or EnvSpec()
+    spec = spec_of(network)
     if env is not None:
-        return spec.for_env(env)
+        return spec.for_env(env).for_actions(getattr(network, "actions", None))
     if spec.id is None:
         raise InputError("the model does not say which environment it is for", "name one with --env (env= in Python)")
     if ":" in spec.id:
         raise InputError(f"the model is for {spec.id!r}, which imports a module", "if you trust it, pass that as --env")
-    return spec
+    return spec.for_actions(getattr(network, "actions", None))
 
 
-def env_maker(network: Network, env: str | OwnEnv | None, protocol: str | None, epsilon: float | None) -> EnvMaker:
+def env_maker(
+    network: Network, env: str | OwnEnv | None, protocol: str | None, epsilon: float | None, env_args: Any = None
+) -> EnvMaker:
     """The model's environment, with the caller's changes."""
     if env is None or isinstance(env, str):
-        spec, own = named_spec(network, env), None
+        spec, own = named_spec(network, env).with_args(convert("env_args", env_args, dict[str, Any] | None)), None
+    elif env_args:
+        raise InputError("env_args are for an environment that is given by name", "pass them to your own yourself")
     else:
-        spec, own = (network.environment or EnvSpec()).for_env(env), env
+        spec, own = spec_of(network).for_env(env), env
     if protocol is not None:
         if protocol not in PROTOCOLS or not spec.game:
             raise InputError("protocol is for Atari games, and is one of " + ", ".join(PROTOCOLS))
@@ -91,7 +100,7 @@ class _Game(Stream):
 
 def play_game(network: Network, env: gymnasium.Env, spec: EnvSpec, seed: int, number: int) -> Iterator[Move]:
     """Game `number` depends on the seed and its number alone, not on the games before it."""
-    game = _Game(env, spec.stack, generator(seed, "game", number))
+    game = _Game(env, spec, generator(seed, "game", number))
     if number == 0:
         learnt = network.environment
         if learnt and learnt.subtracts_background and spec.id is None and not env.has_wrapper_attr("is_preprocessed"):

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.spec import OwnEnv
+from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.evaluation.display import Window, frame_rate, picture
 from chainerdqn.evaluation.games import ModelSource, Move, env_maker, open_network, play_game
 from chainerdqn.evaluation.video import Video
@@ -36,6 +36,7 @@ def play(
     *,
     video: StrPath | None = None,
     env: str | OwnEnv | None = None,
+    env_args: dict[str, Any] | None = None,
     seed: int = 0,
     steps: int | None = None,
     epsilon: float | None = None,
@@ -48,7 +49,7 @@ def play(
     """
     seed, steps = convert("seed", seed, int), convert("steps", steps, int | None, Rule(low=1))
     network = open_network(model, device)
-    maker = env_maker(network, env, None, epsilon)
+    maker = env_maker(network, env, None, epsilon, env_args)
     with contextlib.ExitStack() as stack:
         game = stack.enter_context(contextlib.closing(maker(render=True)))
         screen: Window | Video | None = None
@@ -83,7 +84,8 @@ def _panel(move: Move, names: Sequence[str] | None, height: int) -> np.ndarray:
     image = Image.new("RGB", (_PANEL_WIDTH, height))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
     row = min(height / len(move.values), 40)
-    lengths = (move.values - move.values.min()) / max(np.ptp(move.values), 1e-9)
+    allowed = move.values[move.values != -np.inf]
+    lengths = np.maximum(move.values - allowed.min(), 0) / max(np.ptp(allowed), 1e-9)
     for action, (value, length) in enumerate(zip(move.values, np.nan_to_num(lengths), strict=True)):
         top, colour = action * row, "gold" if action == move.action else "steelblue"
         draw.text((10, top + 2), f"{names[action] if names else action}  {value:.2f}", "white", font)

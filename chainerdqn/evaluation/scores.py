@@ -3,14 +3,15 @@
 import contextlib
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
-import gymnasium
 import numpy as np
 from tqdm import tqdm
 
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.spec import OwnEnv
+from chainerdqn.envs.maker import OwnEnv
+from chainerdqn.envs.reader import split_goal
 from chainerdqn.envs.stream import Episode
 from chainerdqn.evaluation.display import frame_rate, picture
 from chainerdqn.evaluation.games import ModelSource, env_maker, open_network, play_game
@@ -41,6 +42,7 @@ def evaluate(
     episodes: int = 30,
     *,
     env: str | OwnEnv | None = None,
+    env_args: dict[str, Any] | None = None,
     seed: int = 0,
     epsilon: float | None = None,
     protocol: str | None = None,
@@ -55,7 +57,7 @@ def evaluate(
     episodes = convert("episodes", episodes, int, Rule(low=1, high=10**6))
     seed = convert("seed", seed, int)
     network = open_network(model, device)
-    maker = env_maker(network, env, protocol, epsilon)
+    maker = env_maker(network, env, protocol, epsilon, env_args)
     results: list[Episode] = []
     with contextlib.closing(maker(render=video is not None)) as game, contextlib.ExitStack() as recording:
         film = recording.enter_context(Video(video, frame_rate(game))) if video else None
@@ -66,7 +68,7 @@ def evaluate(
                 if move.episode:
                     results.append(move.episode)
             recording.close()
-        has_goals = isinstance(game.observation_space, gymnasium.spaces.Dict)
+        has_goals = split_goal(game.observation_space)[1] > 0
     scores = [result.score for result in results]
     return Evaluation(
         statistics.fmean(scores),

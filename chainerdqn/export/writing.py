@@ -9,7 +9,8 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, atomic_write, home_path
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.spec import EnvMaker, EnvSpec
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
 from chainerdqn.export.preprocessing import metadata
@@ -51,7 +52,7 @@ def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.nda
         shape = network.observation_shape
     elif spec.id:
         with contextlib.closing(EnvMaker(named_spec(network, None))()) as env:
-            stream = Stream(env, spec.stack, np.random.default_rng(0))
+            stream = Stream(env, spec, np.random.default_rng(0))
             shape, goals = stream.observation_shape, stream.goal_size
     else:
         raise InputError("the chain does not say what it takes", "pass observation_shape=")

@@ -22,6 +22,7 @@ from chainerdqn.replay import Batch, ReplayBuffer
 MOST_GRAPHS = 12
 _COLUMNS = ("actions", "returns", "discounts", "weights", "goals")
 _OBSERVATIONS = ("observations", "next_observations")
+_EXTRA = "extra "
 
 
 class NamedFrames(NamedTuple):
@@ -64,6 +65,7 @@ class GpuLearner(Learner):
         cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
         columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
         columns = {name: column for name, column in columns.items() if column is not None}
+        columns |= {_EXTRA + name: column for name, column in batch.extras.items()}
         record = self._is_pure and self._optimizer_is_plain()
         if (repeated := self.updates.get(key := (cache, record, len(batch.actions), *columns))) is None:
             layout = {
@@ -86,7 +88,8 @@ class GpuLearner(Learner):
     def _learn(self, inputs: dict[str, Any], cache: FrameCache | None) -> Any:
         if cache:
             inputs = inputs | dict(zip(_OBSERVATIONS, cache.gather(inputs), strict=True))
-        loss = self._backpropagate(Batch._make(map(inputs.get, Batch._fields)))
+        extras = {name.removeprefix(_EXTRA): column for name, column in inputs.items() if name.startswith(_EXTRA)}
+        loss = self._backpropagate(Batch(*map(inputs.get, Batch._fields), extras=extras))
         with branches.beside():
             self._loss_sum += loss.value
         if branches.thread.recording:

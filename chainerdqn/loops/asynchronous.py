@@ -11,6 +11,7 @@ import numpy as np
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.masks import NEXT_MASK
 from chainerdqn.envs.rewards import REWARDS
 from chainerdqn.envs.stream import Episode, Stream
 from chainerdqn.loops.base import Limit, Loop, Record
@@ -39,14 +40,15 @@ class Worker(Stateful):
         step = stream.step(action)
         discount = 0.0 if step.terminated else self._gamma
         following = stream.following(observation, step)
-        self._transitions.append([observation, action, REWARDS["clip"](step.reward), discount, following])
+        masks = [] if step.mask is None else [step.mask]
+        self._transitions.append([observation, action, REWARDS["clip"](step.reward), discount, following, *masks])
         self.steps += 1
         total = self._max_q_sum + float(values.max())
         self._max_q_sum = 0.0 if step.episode else total
         return step.episode, total / step.episode.length if step.episode else 0.0
 
     def take_batch(self) -> Batch:
-        observations, actions, rewards, discounts, following = zip(*self._transitions, strict=True)
+        observations, actions, rewards, discounts, following, *masks = zip(*self._transitions, strict=True)
         self._transitions = []
         return Batch(
             np.arange(len(actions)),
@@ -56,6 +58,7 @@ class Worker(Stateful):
             np.array(discounts, np.float32),
             np.array(following),
             np.ones(len(actions), np.float32),
+            extras={NEXT_MASK: np.array(masks[0])} if masks else None,
         )
 
     def get_state(self) -> State:

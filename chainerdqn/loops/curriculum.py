@@ -10,6 +10,7 @@ from chainerdqn._support.errors import RunError
 from chainerdqn._support.state import State
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Episode, Step, Stream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.networks import AgentPerGoal, Network
@@ -22,12 +23,10 @@ _LEAD_IN_TRIES = 200
 class Stage(Stream):
     """The episodes of one goal: frozen agents play up to it unseen, and reaching it ends the episode."""
 
-    def __init__(
-        self, env: gymnasium.Env, stack: int, rng: np.random.Generator, frozen: Sequence[Network], epsilon: float
-    ) -> None:
-        self._guides = [Actor(model, rng, EpsilonGreedy(epsilon)) for model in frozen]
+    def __init__(self, env: gymnasium.Env, spec: EnvSpec, rng: np.random.Generator, frozen: Sequence[Network]) -> None:
+        self._guides = [Actor(model, rng, EpsilonGreedy(spec.epsilon)) for model in frozen]
         self._own_steps = 0
-        super().__init__(env, stack, rng)
+        super().__init__(env, spec, rng)
         self.goal_size = 0
 
     def _current_goal(self) -> int:

@@ -7,11 +7,12 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.state import State, Stateful
+from chainerdqn.agent.masks import MASK, NEXT_MASK
 from chainerdqn.envs.rewards import REWARDS
 from chainerdqn.envs.stream import Step, Stream
 from chainerdqn.replay import ReplayBuffer
 
-_SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size")
+_SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size", "extras")
 
 
 class Sink(Protocol):
@@ -31,6 +32,7 @@ class Sink(Protocol):
         *,
         life_lost: bool,
         goal: np.ndarray | None,
+        extras: dict[str, Any] | None,
     ) -> None: ...
 
 
@@ -50,17 +52,22 @@ class StepWriter:
 
     def step(self, index: int, action: int) -> Step:
         stream = self.streams[index]
-        goal = stream.goal if stream.goal_size else None
+        goal, mask = stream.goal if stream.goal_size else None, stream.mask
         step = stream.step(action)
+        extras = None if mask is None else {MASK: mask, NEXT_MASK: step.mask}
         terminated = step.is_last if self._limit_is_terminal else step.terminated
         life_lost = self._life_loss and step.life_lost
         reward = self._reward(step.reward)
         self.buffer.append(
-            action, reward, step.frame, terminated, step.truncated, index, life_lost=life_lost, goal=goal
+            action, reward, step.frame, terminated, step.truncated, index, life_lost=life_lost, goal=goal, extras=extras
         )
-        if step.is_last:
+        if step.is_last and not stream.is_waiting:
             self.buffer.begin(stream.frame, index)
         return step
+
+    def wake(self, index: int) -> None:
+        self.streams[index].wake()
+        self.buffer.begin(self.streams[index].frame, index)
 
 
 class Experience(StepWriter, Stateful):

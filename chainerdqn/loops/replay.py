@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from chainerdqn._support.state import State, indices
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
+from chainerdqn.envs.stream import Stream, announce
+from chainerdqn.envs.vector import LaneStream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.updates import ReplayUpdates
@@ -35,7 +37,12 @@ class ReplayLoop(Loop):
     def advance(self, limit: Limit) -> list[Record]:
         timing, experience = self._timing, self.experience
         self._choose_actions()
-        episode = experience.step(len(experience.streams) - len(self._actions), self._actions[0]).episode
+        turn = len(experience.streams) - len(self._actions)
+        if experience.streams[turn].is_waiting:
+            experience.wake(turn)
+            del self._actions[0]
+            return []
+        episode = experience.step(turn, self._actions[0]).episode
         del self._actions[0]  # only now, so that a step that raises is made again on resume
         self.steps += 1
         records = [self._episode_record(episode, **self.actor.explorer.report(self.steps))] if episode else []
@@ -54,11 +61,7 @@ class ReplayLoop(Loop):
     def _choose_actions(self) -> None:
         if not self._actions:
             self._actions = self.actor.act(self.experience.streams, self.steps)
-            self._announce()
-
-    def _announce(self) -> None:
-        for stream, action in zip(self.experience.streams[-len(self._actions) :], self._actions, strict=False):
-            stream.announce(action)
+            announce(self.experience.streams, self._actions)
 
     def statistics(self) -> Record:
         return {**self.actor.explorer.report(self.steps), "loss": self.learner.mean_loss()}
@@ -69,5 +72,9 @@ class ReplayLoop(Loop):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         streams = self.experience.streams
-        self._actions = indices(state["actions"], streams[0].actions)[: len(streams)]
-        self._announce()
+        actions = indices(state["actions"], streams[0].actions)[: len(streams)]
+        due = streams[len(streams) - len(actions) :]
+        # A new episode may forbid what was chosen for the old one, and a vector steps only in whole rounds.
+        if not isinstance(streams[0], LaneStream) and all(map(Stream.allows, due, actions)):
+            self._actions = actions
+            announce(due, actions)

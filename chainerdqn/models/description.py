@@ -13,7 +13,7 @@ from chainerdqn.networks import ARCHITECTURES, AgentPerGoal, BaseLayout, Network
 from chainerdqn.networks.layout import MAX_WEIGHTS
 
 ENTRY = "__chainerdqn__"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,10 @@ class Description(Checked):
     def to_json(self) -> str:
         fields = {name: value for name, value in self.to_mapping().items() if value is not None and name != "layout"}
         layout = {self.architecture: self.layout.to_mapping()} if self.layout else {}
-        return json.dumps({"version": VERSION, "architecture": self.architecture, **layout, **fields})
+        fields |= {"environment": self.environment.to_mapping()} if self.environment else {}
+        # The lowest version that can hold it, so that the first release opens all that it can play.
+        version = 1 if self.environment is None or self.environment.fits_version_1 else VERSION
+        return json.dumps({"version": version, "architecture": self.architecture, **layout, **fields})
 
     def weights(self) -> int:
         """A lower bound on the file's values, known before anything is built."""

@@ -54,7 +54,7 @@ class Recipe(abc.ABC):
         """Refuse settings of different groups that contradict each other."""
 
     def environment(self) -> EnvSpec:
-        return dataclasses.replace(self.game.build(), epsilon=self.evaluation.eval_epsilon)
+        return dataclasses.replace(self.game.spec(), epsilon=self.evaluation.eval_epsilon)
 
     def learner(self, parts: Parts, stream: Stream, batch_size: int, index: int = 0) -> Learner:
         """`index` tells apart the generators of several learners in one run."""

@@ -22,9 +22,11 @@ class DqnRecipe(Recipe):
         require_order(self.settings, "envs", "capacity")
         if self.game.processes:
             require_order(self.settings, "emulator_processes", "envs")
+        require_order(self.settings, "env_processes", "envs")
 
     def build(self, parts: Parts) -> Loop:
-        return self.replay_loop(parts, parts.streams(self.timing.envs, self.game.processes))
+        processes = self.timing.env_processes or (self.game.processes if parts.spec.game else 0)
+        return self.replay_loop(parts, parts.vector_streams() or parts.streams(self.timing.envs, processes))
 
     def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
         replay = self.replay

@@ -8,7 +8,7 @@ from typing import Any, Self
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import option
-from chainerdqn.envs.frames import split_goal
+from chainerdqn.envs.reader import split_goal
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
@@ -101,7 +101,7 @@ class Dueling(DqnRecipe):
         def start_stage(frozen: Sequence[Network]) -> Loop:
             goal, spec = len(frozen), parts.spec
             streams = [
-                Stage(env, spec.stack, parts.generator(f"episodes of goal {goal}", index), frozen, spec.epsilon)
+                Stage(env, spec, parts.generator(f"episodes of goal {goal}", index), frozen)
                 for index, env in enumerate(envs)
             ]
             return self.replay_loop(parts, streams, goal)

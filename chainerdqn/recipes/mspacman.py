@@ -9,6 +9,7 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
@@ -99,6 +100,7 @@ class MsPacman(Recipe):
             gamma=replay.gamma,
             seed=parts.generator("replay"),
             goal_size=stream.goal_size,
+            extras=mask_extras(stream),
         )
         on_cpu_kernels = parts.device.gpu is None and ops.kernels_enabled()
         remember_targets = on_cpu_kernels and not stream.goal_size and parts.own.loss is None

@@ -6,7 +6,7 @@ import chainer
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
-from chainerdqn.envs.spec import OwnEnv
+from chainerdqn.envs.maker import OwnEnv
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import chainer
 import gymnasium
@@ -11,6 +12,7 @@ import numpy as np
 
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.messages import tell
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer
@@ -19,9 +21,12 @@ from chainerdqn.agent.objectives import Objective
 from chainerdqn.agent.own import as_explorer, as_objective
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.agent.trials import try_explorer, try_network, try_objective
-from chainerdqn.envs.remote import EnvProcess, RemoteEnv
-from chainerdqn.envs.spec import EnvMaker, EnvSpec
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.reader import Reader
+from chainerdqn.envs.remote import EnvProcess
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.vector import LaneStream
 from chainerdqn.gpu import faster_device, make_learner
 from chainerdqn.models import load_model
 from chainerdqn.models.reading import read_model
@@ -57,19 +62,28 @@ class Parts:
         return seeds.generator(self.seed, use, index)
 
     def env(self, render: bool = False) -> gymnasium.Env:
-        return self.resources.enter_context(contextlib.closing(self.make_env(render)))
+        return self._closing(self.make_env(render))
 
     def streams(self, count: int = 1, processes: int = 0, render: bool = False) -> list[Stream]:
-        """With `processes`, Atari games are shared out among that many child processes. The steps are the same."""
-        spec = self.spec
-        envs: list[gymnasium.Env]
-        if processes and spec.game:
-            hosts = [self.resources.enter_context(contextlib.closing(EnvProcess(spec))) for _ in range(processes)]
-            local = self.env()
-            envs = [RemoteEnv(hosts[index % processes], index, local) for index in range(count)]
+        """With `processes`, the environments are shared out among that many child processes. The steps are the same."""
+        readers: list[Reader]
+        if processes:
+            sample, shares = self.env(), [len(range(first, count, processes)) for first in range(processes)]
+            hosts = [self._closing(EnvProcess(self.make_env, sample, share)) for share in shares]
+            readers = [hosts[index % processes].readers[index // processes] for index in range(count)]
         else:
-            envs = [self.env(render) for _ in range(count)]
-        return [Stream(env, spec.stack, self.generator("episodes", index)) for index, env in enumerate(envs)]
+            readers = [self.spec.reader(self.env(render)) for _ in range(count)]
+        return [Stream(reader, self.spec, self.generator("episodes", index)) for index, reader in enumerate(readers)]
+
+    def vector_streams(self) -> list[Stream]:
+        """One for each environment of the user's VectorEnv; none if they gave no such thing."""
+        if (lanes := self.make_env.vector()) is None:
+            return []
+        self._closing(lanes)
+        return [LaneStream(lanes, lane, self.spec, self.generator("episodes", lane)) for lane in range(lanes.count)]
+
+    def _closing(self, resource: Any) -> Any:
+        return self.resources.enter_context(contextlib.closing(resource))
 
     def network(self, settings: NetworkSettings, stream: Stream, index: int = 0) -> Network:
         """Tried once, with the initial weights if there are any, and on the device."""
@@ -86,7 +100,9 @@ class Parts:
                 raise InputError(f"the model never uses its lazy parameter {name}", "remove it, or give its size")
         if self.init and index == 0:
             self._load_initial_weights(self.init, network, stream)
-        network.environment = self.spec
+        if stream.encoding.dropped and index == 0:
+            tell(f"The network does not see {' or '.join(stream.encoding.dropped)}, since it takes no text.")
+        network.environment = self.spec.as_read_by(stream.reader)
         network.freeze_statistics(False)
         return self.device.place(network)
 

@@ -48,7 +48,8 @@ class ReplayBuffer:
         compress: Keep frames losslessly as changes from the one before. Batches stay the same.
         action_shape: The shape of one action.
         action_dtype: The actions' numeric type.
-        extras: More to keep with each step, as {name: (shape, dtype)}.
+        extras: More to keep with each step, as {name: (shape, dtype)}. An item has those of its first step, but
+            those whose names begin with `next_` go with its next observation, and so come from its last.
     """
 
     def __init__(

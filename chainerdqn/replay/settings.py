@@ -25,6 +25,7 @@ class Field(NamedTuple):
     place: int  # among a batch's eight fields and then its extras
     shape: tuple[int, ...]
     dtype: np.dtype
+    is_of_last_step: bool = False
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Settings:
         if not self.plain_actions:
             fields.append(Field("action", "actions", 2, self.action_shape, self.action_dtype))
         for place, (name, layout) in enumerate(self.extras.items(), start=8):
-            fields.append(Field(f"extras[{name!r}]", f"extras[{name!r}]", place, *layout))
+            fields.append(Field(f"extras[{name!r}]", f"extras[{name!r}]", place, *layout, name.startswith("next_")))
         return fields
 
     @property

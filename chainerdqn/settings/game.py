@@ -1,9 +1,13 @@
 """Which environment is played, and how it is seen."""
 
+import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
+from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.encoding import ChannelAxis
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.settings.base import Settings
@@ -13,19 +17,34 @@ from chainerdqn.settings.base import Settings
 class GameSettings(Settings):
     # None stands for the user's own environment.
     env: str | None = option("MsPacman", "an Atari game or a Gymnasium id", alias="game", fixed=True)
+    env_args: dict[str, Any] | None = option(
+        None, "a keyword for gymnasium.make, or for Atari: mode, difficulty, obs_type=ram", fixed=True, formerly=None
+    )
+    masks: bool = option(True, "keep to the actions that the environment's mask allows", fixed=True, formerly=False)
+    channel_axis: ChannelAxis = option(
+        "auto", "where images have their channels; narrow: last only if at most 4", fixed=True, formerly="narrow"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.env is not None:
             object.__setattr__(self, "env", canonical_id(self.env))
+        elif self.env_args:
+            raise InputError("env_args are for an environment that is given by name", "pass them to your own yourself")
 
     @property
     def processes(self) -> int:
-        """How many child processes step the environments."""
+        """How many child processes emulate Atari games."""
         return 0
 
     def build(self) -> EnvSpec:
         return EnvSpec(id=self.env)
+
+    def spec(self) -> EnvSpec:
+        """What `build` gives, with the settings that all recipes share."""
+        return dataclasses.replace(
+            self.build(), env_args=self.env_args, masks=self.masks, channel_axis=self.channel_axis
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,11 @@ class QNetworkSettings(NetworkSettings):
 
 
 def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
-    if "convolutions" in layers:
+    if "convolutions" in layers and stream.encoding.is_image and stream.dtype != np.uint8:
+        # A recipe's own scale is for bytes.
+        brightest = float(stream.encoding.bounds()[1].max())
+        layers["scale"] = 1 / brightest if 1 < brightest <= 2**16 else 1.0
+    elif "convolutions" in layers:
         require_pixels(stream, spec)
     layout = Layout(observation=stream.observation_shape, actions=stream.actions, goal_size=stream.goal_size, **layers)
     return QNetwork(layout, rng)

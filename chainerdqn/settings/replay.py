@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn._support.schema import option
+from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.schedules import Linear, Schedule
 from chainerdqn.envs.rewards import Rewards
 from chainerdqn.envs.stream import Stream
@@ -48,6 +49,7 @@ class ReplaySettings(Settings):
             seed=rng,
             goal_size=stream.goal_size,
             compress=self.compress,
+            extras=mask_extras(stream),
         )
 
     def updates(self, learning_rate: Schedule | None) -> ReplayUpdates:
@@ -58,6 +60,9 @@ class ReplaySettings(Settings):
 class TimingSettings(Settings):
     envs: int = option(
         1, "environments that take turns; their actions are chosen in one batch", low=1, high=256, fixed=True
+    )
+    env_processes: int = option(
+        0, "child processes that step a slow environment; the run is the same", high=256, incidental=True, formerly=0
     )
     warmup: int = option(1000, "steps before learning starts")
     update_every: int = option(4, "steps between updates", low=1)

@@ -12,7 +12,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
-from chainerdqn.envs.spec import OwnEnv
+from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.recipes.own import Own
 from chainerdqn.settings.run import LENGTHS
 from chainerdqn.training.callbacks import Callback, by_name

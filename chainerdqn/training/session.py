@@ -15,7 +15,7 @@ from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.messages import tell
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.stream import RESTARTED
 from chainerdqn.ops.devices import device_of_run, working_on
 from chainerdqn.recipes.parts import Parts

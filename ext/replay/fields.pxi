@@ -12,9 +12,10 @@ cdef class Field:
     cdef cnp.npy_intp dims[17]  # rows, then the shape
     cdef int64_t offset, size
     cdef int place  # in a batch
+    cdef bint is_of_last_step
 
     def __cinit__(self, spec, int64_t offset):
-        self.name, self.plural, self.place, self.shape, self.dtype = spec
+        self.name, self.plural, self.place, self.shape, self.dtype, self.is_of_last_step = spec
         self.offset, self.size = offset, self.dtype.itemsize
         for axis, length in enumerate(self.shape):
             self.dims[axis + 1] = length
@@ -33,7 +34,7 @@ cdef class Field:
 cdef class Fields:
     cdef list fields
     cdef dict extras
-    cdef bint has_action
+    cdef bint has_action, any_of_last_step
     cdef int64_t goal_size, record_bytes
     cdef char* records
     cdef list memory
@@ -45,6 +46,7 @@ cdef class Fields:
             field = Field(spec, self.record_bytes)
             self.fields.append(field)
             self.record_bytes += (<Field>field).size
+            self.any_of_last_step |= (<Field>field).is_of_last_step
         self.records = <char*>aligned_zeros(self.memory, settings.slots * self.record_bytes)
 
     cdef inline char* at(self, int64_t slot) noexcept nogil:
@@ -95,11 +97,13 @@ cdef class Fields:
             arrays[field.place] = field.column(rows)
         return tuple(arrays)
 
-    cdef int gather(self, const int64_t* slots, int64_t rows, tuple batch) except -1:
+    cdef int gather(self, const int64_t* slots, int64_t rows, tuple batch, bint of_last_step) except -1:
         cdef Field field
         cdef int64_t row
         cdef char* out
         for field in self.fields:
+            if field.is_of_last_step != of_last_step:
+                continue
             out = data(batch[field.place])
             for row in range(rows):
                 memcpy(out + row * field.size, self.at(slots[row]) + field.offset, field.size)

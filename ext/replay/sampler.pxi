@@ -61,7 +61,7 @@ cdef class Sampler(Recorder):
             else:
                 self.draw_uniformly(rows)
             self.gather(rows, &columns, not self.alpha)
-        self.fields.gather(self.slots, rows, arrays)
+        self.gather_fields(rows, arrays)
         return arrays
 
     def shuffled_keys(self):
@@ -93,7 +93,7 @@ cdef class Sampler(Recorder):
         arrays = self.batch_arrays(rows, out, named, &columns)
         with nogil:
             self.gather(rows, &columns, True)
-        self.fields.gather(self.slots, rows, arrays)
+        self.gather_fields(rows, arrays)
         return arrays
 
     def read_frames(self, names, out):
@@ -197,6 +197,19 @@ cdef class Sampler(Recorder):
                 self.gather_item(self.slots[i], out, i)
                 if unweighted:
                     out.weights[i] = 1
+
+    cdef int gather_fields(self, int64_t rows, tuple arrays) except -1:
+        """May move each of `slots` on to its item's last step."""
+        cdef int64_t row
+        self.fields.gather(self.slots, rows, arrays, False)
+        if self.fields.any_of_last_step:
+            for row in range(rows):
+                for _ in range(self.n_step - 1):
+                    if self.steps[self.slots[row]].flags:
+                        break
+                    self.slots[row] = self.shift(self.streams + self.slots[row] // self.ring_size, self.slots[row], 1)
+            self.fields.gather(self.slots, rows, arrays, True)
+        return 0
 
     cdef inline void gather_item(self, int64_t slot, const Columns* out, int64_t row) noexcept nogil:
         cdef int64_t index = 0 if self.stream_count == 1 else slot // self.ring_size

@@ -40,7 +40,6 @@ REFUSALS = {
     "train mlp --epsilon-start 0.01": "epsilon_end",
     "train mlp --device gpu": "cuda:N",
     "train mlp --env Pendulum-v1": "continuous actions",
-    "train mlp --env FrozenLake-v1": "Discrete observations",
     "train mlp --env Pong": "gives pixels",
     "train mlp --env no_such_module:Env-v0": "no_such_module",
     "train mlp --init missing.npz": "does not exist",

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from chainerdqn.distributed.chunks import Row, initial_priorities
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
@@ -25,7 +25,7 @@ def test_initial_priorities_by_hand():
         "truncated": column(0, 0, 0, 0) > 0,
         "life_lost": column(0, 0, 0, 0) > 0,
     }
-    steps = Row(None, None, None, actions=column(1, 0, 0, 0), rewards=column(1, 2, 3, 4), **flags)
+    steps = Row(None, None, None, None, actions=column(1, 0, 0, 0), rewards=column(1, 2, 3, 4), **flags)
     expected = [1 + 2 / 2 + 8 / 4 - 0, 2 + 3 / 2 - 2, 8 - 3, 4 + 32 / 2 - 3]
     assert initial_priorities(values, steps, 0.5, 2)[:, 0].tolist() == expected
     cut = steps._replace(truncated=column(1, 0, 0, 0) > 0)

@@ -1,5 +1,3 @@
-import contextlib
-
 import ale_py
 import cv2
 import numpy as np
@@ -7,9 +5,9 @@ import pytest
 
 from chainerdqn import InputError
 from chainerdqn.envs.atari import GYM_V0, Atari, AtariProtocol
+from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.names import canonical_id
-from chainerdqn.envs.remote import EnvProcess, RemoteEnv
-from chainerdqn.envs.spec import EnvSpec, make_env
+from chainerdqn.envs.spec import EnvSpec
 
 
 @pytest.mark.parametrize("game", ["ms_pacman", "pong", "breakout"])
@@ -92,12 +90,13 @@ def test_spellings_of_a_game(name):
 
 
 def test_other_names():
-    assert [canonical_id(name) for name in ("cartpole", "CartPole-v0", "pacman")] == [
+    assert [canonical_id(name) for name in ("cartpole", "CartPole-v0", "pacman", "ALE/Pong-ram-v5")] == [
         "CartPole-v1",
         "CartPole-v0",
         "Pacman",
+        "Pong-ram",
     ]
-    for name, hint in [("Brekout", "'Breakout'"), ("CartPole-v9", "'CartPole-v"), ("Pong-ram-v0", "RAM")]:
+    for name, hint in [("Brekout", "'Breakout'"), ("CartPole-v9", "'CartPole-v")]:
         with pytest.raises(InputError, match=hint):
             canonical_id(name)
 
@@ -105,14 +104,3 @@ def test_other_names():
 def test_a_rom_without_rules_is_refused_instead_of_ending_the_process():
     with pytest.raises(InputError, match="single-player"):
         make_env(EnvSpec(id="Combat"))
-
-
-def test_a_remote_game_is_the_same_game():
-    spec = EnvSpec(id="Pong", atari=AtariProtocol(sticky=0.25))
-    local = make_env(spec)
-    with contextlib.closing(EnvProcess(spec)) as process:
-        remote = RemoteEnv(process, 0, local)
-        np.testing.assert_equal(remote.reset(seed=3), local.reset(seed=3))
-        for action in [2, 3, 3, 2] * 10:
-            remote.announce(action)
-            np.testing.assert_equal(remote.step(action), local.step(action))

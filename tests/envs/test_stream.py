@@ -4,7 +4,8 @@ import pytest
 
 from chainerdqn import RunError
 from chainerdqn.envs.atari import AtariProtocol
-from chainerdqn.envs.spec import EnvSpec, make_env
+from chainerdqn.envs.maker import make_env
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.experience import Experience
 from chainerdqn.replay import ReplayBuffer
@@ -29,7 +30,7 @@ class Counter(gymnasium.Env):
 
 
 def stream_of(env, stack=1, seed=0):
-    return Stream(env, stack, np.random.default_rng(seed))
+    return Stream(env, EnvSpec(stack=stack), np.random.default_rng(seed))
 
 
 @pytest.mark.parametrize(("limit_is_terminal", "last_discount"), [(False, 0.5), (True, 0)])

@@ -13,7 +13,8 @@ from numpy.testing import assert_equal
 import chainerdqn
 from chainerdqn import InputError, load_agent
 from chainerdqn.envs.atari import AtariProtocol
-from chainerdqn.envs.spec import EnvSpec, make_env
+from chainerdqn.envs.maker import make_env
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.envs.wrappers import preprocessed
 
@@ -55,7 +56,7 @@ def test_the_shipped_agent_plays_well_in_its_own_environment_and_in_a_wrapped_on
 )
 def test_wrapping_gives_the_pixels_and_actions_of_training(game, changes):
     spec = EnvSpec(id=game, stack=3, atari=AtariProtocol(noops=0, **changes))
-    ours = Stream(make_env(spec), 3, np.random.default_rng(0))
+    ours = Stream(make_env(spec), EnvSpec(stack=3), np.random.default_rng(0))
     theirs = preprocessed(atari(game, repeat_action_probability=0, full_action_space=True), spec)
     assert_equal(theirs.reset(seed=0)[0], ours.observation)
     for action in np.random.default_rng(0).integers(ours.actions, size=100).tolist():

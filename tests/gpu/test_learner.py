@@ -14,7 +14,7 @@ from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.ops.devices import select_device, to_host, working_on
 from chainerdqn.recipes import RECIPES
-from chainerdqn.replay import ReplayBuffer
+from chainerdqn.replay import Batch, ReplayBuffer
 
 pytestmark = pytest.mark.gpu
 
@@ -106,3 +106,21 @@ def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, na
             learner.update(learner.sample(buffer, 1, 1.0))
     assert 5 < ledger.graphs[-1] <= 40
     assert (ledger.host_calls, ledger.synchronisations) == (4, 0)
+
+
+@pytest.mark.parametrize("objective", [QLearning(double=True), QLearning(munchausen=0.5)])
+def test_masks_hold_in_a_graph_as_on_the_cpu(cupy, objective):
+    from chainerdqn.gpu.learner import GpuLearner
+
+    rng, ones = np.random.default_rng(0), np.ones(8, np.float32)
+    model = QNetwork(Layout(observation=(3,), actions=4), rng)
+    on_gpu = copy.deepcopy(model).to_device(f"@cupy:{cupy.cuda.Device().id}")
+    gpu, cpu = GpuLearner(on_gpu, ops.Adam(), objective, rng), Learner(model, ops.Adam(), objective, rng)
+    for _ in range(3):
+        now, then = rng.normal(size=(2, 8, 3)).astype(np.float32)
+        actions = rng.integers(4, size=8)
+        masks = (rng.random((2, 8, 4)) < 0.3) | (actions[:, None] == np.arange(4))
+        extras = {"mask": masks[0], "next_mask": masks[1]}
+        batch = Batch(np.arange(8), now, actions, ones, ones / 2, then, ones, extras=extras)
+        assert np.allclose(to_host(gpu.update(batch)), cpu.update(batch), atol=1e-4)
+    assert all(repeated.graph for repeated in gpu.updates.values())

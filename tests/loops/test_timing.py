@@ -10,7 +10,7 @@ import pytest
 import chainerdqn
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.targets import TargetValues
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.tasks.grid import Grid
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device

@@ -69,6 +69,7 @@ class Oracle:
             item.total += item.discount * float(np.float32(reward))
             item.discount *= 0 if stops else self.gamma
             item.next_observation = self.observation(stream)
+            item.extras = {**item.extras, **{k: v for k, v in (extras or {}).items() if k.startswith("next_")}}
             item.horizon += 1
         self.finish(stream, everything=stops or truncated)
         if terminated or truncated:

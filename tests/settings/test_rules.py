@@ -21,6 +21,7 @@ RELEASED = json.loads((DATA / "runs_v1" / "configs.json").read_text())
 # Where a small change would not be a valid value. Goals need their own environment, as test_resume.py has it.
 EDITS = {"device": "auto", "init": "gone.npz", "tensorboard_dir": "events", "episodes": 999, "env": "Acrobot-v1"}
 EDITS |= {"munchausen": None, "epsilon_end": 0.0, "epsilon_start": 0.9, "support": [-1, 1], "emulator_processes": 0}
+EDITS |= {"env_args": {"sutton_barto_reward": True}}
 NOT_EDITED = {"goals", "goal_count", "agent_per_goal"}
 
 
@@ -101,7 +102,7 @@ def test_a_retired_flag_still_takes_none(cli):
     cli("train", "rainbow", "--huber", "none", "--steps", 0).refused("steps must be")
 
 
-@pytest.mark.parametrize("argv", ["train mlp --mode x", "train mlp --env MiniGrid-Empty-5x5-v0", "train xyzzy"])
+@pytest.mark.parametrize("argv", ["train mlp --mode x", "train mlp --env Sokoban-small-v0", "train xyzzy"])
 def test_nothing_is_suggested_unless_it_is_close(cli, argv):
     outcome = cli(*argv.split())
     assert outcome.status == 2 and "did you mean" not in outcome.err

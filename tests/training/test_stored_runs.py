@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import chainerdqn
-from chainerdqn.envs.spec import EnvMaker
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES

@@ -8,7 +8,7 @@ import chainer
 import chainer.functions as F
 import numpy as np
 
-from chainerdqn.envs.spec import make_env
+from chainerdqn.envs.maker import make_env
 from chainerdqn.networks import ConvNet
 from chainerdqn.recipes.mspacman import MsPacman
 

@@ -11,7 +11,8 @@ import chainer.links as L
 import numpy as np
 
 from chainerdqn.agent.learner import Learner
-from chainerdqn.envs.spec import EnvMaker, EnvSpec, make_env
+from chainerdqn.envs.maker import EnvMaker, make_env
+from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
@@ -55,7 +56,7 @@ def _played_screens(spec: EnvSpec, size: int) -> np.ndarray:
     """Two batches of observations, from moments spread evenly over random play."""
     rng, seen = np.random.default_rng(0), []
     with make_env(spec) as env:
-        stream = Stream(env, spec.stack, rng)
+        stream = Stream(env, spec, rng)
         for _ in range(2 * size):
             for action in rng.integers(stream.actions, size=_PLAYED_STEPS // (2 * size)).tolist():
                 stream.step(action)

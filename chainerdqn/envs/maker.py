@@ -1,0 +1,132 @@
+"""Making environments, from a spec or from what the user passed."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from chainerdqn._support.errors import InputError, first_line
+from chainerdqn.envs.names import canonical_id
+from chainerdqn.envs.old_style import OldStyle, is_old_style
+from chainerdqn.envs.packages import mended
+from chainerdqn.envs.reader import check_spaces
+from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
+from chainerdqn.envs.vector import FirstLane, Lanes
+
+OwnEnv = gymnasium.Env | VectorEnv | Callable[[], gymnasium.Env | VectorEnv]
+
+
+def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
+    assert spec.id is not None
+    name = canonical_id(spec.id)
+    env = spec.make_game() if spec.game else _make_registered(name, spec, render)
+    if spec.goals is None:
+        return env
+    home, wrap = GOAL_SETS[spec.goals]
+    if name != home:
+        raise InputError(f"the goals {spec.goals!r} belong to {home}, not {name}", f"use --env {home}")
+    return wrap(env, spec.goal_count)
+
+
+def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
+    arguments: dict[str, Any] = {"max_episode_steps": spec.max_steps, "disable_env_checker": True}
+    arguments |= (spec.env_args or {}) | ({"render_mode": "rgb_array"} if render else {})
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is out of date")
+            return mended(gymnasium.make(name, **arguments))
+    except Exception as error:
+        remedy = "check its --env-arg values" if spec.env_args else "mend that"
+        if isinstance(error, ModuleNotFoundError):
+            remedy = "install it or put its folder on PYTHONPATH"
+        raise InputError(f"cannot make {name}: {first_line(error)}", f"{remedy}, or choose another --env") from error
+
+
+class EnvMaker:
+    """Makes as many separate environments as are asked for, from a spec or from the caller's own."""
+
+    def __init__(self, spec: EnvSpec, own: OwnEnv | None = None) -> None:
+        self.spec, self._own = spec, own
+        self._is_function = callable(own) and not isinstance(own, gymnasium.Env | VectorEnv)
+        self._lent = False
+        # What to call the caller's own, once one has been made.
+        self.own_name: str | None = None
+        self._made: list[Any] = []
+        # Made by `vector`, which had no use for it.
+        self._spare: Any = None
+
+    def __call__(self, render: bool = False) -> gymnasium.Env:
+        env = make_env(self.spec, render) if self._own is None else self._single()
+        check_spaces(env, self.spec.id or "the environment")
+        if self._own is not None and self.spec.max_steps:
+            return gymnasium.wrappers.TimeLimit(env, self.spec.max_steps)
+        return env
+
+    def vector(self) -> Lanes | None:
+        """The user's VectorEnv, if that is what they passed or what their function makes."""
+        if self._is_function:
+            self._spare = self._spare or self._call_function()
+        vector = self._spare or self._own
+        if not isinstance(vector, VectorEnv):
+            return None
+        if self.spec.max_steps:
+            raise InputError("max_steps cannot limit a VectorEnv", "give each of its environments a time limit")
+        check_spaces(FirstLane(vector), "the environment")
+        self._spare, self.own_name = None, self.own_name or _name_of(vector)
+        return Lanes(vector, is_borrowed=vector is self._own)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts afresh."""
+        return EnvMaker, (self.spec, self._own)
+
+    def _single(self) -> gymnasium.Env:
+        if self._is_function:
+            env, self._spare = self._spare or self._call_function(), None
+        elif hasattr(self._own, "env_fns"):
+            env = self._own
+        elif self._lent or isinstance(self._own, VectorEnv):
+            env = _copy_of(self._own)
+        else:
+            env, self._lent = self._own, True
+        is_borrowed = env is self._own
+        if hasattr(env, "env_fns"):  # Gymnasium's own vectors, unwrapped, know how to make one more
+            if not is_borrowed:
+                env.close()
+            env, is_borrowed = env.env_fns[0](), False
+        self.own_name = self.own_name or _name_of(env)
+        if isinstance(env, VectorEnv):
+            env = FirstLane(env)
+        elif is_old_style(env):
+            env = OldStyle(env)
+        elif not isinstance(env, gymnasium.Env):
+            raise InputError(f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}")
+        return _Borrowed(mended(env)) if is_borrowed else mended(env)
+
+    def _call_function(self) -> Any:
+        env = self._own()  # type: ignore[misc, operator]
+        inner = getattr(env, "unwrapped", env)
+        if any(inner is earlier for earlier in self._made):
+            raise InputError("your function gave the same environment twice", "let it make a new one at each call")
+        self._made.append(inner)
+        return env
+
+
+def _copy_of(env: Any) -> Any:
+    try:
+        return copy.deepcopy(env)
+    except Exception as error:
+        cause = f"a second environment is needed and yours cannot be copied ({first_line(error)})"
+        raise InputError(cause, "pass a function that makes one") from error
+
+
+def _name_of(env: Any) -> str:
+    inner = getattr(env, "unwrapped", env)
+    return getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
+
+
+class _Borrowed(gymnasium.Wrapper):
+    def close(self) -> None:
+        """The caller's environment stays open."""

@@ -1,0 +1,73 @@
+"""A user's own environment that follows old Gym's conventions, as a Gymnasium one."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+
+def is_old_style(env: Any) -> bool:
+    if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
+        return False
+    if not isinstance(env, gymnasium.Env):
+        return not isinstance(env, type | gymnasium.vector.VectorEnv)
+    return not _takes_a_seed(env)
+
+
+def _takes_a_seed(env: Any) -> bool:
+    parameters = inspect.signature(env.reset).parameters.values()
+    return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+class OldStyle(gymnasium.Env):
+    """`seed` is a method, `reset` gives the observation alone, and `step` has one flag for both ways to end."""
+
+    def __init__(self, env: Any) -> None:
+        self.old = env
+        self.observation_space, self.action_space = _space(env.observation_space), _space(env.action_space)
+        if hasattr(env, "action_masks"):
+            self.action_masks = env.action_masks
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if hasattr(self.old, "seed"):
+            self.old.seed(seed)
+            result = self.old.reset()
+        else:
+            result = self.old.reset(seed=seed) if _takes_a_seed(self.old) else self.old.reset()
+        has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+        return result if has_info else (result, {})
+
+    def step(self, action: Any) -> Any:
+        result = self.old.step(action)
+        if len(result) == 5:
+            return result
+        observation, reward, done, info = result
+        timed_out = bool(done and info and info.get("TimeLimit.truncated"))
+        return observation, reward, done and not timed_out, timed_out, info or {}
+
+    def render(self) -> Any:
+        takes_a_mode = "mode" in inspect.signature(self.old.render).parameters
+        return self.old.render(mode="rgb_array") if takes_a_mode else self.old.render()
+
+    def close(self) -> None:
+        if hasattr(self.old, "close"):
+            self.old.close()
+
+
+def _space(old: Any) -> Any:
+    """Old Gym's spaces have Gymnasium's names and attributes."""
+    match None if isinstance(old, gymnasium.Space) else type(old).__name__:
+        case "Box":
+            return spaces.Box(old.low, old.high, dtype=old.low.dtype)
+        case "Discrete":
+            return spaces.Discrete(old.n, start=getattr(old, "start", 0))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(old.nvec)
+        case "MultiBinary":
+            return spaces.MultiBinary(old.n)
+        case "Tuple":
+            return spaces.Tuple(map(_space, old.spaces))
+        case "Dict":
+            return spaces.Dict({key: _space(each) for key, each in old.spaces.items()})
+    return old

@@ -1,0 +1,98 @@
+"""Clock fails on any forbidden action, so a run that ends has taken none."""
+
+import math
+
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn import RunError
+from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn.agent.objectives import CategoricalQLearning, QLearning
+from chainerdqn.agent.targets import TargetValues
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.base import Limit
+from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.ops.devices import Device
+from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.replay import Batch
+
+from ..distributed.direct import direct_loop
+from ..support import SHORT_RUNS, Tiny, assert_same_run
+from .support import SHORT, Clock, assert_trains_resumes_and_plays, mask_at, stored_items
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+
+
+def assert_masks_go_with_their_observations(batch):
+    assert np.array_equal(batch.extras["mask"], [mask_at(time) for time, _ in batch.observations])
+    assert np.array_equal(batch.extras["next_mask"], [mask_at(time) for time, _ in batch.next_observations])
+
+
+@pytest.mark.parametrize(("source", "exploration"), [("info", "epsilon"), ("method", "boltzmann")])
+def test_masks_hold_in_training_and_playing_and_reach_the_replay(source, exploration):
+    settings = {"exploration": exploration, "n_step": 3, "envs": 3, "detours": 0.5, "random_warmup": True}
+    assert_trains_resumes_and_plays("mlp", lambda: Clock(source), **SHORT | settings | {"eval_every": 25})
+    assert_masks_go_with_their_observations(stored_items("whole"))
+
+
+@pytest.mark.parametrize("recipe", ["quick", "async", "mspacman"])
+def test_the_other_loops_keep_to_masks_and_resume(recipe):
+    settings = SHORT_RUNS[recipe] | {"env": Clock}
+    chainerdqn.train(recipe, model=Tiny(4), steps=60, out="whole", **settings)
+    chainerdqn.train(recipe, model=Tiny(4), steps=37, out="parts", **settings)
+    chainerdqn.resume("parts", env=Clock, model=Tiny(4), steps=60, quiet=True)
+    assert_same_run("whole", "parts")
+
+
+def test_apex_sends_its_masks(tmp_path):
+    recipe = RECIPES["apex"](env=None, stack=1, capacity=200, warmup=50, hidden=8, envs=2, chunk_steps=8, n_step=3)
+    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment(), Clock), Device(), tmp_path))
+    while loop.steps < 100:
+        loop.advance(Limit(100, math.inf))
+    assert_masks_go_with_their_observations(loop.buffer.sample(64))
+
+
+def test_random_actions_are_uniform_among_the_allowed():
+    streams = [Stream(Clock(), EnvSpec(), np.random.default_rng(0))] * 2000
+    counts = np.bincount(Actor(None, np.random.default_rng(0), EpsilonGreedy(1.0)).act(streams, 0), minlength=4)
+    assert counts.tolist() == pytest.approx([1000, 1000, 0, 0], rel=0.08)
+
+
+@pytest.mark.parametrize(
+    "objective", [QLearning(), QLearning(double=True), QLearning(munchausen=0.5), CategoricalQLearning(), "remembered"]
+)
+def test_a_forbidden_action_is_as_if_the_network_lacked_it(objective):
+    atoms, rng = 5 if isinstance(objective, CategoricalQLearning) else 1, np.random.default_rng(0)
+    whole, short = (QNetwork(Layout(observation=(3,), actions=actions, atoms=atoms), rng) for actions in (6, 2))
+    for kept, parameter in zip(short.params(), whole.params(), strict=True):
+        kept.array[...] = parameter.array[: 2 * atoms]
+    (now, then), ones = rng.normal(size=(2, 16, 3)).astype(np.float32), np.ones(16, np.float32)
+    plain = Batch(np.arange(16), now, np.arange(16) % 2, ones, ones / 2, then, ones)
+    masked = plain._replace(extras=dict.fromkeys(["mask", "next_mask"], np.tile(np.arange(6) < 2, (16, 1))))
+
+    def errors(network, batch):
+        if objective == "remembered":
+            return next(TargetValues().completed(network, [batch])).returns
+        return objective.compute(network, network, batch, None)[1].errors
+
+    assert np.allclose(errors(whole, masked), errors(short, plain), atol=1e-5)
+    assert not np.allclose(errors(whole, plain), errors(short, plain), atol=1e-3)
+
+
+@pytest.mark.parametrize(("mask", "words"), [([0] * 4, "allows nothing"), ([1] * 3, "each of its 4 actions")])
+def test_a_mask_that_cannot_be_used_is_named_and_can_be_switched_off(mask, words):
+    def broken():
+        env = Clock(None)
+        env.action_masks = lambda: mask
+        return env
+
+    with pytest.raises(RunError, match=words):
+        chainerdqn.train("mlp", env=broken, **SHORT)
+    run = chainerdqn.train("mlp", env=broken, steps=30, masks=False, **SHORT)
+    assert not stored_items(run.folder).extras
+    assert "masks ignored" in chainerdqn.evaluate(run.folder, 1, env=broken).protocol

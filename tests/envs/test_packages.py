@@ -1,0 +1,113 @@
+"""Real environments by name, their arguments, and environments in old Gym's style."""
+
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn.envs.maker import make_env
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.networks import Layout, QNetwork
+
+from .support import SHORT, assert_trains_resumes_and_plays, stored_items
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+
+
+@pytest.mark.filterwarnings("ignore:.*(no __module__|pkg_resources|render_fps)")
+@pytest.mark.parametrize(
+    ("name", "package", "shape"),
+    [
+        ("Taxi", "gymnasium", (500,)),
+        ("Blackjack-v1", "gymnasium", (45,)),
+        ("MiniGrid-Empty-5x5-v0", "minigrid", (151,)),
+        ("MinAtar/SpaceInvaders-v1", "minatar", (6, 10, 10)),
+        ("Pong-ram", "ale_py", (128,)),
+    ],
+)
+def test_real_environments_train_resume_and_play(name, package, shape):
+    pytest.importorskip(package)
+    agent = assert_trains_resumes_and_plays("mlp", name, max_steps=25, **SHORT)
+    assert agent.model.observation_shape == shape
+    assert ("next_mask" in stored_items("whole").extras) == (name == "Taxi")
+    assert chainerdqn.play("parts", video="game.gif", steps=1, q_values=True).video.stat().st_size
+
+
+def test_a_minatar_episode_does_not_depend_on_the_one_before():
+    pytest.importorskip("minatar")
+    env, screens = make_env(EnvSpec(id="MinAtar/Breakout-v1", env_args={"sticky_action_prob": 1.0})), []
+    for last_action in (1, 3):
+        env.unwrapped.game.last_action = last_action
+        env.reset(seed=0)
+        screens.append(env.step(0)[0])
+    assert np.array_equal(*screens)
+
+
+def test_arguments_are_stored_with_the_run_and_the_model(cli):
+    arguments = ["--env-arg", "map_name=8x8", "--env-arg", "is_slippery=False", "--env-arg=success_rate=0.5"]
+    assert cli("train", "mlp", "--env", "FrozenLake", *arguments, "--steps", 20, "--out", "run").status == 0
+    assert cli("resume", "run", "--steps", 30).status == 0
+    lake = chainerdqn.load_agent("run").make_env()
+    assert lake.observation_space.shape == (64,) and len(lake.unwrapped.P[0][0]) == 1
+    result = json.loads(cli("eval", "run", "--episodes", 1, "--env-arg", "is_slippery=true", "--json").out)
+    assert 'map_name="8x8", is_slippery=true' in result["protocol"]
+
+
+@pytest.mark.parametrize(
+    ("argv", "words"),
+    [
+        ("--env Pendulum", ["continuous actions", "DiscretizeAction"]),
+        ("--env-arg gravity=3", ["gravity", "--env-arg"]),
+        ("--env-arg gravity", ["KEY=VALUE"]),
+        ("--env Pong-ram --env-arg mode=7", ["no mode 7", "0, 1"]),
+        ("--env Pong-ram --env-arg frameskip=1", ["frameskip", "difficulty"]),
+        ("--env Pong-ram --env-arg actions=JUMP", ["JUMP", "UPFIRE"]),
+    ],
+)
+def test_refusals(cli, argv, words):
+    cli("train", "mlp", *argv.split()).refused(*words)
+
+
+def test_ram_modes_and_difficulties_are_ales():
+    arguments = {"obs_type": "ram", "mode": 4, "difficulty": 1, "full_action_space": True}
+    spec = EnvSpec(id="Breakout", env_args=arguments, atari={"noops": 0})
+    ours, theirs = make_env(spec), gymnasium.make("ALE/Breakout-v5", repeat_action_probability=0.0, **arguments)
+    usual = make_env(spec.with_args({"mode": 0, "difficulty": 0}))
+    for env in (ours, theirs, usual):
+        env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(18, size=30):
+        ram = ours.step(action)[0]
+        assert np.array_equal((ram * 255).round(), theirs.step(action)[0])
+        assert not np.array_equal(ram, usual.step(action)[0])
+
+
+def test_a_model_with_old_gyms_six_actions_plays_breakout():
+    model = QNetwork(Layout(observation=(84, 84), actions=6))
+    assert chainerdqn.play(model, env="Breakout", video="game.gif", steps=2).steps == 2
+    names = chainerdqn.load_agent(model, env="Breakout").make_env().unwrapped.action_names
+    assert names == ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
+
+
+@pytest.mark.parametrize("base", [gymnasium.Env, object])
+def test_old_gyms_signatures_and_a_reward_in_an_array_work(base):
+    class Old(base):
+        observation_space, action_space = gymnasium.spaces.Box(0, 9, (2,)), gymnasium.spaces.Discrete(2)
+
+        def seed(self, seed):
+            self._mark = seed % 7
+
+        def reset(self):
+            self._time = 0
+            return np.array([0, self._mark])
+
+        def step(self, action):
+            self._time += 1
+            info = {"TimeLimit.truncated": self._mark > 3}
+            return np.array([self._time, self._mark]), np.array([2.0]), self._time == 4, info
+
+    assert_trains_resumes_and_plays("mlp", Old, n_step=1, **SHORT)
+    batch = stored_items("whole")
+    time, mark = batch.next_observations.T
+    assert (batch.returns == 2).all() and np.array_equal(batch.discounts == 0, (time == 4) & (mark <= 3))

@@ -1,0 +1,57 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import TransformReward
+
+import chainerdqn
+
+from ..support import records
+from .support import SHORT, Clock, mask_at, stored_items
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+SETTINGS = SHORT | {"n_step": 1, "gamma": 0.5, "eval_every": 40, "eval_episodes": 2}
+
+
+def assert_only_true_transitions(folder, steps):
+    batch = stored_items(folder)
+    (time, mark), (next_time, next_mark) = batch.observations.T, batch.next_observations.T
+    assert len(time) == steps and np.array_equal(mark, next_mark)
+    assert np.array_equal(next_time, time + 1) and np.array_equal(batch.returns, next_time)
+    assert np.array_equal(batch.discounts == 0, next_time == 2 + (8 * mark).astype(int))
+    assert np.array_equal(batch.extras["mask"], [mask_at(each) for each in time])
+    episodes = records(folder, "episode")
+    assert episodes and all(each["score"] == sum(range(each["length"] + 1)) for each in episodes)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(("masks", "is_wrapped"), [("info", True), ("method", False)])
+def test_no_transition_crosses_a_reset_or_a_resume(mode, masks, is_wrapped, capsys):
+    def vector():
+        env = SyncVectorEnv([lambda: Clock(masks)] * 3, copy=False, autoreset_mode=mode)
+        return TransformReward(env, lambda rewards: rewards) if is_wrapped else env
+
+    chainerdqn.train("mlp", env=vector, steps=50, out="run", **SETTINGS)
+    chainerdqn.resume("run", env=(instance := vector()), steps=100, quiet=True)
+    assert "VectorEnv" in capsys.readouterr().err and not instance.unwrapped.closed
+    assert_only_true_transitions("run", 100)
+    assert len(records("run", "evaluation")) == 2
+    scores = chainerdqn.evaluate("run", 4, env=vector).scores
+    assert scores == chainerdqn.evaluate("run", 4, env=Clock).scores
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_an_asynchronous_vector_trains_and_is_evaluated():
+    vector = AsyncVectorEnv([Clock] * 2)
+    chainerdqn.train("mlp", env=vector, steps=50, out="run", **SETTINGS)
+    vector.close()
+    assert_only_true_transitions("run", 50)
+
+
+def test_a_vector_with_no_single_environments_in_it():
+    vector = gymnasium.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
+    chainerdqn.train("mlp", env=vector, steps=200, out="run", **SETTINGS)
+    batch = stored_items("run")
+    position, speed = batch.observations.T[:2]
+    assert np.allclose(batch.next_observations[:, 0], position + 0.02 * speed, atol=1e-6) and (batch.returns == 1).all()
+    assert records("run", "episode")
