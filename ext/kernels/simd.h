@@ -74,6 +74,17 @@ INLINE void store_first(float *to, vec v, dim count) {
     if (count > 1) to[1] = v[1];
     if (count > 2) to[2] = v[2];
 }
+#ifdef __aarch64__
+#include <arm_neon.h>
+INLINE vec load_bytes(const uint8_t *from) {
+    uint32_t four;
+    memcpy(&four, from, sizeof four);
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four)))));
+}
+INLINE vec if_greater(vec a, vec b, vec yes, vec no) { return vbslq_f32(vcgtq_f32(a, b), yes, no); }
+INLINE ivec smaller(ivec a, ivec b) { return vminq_s32(a, b); }
+INLINE vec square_root(vec v) { return vsqrtq_f32(v); }
+#else
 INLINE vec load_bytes(const uint8_t *from) {
     return __builtin_convertvector((ivec){from[0], from[1], from[2], from[3]}, vec);
 }
@@ -81,9 +92,10 @@ INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
     ivec greater = a > b;
     return (vec)((greater & (ivec)yes) | (~greater & (ivec)no));
 }
-INLINE vec larger(vec a, vec b) { return if_greater(a, b, a, b); }
 INLINE ivec smaller(ivec a, ivec b) { return ((a < b) & a) | ((a >= b) & b); }
 INLINE vec square_root(vec v) { return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
+#endif
+INLINE vec larger(vec a, vec b) { return if_greater(a, b, a, b); } /* NEON's maximum treats a NaN otherwise. */
 INLINE float sum_lanes(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 #endif
 
