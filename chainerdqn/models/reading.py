@@ -114,7 +114,7 @@ def _contents(archive: Archive, description: Description | None) -> tuple[Descri
 
 def _recognise(archive: Archive) -> tuple[Description, Arrays]:
     names = set(archive.names)
-    for layout in foreign.LAYOUTS:
+    for layout in foreign.candidates(names):
         prefix = foreign.find_prefix(layout.names, names)
         if prefix is None:
             continue
@@ -122,16 +122,14 @@ def _recognise(archive: Archive) -> tuple[Description, Arrays]:
         if surplus := under_prefix - set(layout.names):
             raise InputError(
                 f"it has the entry {prefix + min(surplus)!r} beside those of a known network",
-                "load it in Python with chainerdqn.load_model(path, into=your_chain)",
+                foreign.LOAD_INTO,
             )
-        arrays = {ours: _numbers(archive, prefix + theirs) for theirs, ours in layout.names.items()}
+        arrays = {ours: _numbers(archive, prefix + theirs) for theirs, ours in layout.names.items() if ours}
         try:
             return layout.describe(arrays), arrays
         except InputError as error:
             raise InputError(f"{error}", "save the model again") from None
-    for name in names:
-        archive.header(name)  # a pickled or damaged entry is the likelier cause
-    raise InputError(foreign.why_unknown(names))
+    raise foreign.why_unknown({name: archive.header(name).shape for name in archive.names})
 
 
 def _arrays_for(model: chainer.Link, archive: Archive, description: Description | None) -> Arrays:

@@ -29,6 +29,11 @@ def changed(**entries):
     return lambda path: np.savez(path, **{name: array for name, array in weights.items() if array is not None})
 
 
+def whole(*layers):
+    shapes = {"W": (2, 3), "b": 2}
+    return lambda path: np.savez(path, **{f"{name}/{p}": np.zeros(shapes[p]) for name in layers for p in shapes})
+
+
 def content(data):
     return lambda path: path.write_bytes(data)
 
@@ -87,6 +92,9 @@ CASES = {
     "l4/W has shape ()": changed(l4_W=np.float32(1)),
     "lacks c2/b": changed(c2_b=None),
     "'l5/W' beside": changed(l5_W=np.zeros(1)),
+    "layers c1 (2, 3), c2 (2, 3), c3 (2, 3), l4 (2, 3), l5 (2, 3); load": whole("c1", "c2", "c3", "l4", "l5"),
+    "layers c1 (2, 3), c2 (2, 3), l3 (2, 3); load": whole("c1", "c2", "l3"),
+    "and 88 more": whole(*range(100)),
     "NaN or infinity": changed(c1_b=np.full(10, np.nan)),
     "holds NaN": changed(c1_b=np.full(10, 1e300)),
     "not real numbers": changed(c1_b=np.array(["a"] * 10)),
