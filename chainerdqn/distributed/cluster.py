@@ -16,6 +16,7 @@ from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn._support.limits import require_memory
 
 _STORE_BYTES, _ACTOR_BYTES = 2**29, 150 * 10**6
+_UV_SWITCH = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
@@ -53,6 +54,9 @@ def connection(address: str | None, actors: int) -> Iterator[None]:
             _require_answer(address)
             options, remedy = {}, "check that every node runs this Python and this Ray"
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # Ray prints its notices there
+        # Under `uv run`, Ray would upload the current folder, and have uv install it again for each actor.
+        if _UV_SWITCH not in os.environ:
+            stack.enter_context(mock.patch.object(ray_constants, _UV_SWITCH, False))
         stack.callback(ray.shutdown)
         try:
             ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **options)

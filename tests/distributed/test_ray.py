@@ -99,9 +99,12 @@ def test_an_actors_error_saves_the_run_and_stops_it_with_that_error():
     assert stored_steps() == 384
 
 
-def test_an_atari_run_is_like_any_other(cli):
+def test_an_atari_run_is_like_any_other_even_under_uv_run(cli):
     settings = ["--steps", "600", "--warmup", "400", "--capacity", "1k", "--actors", "1", "--envs", "2", "--out", "run"]
-    subprocess.run([*COMMAND, "train", "apex", *settings], check=True, timeout=120)
+    # Ray looks for a parent whose command starts with `uv run`, and would have a uv that is not there start the actors.
+    Path("uv").mkdir()
+    Path("uv/run").write_text('cd ..; "$@" || exit')
+    subprocess.run(["uv", "run", *COMMAND, "train", "apex", *settings], executable="sh", cwd="uv", check=True)
     assert read(newest_checkpoint("run"))["loop"]["updates_made"] > 0
     assert "MsPacman" in cli("eval", "run", "--episodes", 1).out
 
