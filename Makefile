@@ -31,7 +31,7 @@ sanitize: $(VENV)/.with-test
 	PYTHON=$(BIN)/python scripts/sanitize.sh $(ARGS)
 
 test-kills: $(VENV)/.with-test
-	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP tests/training/test_faults.py -k kills
+	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP --timeout 0 tests/training/test_faults.py -k kills
 
 # The real CuPy gets an environment of its own, so that it stays out of the other targets.
 check-cupy:

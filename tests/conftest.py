@@ -1,11 +1,36 @@
+import contextlib
 import os
 import shutil
+import signal
 import subprocess
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 from chainerdqn.cli import main
+
+
+def pytest_configure():
+    # A script's background job ignores Ctrl-C, and the processes to which tests send one would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_timeout_set_timer():
+    """A test that runs out of time loses its subprocesses first, or `with Popen` would go on waiting for them."""
+    result = yield
+    fail = signal.getsignal(signal.SIGALRM)
+
+    def kill_and_fail(*arguments):
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
+        fail(*arguments)
+
+    if callable(fail):
+        signal.signal(signal.SIGALRM, kill_and_fail)
+    return result
 
 
 class Outcome(NamedTuple):

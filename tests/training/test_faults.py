@@ -37,8 +37,14 @@ SETTINGS = {
 }
 
 
-def start(*argv, **options):
-    return subprocess.Popen([*COMMAND, *argv], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+def heed_hangups():
+    """Even if the tests run under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def start(*argv, preexec_fn=heed_hangups):
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *argv], text=True, preexec_fn=preexec_fn, **streams)
 
 
 def start_endless(folder, **settings):
