@@ -12,7 +12,7 @@ from chainerdqn.cli import exit_status
 from chainerdqn.cli.info import about_installation
 from chainerdqn.ops.devices import select_device
 
-TESTS = Path(__file__).resolve().parents[1] / "tests" / "gpu"
+TESTS = Path(__file__).resolve().parents[1] / "tests"
 
 
 def main() -> None:
@@ -33,7 +33,15 @@ def main() -> None:
     report("Installation", "\n".join(f"- {name}: {value}" for name, value in about_installation().items()))
     flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     # With -P, a checkout that was never built does not hide the installed package.
-    command = [sys.executable, "-P", "-m", "pytest", *flags, str(TESTS)]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "pytest",
+        *flags,
+        str(TESTS / "gpu"),
+        str(TESTS / "compat" / "test_gpu_code.py"),
+    ]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     report("Tests", f"```\n{tests.stdout}```")
     failed = tests.returncode != 0
@@ -41,6 +49,7 @@ def main() -> None:
         result = gpu.run(options.device, rehearse=options.rehearse)
         title = "Rehearsal, whose figures mean nothing," if options.rehearse else "Benchmarks"
         report(f"{title} on {result['device']}, CuPy {result['versions']['cupy']}", gpu.table(result))
+        failed |= bool(result["failures"])
     except Exception:
         report("Benchmarks", f"```\n{traceback.format_exc()}```")
         failed = True

@@ -9,6 +9,7 @@ import math
 import statistics
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ def run(
 ) -> dict[str, Any]:
     """`rehearse` shrinks the work to a few steps, and lets PyTorch use the CPU: it tries the code, not the speed."""
     gpu = select_device(device)
-    result: dict[str, Any] = {"device": gpu.description, **{measure: {} for measure in MEASURES}}
+    result: dict[str, Any] = {"device": gpu.description, "failures": [], **{measure: {} for measure in MEASURES}}
     result["versions"] = {"chainer": chainer.__version__, "cupy": cuda.cupy.__version__}
     peers = _torch_peers(gpu, rehearse, result)
     for name in recipes or (_REHEARSAL if rehearse else _SETTINGS):
@@ -64,9 +65,12 @@ def run(
         with working_on(gpu.chainer), contextlib.ExitStack() as loops:
             works = {}
             for contender, peer in [(OURS, None), (STOCK, None), *peers]:
-                with kernels_switched(contender == OURS):
-                    loop = loops.enter_context(_loop(recipe, gpu, peer))
-                    works[contender, peer] = _works(loop, recipe, name in _WHOLE_LOOPS)
+                try:
+                    with kernels_switched(contender == OURS):
+                        loop = loops.enter_context(_loop(recipe, gpu, peer))
+                        works[contender, peer] = _works(loop, recipe, name in _WHOLE_LOOPS)
+                except Exception:  # the others' figures are still worth having
+                    result["failures"].append(f"{contender} failed on {name}:\n\n```\n{traceback.format_exc()}```")
             for measure, times in _in_turns(works, 0 if rehearse else seconds).items():
                 result[measure][name] = {who: 1e3 * t if measure.endswith("ms") else 1 / t for who, t in times.items()}
     return result
@@ -160,4 +164,6 @@ def table(result: dict[str, Any]) -> str:
         for recipe, figures in result[measure].items():
             rows.append([recipe, *(rounded(figures[name]) if name in figures else "-" for name in names)])
         parts += [f"{title}:", markdown(rows)]
-    return "\n\n".join([*parts, *([f"Skipped {result['skipped']}"] if "skipped" in result else [])])
+    return "\n\n".join(
+        [*parts, *result["failures"], *([f"Skipped {result['skipped']}"] if "skipped" in result else [])]
+    )

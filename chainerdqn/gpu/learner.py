@@ -15,11 +15,9 @@ from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.gpu.frames import FrameCache
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops import branches
-from chainerdqn.ops.cuda.graphs import Layout, Repeated
+from chainerdqn.ops.cuda.graphs import Layout, Repeated, Repertoire
 from chainerdqn.replay import Batch, ReplayBuffer
 
-# Each shape of batch needs a graph with memory of its own. With more shapes than this, all are made anew.
-MOST_GRAPHS = 12
 _COLUMNS = ("actions", "returns", "discounts", "weights", "goals")
 _OBSERVATIONS = ("observations", "next_observations")
 _EXTRA = "extra "
@@ -42,9 +40,10 @@ class GpuLearner(Learner):
         self._is_pure = type(objective) is QLearning and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
         self._parameters = list(model.params())
         self._weights = [parameter.array for parameter in self._parameters]
-        self.updates: dict[object, Repeated] = {}
-        self._predictions: dict[object, Repeated] = {}
-        self._predicting = threading.Lock()
+        self.updates, self.predictions = Repertoire(), Repertoire()
+        self._noise: np.random.Generator | None = None
+        # Another thread's wait for the device would spoil a recording.
+        self._turn = threading.Lock()
         self._caches: weakref.WeakKeyDictionary[ReplayBuffer, FrameCache] = weakref.WeakKeyDictionary()
         self._loss_sum = cupy.zeros((), np.float64)
 
@@ -60,30 +59,27 @@ class GpuLearner(Learner):
 
     def update(self, batch: Batch) -> Any:
         """The errors that it returns are overwritten by the next update."""
-        self._drop_stale_graphs()
-        frames: Any = batch.observations
-        cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
-        columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
-        columns = {name: column for name, column in columns.items() if column is not None}
-        columns |= {_EXTRA + name: column for name, column in batch.extras.items()}
-        record = self._is_pure and self._optimizer_is_plain()
-        if (repeated := self.updates.get(key := (cache, record, len(batch.actions), *columns))) is None:
-            layout = {
-                "rate": ((1,), np.float32),
-                **_layout_of(columns),
-                **(cache.layout(frames.names) if cache else {}),
-            }
-            repeated = _keep(self.updates, key, Repeated(lambda inputs: self._learn(inputs, cache), layout, record))
-        inputs = repeated.inputs()
-        for name, column in columns.items():
-            inputs[name][...] = column
-        if record:
-            inputs["rate"][0] = self.optimizer.next_rate()
-        errors = repeated.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0)
-        if repeated.graph:
-            self.optimizer.count_step()
-        self._loss_count += 1
-        return errors
+        with self._turn:
+            self._drop_stale_graphs()
+            frames: Any = batch.observations
+            cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
+            columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
+            columns = {name: column for name, column in columns.items() if column is not None}
+            columns |= {_EXTRA + name: column for name, column in batch.extras.items()}
+            record = self._is_pure and self._optimizer_is_plain()
+            columns["rate"] = np.array([self.optimizer.next_rate() if record else 0], np.float32)
+
+            def prepare() -> Repeated:
+                layout = {**_layout_of(columns), **(cache.layout(frames.names) if cache else {})}
+                return Repeated(lambda inputs: self._learn(inputs, cache), layout, record)
+
+            repeated = self.updates.find((cache, record, len(batch.actions), *columns), prepare)
+            inputs = repeated.inputs(columns)
+            errors = repeated.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0)
+            if repeated.graph:
+                self.optimizer.count_step()
+            self._loss_count += 1
+            return errors
 
     def _learn(self, inputs: dict[str, Any], cache: FrameCache | None) -> Any:
         if cache:
@@ -101,19 +97,17 @@ class GpuLearner(Learner):
     def predict(
         self, observations: np.ndarray, goals: np.ndarray | None = None, noise: np.random.Generator | None = None
     ) -> np.ndarray:
-        def forward(inputs: dict[str, Any]) -> Any:
-            with inference():
-                return self.model.q_values(inputs["observations"], inputs.get("goals"), noise).array
-
         columns = {"observations": observations} | ({} if goals is None else {"goals": goals})
-        with self._predicting:
+        with self._turn:
             self._drop_stale_graphs()
-            if (repeated := self._predictions.get(key := (len(observations), noise))) is None:
-                repeated = _keep(self._predictions, key, Repeated(forward, _layout_of(columns), self._is_pure))
-            inputs = repeated.inputs()
-            for name, column in columns.items():
-                inputs[name][...] = column
+            self._noise, key = noise, (len(observations), noise is None)
+            repeated = self.predictions.find(key, lambda: Repeated(self._forward, _layout_of(columns), self._is_pure))
+            repeated.inputs(columns)
             return repeated.run().get()
+
+    def _forward(self, inputs: dict[str, Any]) -> Any:
+        with inference():
+            return self.model.q_values(inputs["observations"], inputs.get("goals"), self._noise).array
 
     def mean_loss(self) -> float | None:
         on_device = self._loss_sum
@@ -124,7 +118,7 @@ class GpuLearner(Learner):
             self._loss_sum = on_device
 
     def set_state(self, state: dict[str, Any]) -> None:
-        _forget(self.updates)  # the optimizer's moments are made anew
+        self.updates.clear()  # the optimizer's moments are made anew
         super().set_state(state)
         self._loss_sum = cupy.full((), self._loss_sum, np.float64)
 
@@ -137,13 +131,13 @@ class GpuLearner(Learner):
         """A callback may also give a parameter a new array."""
         if any(parameter.array is not known for parameter, known in zip(self._parameters, self._weights, strict=True)):
             self._weights = [parameter.array for parameter in self._parameters]
-            _forget(self.updates)
-            _forget(self._predictions)
+            self.updates.clear()
+            self.predictions.clear()
 
     def _cache_for(self, frames: NamedFrames) -> FrameCache:
         cache = self._caches.get(frames.buffer)
         if cache is None or cache.most_frames < frames.names.size:
-            _forget(self.updates)
+            self.updates.clear()
             cache = self._caches[frames.buffer] = FrameCache(frames.buffer, frames.names.size)
         return cache
 
@@ -155,15 +149,3 @@ def _with_names(buffer: ReplayBuffer, batch: Batch) -> Batch:
 
 def _layout_of(columns: dict[str, np.ndarray]) -> Layout:
     return {name: (column.shape, column.dtype) for name, column in columns.items()}
-
-
-def _keep(kept: dict[object, Repeated], key: object, repeated: Repeated) -> Repeated:
-    if len(kept) >= MOST_GRAPHS:
-        _forget(kept)
-    kept[key] = repeated
-    return repeated
-
-
-def _forget(kept: dict[object, Repeated]) -> None:
-    cupy.cuda.Device().synchronize()  # the device may still be reading their memory
-    kept.clear()

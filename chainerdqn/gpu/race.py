@@ -12,10 +12,11 @@ from chainerdqn._support.seeds import global_seed
 from chainerdqn._support.tables import rounded
 from chainerdqn.agent.objectives import Objective
 from chainerdqn.envs.stream import Stream
-from chainerdqn.gpu.start import make_learner, random_batch
+from chainerdqn.gpu.check import random_replay
+from chainerdqn.gpu.start import make_learner, release_memory
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
-from chainerdqn.ops.devices import Device
+from chainerdqn.ops.devices import Device, is_out_of_gpu_memory
 
 # The first two compile kernels and record a graph.
 _UPDATES = 6
@@ -25,7 +26,8 @@ def faster_device(
     gpu: Device, model: Network, optimizer: chainer.Optimizer, objective: Objective, stream: Stream, batch_size: int
 ) -> Device:
     """Its description gives both times. Only copies of the model and the optimizer are trained."""
-    batch = random_batch(stream, batch_size)
+    buffer = random_replay(stream)
+    one = buffer.sample(1)
 
     def seconds_on(device: Device) -> float:
         best, parts = math.inf, (device.place(snapshot(model)), copy.deepcopy(optimizer), objective)
@@ -33,12 +35,21 @@ def faster_device(
             learner = make_learner(*parts, np.random.default_rng(0), stream, batch_size, resources)
             for _ in range(_UPDATES):
                 start = time.perf_counter()
-                learner.update(batch)
+                learner.update(learner.sample(buffer, batch_size, 1.0))
                 # As in training, where it is acting that waits for a GPU.
-                learner.predict(batch.observations[:1], None if batch.goals is None else batch.goals[:1])
+                learner.predict(one.observations, one.goals)
                 best = min(best, time.perf_counter() - start)
         return best
 
-    (quick, winner), (slow, loser) = sorted([(seconds_on(each), each) for each in (gpu, Device())], key=lambda t: t[0])
+    try:
+        contenders = [(seconds_on(gpu), gpu)]
+    except Exception as error:
+        if not is_out_of_gpu_memory(error):
+            raise
+        contenders = []
+    release_memory()
+    if not contenders:
+        return Device(None, f"cpu, since {gpu.description} has too little free memory")
+    (quick, winner), (slow, loser) = sorted([*contenders, (seconds_on(Device()), Device())], key=lambda each: each[0])
     times = f"an update takes {rounded(1e3 * quick)} ms there, and {rounded(1e3 * slow)} ms on {loser.description}"
     return Device(winner.gpu, f"{winner.description}, since {times}")

@@ -18,7 +18,6 @@ from chainerdqn.gpu.check import require_agreement, trial
 from chainerdqn.networks import Network
 from chainerdqn.ops.devices import is_out_of_gpu_memory
 from chainerdqn.ops.dispatch import add_backend, remove_backend
-from chainerdqn.replay import Batch
 
 # Stock Chainer's convolutions take far more memory than ours.
 _MOST_CHECKED_ROWS = 128
@@ -38,7 +37,7 @@ def make_learner(
         return Learner(model, optimizer, objective, rng)
     resources.callback(remove_backend, cuda.ndarray)
     try:
-        kind = _checked_kind(model, optimizer, objective, random_batch(stream, min(batch_size, _MOST_CHECKED_ROWS)))
+        kind = _checked_kind(model, optimizer, objective, stream, min(batch_size, _MOST_CHECKED_ROWS))
     except Exception as error:
         remove_backend(cuda.ndarray)
         if is_out_of_gpu_memory(error):
@@ -49,7 +48,7 @@ def make_learner(
     return kind(model, optimizer, objective, rng)
 
 
-def _checked_kind(model: Network, optimizer: Any, objective: Objective, batch: Batch) -> type[Learner]:
+def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: Stream, rows: int) -> type[Learner]:
     from chainerdqn.gpu.learner import GpuLearner
     from chainerdqn.ops import cuda as backend
 
@@ -57,24 +56,17 @@ def _checked_kind(model: Network, optimizer: Any, objective: Objective, batch: B
     optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
     objective = objective if type(objective) in (QLearning, CategoricalQLearning) else QLearning()
     remove_backend(cuda.ndarray)
-    stock = trial(Learner, model, optimizer, objective, batch)
+    stock = trial(Learner, model, optimizer, objective, stream, rows)
     add_backend(cuda.ndarray, backend)
-    require_agreement(trial(GpuLearner, model, optimizer, objective, batch), stock)
-    gc.collect()  # the trials, and any earlier learner with its frames
-    cuda.cupy.get_default_memory_pool().free_all_blocks()
+    require_agreement(trial(GpuLearner, model, optimizer, objective, stream, rows), stock)
+    release_memory()
     return GpuLearner
 
 
-def random_batch(stream: Stream, size: int) -> Batch:
-    rng = np.random.default_rng(0)
-    now, then = (rng.random((2, size, *stream.observation_shape), np.float32) * 255).astype(stream.dtype)
-    if stream.dtype.kind == "f":
-        now, then = now / 128 - 1, then / 128 - 1
-    returns, discounts, weights = rng.random((3, size), np.float32)
-    goals = rng.random((size, stream.goal_size), np.float32) if stream.goal_size else None
-    return Batch(
-        np.arange(size), now, rng.integers(stream.actions, size=size), returns, discounts, then, weights, goals
-    )
+def release_memory() -> None:
+    """Of trials, and of any earlier learner with its frames."""
+    gc.collect()
+    cuda.cupy.get_default_memory_pool().free_all_blocks()
 
 
 def _require_working_gpu(cause: Exception) -> None:

@@ -103,7 +103,9 @@ def _missing_libraries(error: BaseException) -> tuple[str, str]:
 
 
 def is_out_of_gpu_memory(error: BaseException) -> bool:
-    return type(error).__name__ == "OutOfMemoryError" or "cudaErrorMemoryAllocation" in str(error)
+    """CuPy's pool, CUDA's runtime, its driver and cuBLAS each have their own words for it."""
+    words = "cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED"
+    return type(error).__name__ == "OutOfMemoryError" or any(word in str(error) for word in words)
 
 
 @contextlib.contextmanager

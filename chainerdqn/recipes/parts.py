@@ -86,7 +86,7 @@ class Parts:
         return self.resources.enter_context(contextlib.closing(resource))
 
     def network(self, settings: NetworkSettings, stream: Stream, index: int = 0) -> Network:
-        """Tried once, with the initial weights if there are any, and on the device."""
+        """Tried once, with the initial weights if there are any, and on the device if that is settled."""
         if self.own.model is None:
             network = settings.build(stream, self.spec, self.generator("weights", index))
         else:
@@ -104,7 +104,7 @@ class Parts:
             tell(f"The network does not see {' or '.join(stream.encoding.dropped)}, since it takes no text.")
         network.environment = self.spec.as_read_by(stream.reader)
         network.freeze_statistics(False)
-        return self.device.place(network)
+        return network if self.device.is_candidate else self.device.place(network)
 
     def learner(
         self,

@@ -71,12 +71,26 @@ def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
     assert_equal(in_both_orders(lambda: history(GpuLearner, cupy, meddle)), history(Learner, cupy, meddle))
 
 
-@pytest.mark.parametrize(("module", "limit", "value"), [("frames", "LARGEST_SHARE", 0), ("learner", "MOST_GRAPHS", 1)])
+@pytest.mark.parametrize(
+    ("module", "limit", "value"), [("gpu.frames", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
+)
 def test_nor_does_a_lack_of_room(cupy, monkeypatch, module, limit, value):
     from chainerdqn.gpu.learner import GpuLearner
 
-    monkeypatch.setattr(f"chainerdqn.gpu.{module}.{limit}", value)
+    monkeypatch.setattr(f"chainerdqn.{module}.{limit}", value)
     assert_equal(history(GpuLearner, cupy), history(Learner, cupy))
+
+
+def test_updates_and_all_actors_share_recorded_graphs(cupy):
+    from chainerdqn.gpu.learner import GpuLearner
+
+    def inspect(learner):
+        for seed in range(20):
+            learner.predict(np.zeros((2, 2, *FRAME), np.uint8), None, np.random.default_rng(seed))
+        kinds = learner.updates, learner.predictions
+        assert [[bool(each.graph) for each in kind.values()] for kind in kinds] == [[True, True], [True, True]]
+
+    history(GpuLearner, cupy, inspect)
 
 
 def test_a_frame_crosses_the_bus_once(cupy, ledger):

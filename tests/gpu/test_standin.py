@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import COMMAND, ROOT
+from ..support import BEACON, COMMAND, ROOT
 
 STANDIN = Path(__file__).with_name("standin")
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="the stand-in's kernels need a C++ compiler")
@@ -50,6 +50,13 @@ def test_kernels_that_fail_their_check_give_way_to_stock_chainer(fault, cause):
     assert result.returncode == 0 and result.stderr.count("warning") == 1 and cause in result.stderr, result.stderr
     on_standin(*SMALL_RUN, "--device", "cuda", "--out", "stock", "--no-kernels")
     assert Path("checked/model.npz").read_bytes() == Path("stock/model.npz").read_bytes()
+
+
+@needs_compiler
+def test_the_check_covers_the_frames_that_stay_on_the_gpu():
+    small = "--env", BEACON, "--channels", "2", "2", "--hidden", "4", "--batch-size", "4", "--steps", "1"
+    result = on_standin(*COMMAND, "train", "quick", *small, "--device", "cuda", fault="wrong-frames")
+    assert result.returncode == 0 and "failed their check" in result.stderr, result.stderr
 
 
 @needs_compiler
@@ -95,6 +102,7 @@ def test_the_standin_is_strict():
         ("no-device", "cuda", 2, ["sees no GPU", "CUDA_VISIBLE_DEVICES"]),
         ("", "cuda:2", 2, ["no GPU number 2", "cuda:0 to cuda:1"]),
         ("out-of-memory", "cuda", 1, ["GPU is out of memory", "--batch-size"]),
+        ("out-of-memory", "auto", 0, ["device: cpu, since cuda:0", "too little free memory"]),
         ("no-driver", "auto", 0, ["device: cpu (no GPU is usable: the NVIDIA driver is missing"]),
     ],
 )

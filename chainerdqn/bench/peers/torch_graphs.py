@@ -23,7 +23,7 @@ class Graphed:
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(_WARM_UP_CALLS):
                 function(*self._inputs)
-        with torch.cuda.graph(self.graph):
+        with torch.cuda.graph(self.graph, capture_error_mode="relaxed"):  # CuPy may free memory meanwhile
             self._result = function(*self._inputs)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:

@@ -21,6 +21,17 @@ def _with_weights(module: nn.Module, link: chainer.Link) -> nn.Module:
     return module
 
 
+def _on(device: str, array: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    return tensor if device == "cpu" or tensor.is_cuda else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def _of_actions(outputs: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+    """Indexing would do, but its backward pass sorts on a GPU."""
+    index = actions.view(-1, *[1] * (outputs.ndim - 1)).expand(-1, 1, *outputs.shape[2:])
+    return outputs.gather(1, index).squeeze(1)
+
+
 def _conv(link: Any) -> nn.Module:
     filters, channels, *kernel = link.W.shape
     return _with_weights(nn.Conv2d(channels, filters, kernel, link.stride, link.pad, bias=link.b is not None), link)
@@ -96,9 +107,7 @@ class Network(nn.Module):
             self.to(memory_format=self.memory_format)
 
     def prepare(self, observations: np.ndarray, device: str = "cpu") -> torch.Tensor:
-        x = torch.as_tensor(observations, device=device).to(
-            torch.float32, memory_format=self.memory_format, copy=self.scale != 1
-        )
+        x = _on(device, observations).to(torch.float32, memory_format=self.memory_format, copy=self.scale != 1)
         return x if self.scale == 1 else x.mul_(self.scale)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -149,8 +158,7 @@ class Agent:
     def update(self, batch: Batch) -> torch.Tensor:
         """Returns the loss, without waiting for a GPU."""
         columns = batch.actions, batch.returns, batch.discounts, batch.weights
-        actions, returns, discounts, weights = (torch.as_tensor(column, device=self._device) for column in columns)
-        rows = torch.arange(len(actions), device=self._device)
+        actions, returns, discounts, weights = (_on(self._device, column) for column in columns)
         self._train_statistics(False)
         observations = self.online.prepare(batch.observations, self._device)
         temperature = getattr(self._objective, "munchausen", None)
@@ -161,12 +169,12 @@ class Agent:
                 chosen = temperature * (outputs / temperature).logsumexp(1)
             else:
                 best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
-                chosen = outputs[rows, best]
+                chosen = _of_actions(outputs, best)
         self._train_statistics(True)
         all_actions = self.online(observations)
-        taken = all_actions[rows, actions]
+        taken = _of_actions(all_actions, actions)
         if temperature:
-            log_policy = temperature * (all_actions.detach() / temperature).log_softmax(1)[rows, actions]
+            log_policy = temperature * _of_actions((all_actions.detach() / temperature).log_softmax(1), actions)
             returns = returns + 0.9 * log_policy.clamp_(min=-1)
         if isinstance(self._objective, CategoricalQLearning):
             targets = self._project(returns, discounts, chosen.softmax(1))

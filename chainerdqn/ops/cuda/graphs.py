@@ -4,7 +4,7 @@ import collections
 import contextlib
 import gc
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import cupy
@@ -21,6 +21,8 @@ Layout = Mapping[str, tuple[tuple[int, ...], Any]]
 
 # The host may be this many calls ahead of the device before it waits.
 CALLS_AHEAD = 3
+# Each shape of input needs a graph with memory of its own.
+MOST_GRAPHS = 12
 _ALIGNMENT = 256
 
 
@@ -33,18 +35,26 @@ class Graph:
         self._trunk = cupy.cuda.Stream(non_blocking=True)
         self._branches: list[Any] = []
         self._rejoined = 0
+        cupy.get_default_memory_pool().free_all_blocks()  # our own pool could not take them
         counters()  # their zeroing must not be recorded
         with _no_collection(), self._trunk, cupy.cuda.using_allocator(self._allocate):
             self._trunk.begin_capture()
             branches.thread.recording = self
             try:
                 self.result = function()
-            finally:
-                branches.thread.recording = None
-                try:
-                    self.rejoin()
-                finally:
-                    self._graph = self._trunk.end_capture()
+            except BaseException:
+                with contextlib.suppress(Exception):  # a spoilt capture fails again, and would hide the cause
+                    self._finish()
+                raise
+            self._graph = self._finish()
+
+    def _finish(self) -> Any:
+        branches.thread.recording = None
+        try:
+            self.rejoin()
+        finally:
+            graph = self._trunk.end_capture()
+        return graph
 
     def launch(self) -> None:
         self._graph.launch()
@@ -86,7 +96,7 @@ class _Stage(NamedTuple):
 
 
 class Repeated:
-    """Fill `inputs()` and call `run()`, which does not wait for the device. The next run overwrites its result.
+    """Call `inputs` and then `run`, which does not wait for the device. The next run overwrites its result.
 
     The first run is an ordinary call, so that kernels are compiled and state is made. If `record` is set and
     that run needed nothing of stock Chainer, the second is recorded, and `function` is never called again.
@@ -109,9 +119,13 @@ class Repeated:
         self._record, self._has_run = record, False
         self.graph: Graph | None = None
 
-    def inputs(self) -> dict[str, np.ndarray]:
-        self._stages[0].copied.synchronize()
-        return self._stages[0].inputs
+    def inputs(self, given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Takes some or all of the next run's inputs, and returns the places of all."""
+        stage = self._stages[0]
+        stage.copied.synchronize()
+        for name, array in given.items():
+            stage.inputs[name][...] = array
+        return stage.inputs
 
     def run(self, unused_bytes: int = 0) -> Any:
         """So many bytes at the end of the last input need not be copied."""
@@ -131,3 +145,25 @@ class Repeated:
         result = self._function(self._on_device)
         self._record, self._has_run = self._record and fallbacks() == before, True
         return result
+
+
+class Repertoire(collections.OrderedDict[Hashable, Repeated]):
+    """Those that were used most recently."""
+
+    def find(self, key: Hashable, prepare: Callable[[], Repeated]) -> Repeated:
+        if key not in self:
+            if len(self) >= MOST_GRAPHS:
+                _wait_for_readers()
+                self.popitem(last=False)
+            self[key] = prepare()
+        self.move_to_end(key)
+        return self[key]
+
+    def clear(self) -> None:
+        _wait_for_readers()
+        super().clear()
+
+
+def _wait_for_readers() -> None:
+    """The device may still be reading memory that is about to be freed."""
+    cupy.cuda.get_current_stream().synchronize()

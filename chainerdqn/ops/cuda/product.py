@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import struct
+import threading
 from typing import NamedTuple
 
 import cupy
@@ -17,7 +18,13 @@ WANTED_BLOCKS = 256
 MOST_SPLITS = 32
 # More products than can be under way at once.
 _COUNTER_SETS = 256
-_turns = itertools.count()
+
+
+class _Thread(threading.local):
+    products = 0
+
+
+_thread = _Thread()
 
 
 class Axis(NamedTuple):
@@ -100,7 +107,8 @@ def _operand(matrix: Matrix) -> bytes:
 
 def _arrivals() -> Array:
     """Zeros, which the kernel leaves as zeros. Products that run side by side must not share them."""
-    return counters()[next(_turns) % _COUNTER_SETS]
+    _thread.products += 1
+    return counters()[_thread.products % _COUNTER_SETS]
 
 
 @cupy.memoize(for_each_device=True)

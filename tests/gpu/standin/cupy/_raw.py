@@ -18,6 +18,7 @@ _FLAGS = "-std=c++17 -O3 -w -U_FORTIFY_SOURCE -fsanitize=bounds,alignment -fsani
 _FAILURES = {1: "the arguments do not fit the kernel", 2: "cudaErrorIllegalAddress: an illegal memory access"}
 _PLANTED = {
     "wrong-kernel": ("y > 0 ? gy : gy * slope", "gy"),
+    "wrong-frames": ("if (also_to)", "if (false)"),
     "crashing-kernel": ("row >= out.rows.size", "row > out.rows.size"),
 }
 

@@ -90,6 +90,10 @@ class Stream:
     def __exit__(self, *error):
         _thread.streams.pop()
 
+    def synchronize(self):
+        ledger.note("cupy.cuda.Stream.synchronize", [self])
+        wait_for_device()
+
     def record(self):
         ledger.note("cupy.cuda.Stream.record", [self])
         event = Event()

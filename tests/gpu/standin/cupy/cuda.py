@@ -53,6 +53,11 @@ class Device:
             raise RuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
 
 
+def get_current_stream():
+    ledger.note("cupy.cuda.get_current_stream")
+    return Stream()
+
+
 def _device_count():
     ledger.note("cupy.cuda.runtime.getDeviceCount")
     if FAULT == "no-driver":
