@@ -23,6 +23,8 @@ class Layout(BaseLayout):
     observation: tuple[int, ...] = option(low=1)
     actions: int = option(low=1)
     scale: float = 1.0
+    # Each input is shifted and scaled by amounts that are stored with the weights.
+    standardize: bool = False
     # Each is channels, kernel, stride and padding, and is followed by a ReLU.
     convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
     batch_norm: bool = False

@@ -11,7 +11,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.networks.base import Composed, Noise
 from chainerdqn.networks.heads import CategoricalHead, ValueHead
 from chainerdqn.networks.layout import Layout
-from chainerdqn.networks.torsos import ConvTorso, DenseTorso
+from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
 
 
 class QNetwork(Composed):
@@ -29,6 +29,8 @@ class QNetwork(Composed):
         widths = layout.branch_widths(layout.actions)[:-1]
         head: Any = {"dueling": layout.dueling, "noise": layout.noise, "slope": layout.slope, "atoms": layout.atoms}
         with self.init_scope():
+            if layout.standardize:
+                self.standardizer = Standardizer(self._input_shape)
             self.conv_torso = ConvTorso(
                 self._input_shape[0], layout.convolutions, rng, scale=layout.scale, batch_norm=layout.batch_norm
             )
@@ -49,6 +51,8 @@ class QNetwork(Composed):
     def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
         # The parts' `forward` is called directly, since Chainer's `__call__` costs as much as a small layer.
         layout, h = self.layout, self._checked(observations)
+        if layout.standardize:
+            h = self.standardizer.forward(h)
         if layout.convolutions:
             h = self.conv_torso.forward(h)
         elif layout.scale != 1:

@@ -12,6 +12,18 @@ from chainerdqn import ops
 from chainerdqn.networks.layers import initial_weights
 
 
+class Standardizer(chainer.Link):
+    """Shifts and scales each input, so that inputs in any units suit one learning rate. It does not learn."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.add_persistent("input_mean", np.zeros(shape, np.float32))
+        self.add_persistent("input_factor", np.ones(shape, np.float32))
+
+    def forward(self, x: Any) -> Any:
+        return (x - self.input_mean) * self.input_factor
+
+
 class ConvTorso(chainer.Chain):
     """Scales pixels, and applies convolutions given as (channels, kernel, stride, padding), each with a ReLU."""
 
