@@ -5,7 +5,7 @@ from typing import Any
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner, checked_priorities
 from chainerdqn.agent.schedules import Schedule
-from chainerdqn.replay import ReplayBuffer
+from chainerdqn.replay import Batch, ReplayBuffer
 
 
 class ReplayUpdates(Stateful):
@@ -16,8 +16,11 @@ class ReplayUpdates(Stateful):
         # The last update's keys and errors, read only once the next batch is ready: a GPU works meanwhile.
         self._priorities: tuple[Any, Any] | None = None
 
+    def draw(self, learner: Learner, buffer: ReplayBuffer, step: int) -> Batch:
+        return learner.sample(buffer, self._batch_size, self._beta(step))
+
     def make(self, learner: Learner, buffer: ReplayBuffer, step: int) -> None:
-        batch = learner.sample(buffer, self._batch_size, self._beta(step))
+        batch = self.draw(learner, buffer, step)
         if self._priorities:
             keys, errors = self._priorities
             buffer.update_priorities(keys, checked_priorities(errors))

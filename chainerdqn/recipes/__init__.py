@@ -5,6 +5,7 @@ from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.asynchronous import Async
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.dueling import Dueling
+from chainerdqn.recipes.general import General
 from chainerdqn.recipes.mlp import Mlp
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.recipes.nature import Nature
@@ -20,6 +21,7 @@ RECIPES: dict[str, type[Recipe]] = {
     "rainbow": Rainbow,
     "quick": Quick,
     "apex": Apex,
+    "general": General,
 }
 
 

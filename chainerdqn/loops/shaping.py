@@ -1,0 +1,69 @@
+"""Updates for an environment of which nothing is known: in any units, and perhaps with rare rewards."""
+
+import math
+
+import numpy as np
+
+from chainerdqn._support.state import State
+from chainerdqn.agent.learner import Learner
+from chainerdqn.agent.novelty import Novelty
+from chainerdqn.agent.schedules import Schedule
+from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.networks.torsos import Standardizer
+from chainerdqn.replay import Batch, ReplayBuffer
+
+# So many observations are fitted to, or fewer if they are large.
+_FITTED_TO, _MOST_VALUES = 2048, 2**24
+
+
+class ShapedUpdates(ReplayUpdates):
+    """Scales the returns, and adds `bonus(step)` times the novelty of where they lead.
+
+    The first update also fits the network's standardizer and the novelty's grid to what the warm-up saw.
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        beta: Schedule,
+        learning_rate: Schedule | None,
+        *,
+        reward_scale: float,
+        novelty: Novelty,
+        bonus: Schedule,
+        update_every: int,
+    ) -> None:
+        super().__init__(batch_size, beta, learning_rate)
+        self.novelty, self.is_fitted = novelty, False
+        self._reward_scale, self._bonus = np.float32(reward_scale), bonus
+        # A step is drawn many times, and all of those make one visit.
+        self._visit = update_every / batch_size
+
+    def draw(self, learner: Learner, buffer: ReplayBuffer, step: int) -> Batch:
+        bonus = self._bonus(step)
+        if not self.is_fitted:
+            self._fit(learner, buffer)
+        # A GPU's learner may draw only the names of frames, and the novelty needs the frames.
+        batch = buffer.sample(self._batch_size, self._beta(step)) if bonus else super().draw(learner, buffer, step)
+        returns = batch.returns * self._reward_scale
+        if bonus:
+            returns += bonus * self.novelty.visit(batch.next_observations, self._visit)
+        return batch._replace(returns=returns)
+
+    def _fit(self, learner: Learner, buffer: ReplayBuffer) -> None:
+        size = max(2, min(_FITTED_TO, _MOST_VALUES // (buffer.stack * math.prod(buffer.frame_shape))))
+        observations = buffer.sample(size).next_observations.astype(np.float32)
+        self.novelty.fit(observations)
+        for link in learner.model.links():
+            if isinstance(link, Standardizer):
+                link.fit(observations)
+                learner.copy_target()
+        self.is_fitted = True
+
+    def get_state(self) -> State:
+        return super().get_state() | {"novelty": self.novelty.get_state(), "is_fitted": self.is_fitted}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self.novelty.set_state(state["novelty"])
+        self.is_fitted = bool(state["is_fitted"])

@@ -1,0 +1,99 @@
+"""One set of settings for many tasks. choosing.py fits those that depend on the task."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from chainerdqn._support.schema import option
+from chainerdqn.agent.novelty import Novelty
+from chainerdqn.agent.schedules import Linear
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.shaping import ShapedUpdates
+from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.networks import Layout, Network, QNetwork
+from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.mlp import VectorGame
+from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.quick import MunchausenLoss
+from chainerdqn.settings.base import Settings
+from chainerdqn.settings.exploration import ExplorationSettings
+from chainerdqn.settings.network import NetworkSettings
+from chainerdqn.settings.optimizer import AdamSettings
+from chainerdqn.settings.replay import ReplaySettings, TimingSettings
+from chainerdqn.settings.run import EvaluationSettings, RunSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnyGame(VectorGame):
+    stack: int = option(1, "frames in each observation", low=1, high=64, fixed=True)
+
+    def build(self) -> EnvSpec:
+        return dataclasses.replace(super().build(), stack=self.stack)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneralNetwork(NetworkSettings):
+    standardize: bool = option(True, "shift and scale the inputs by what the warm-up saw", fixed=True)
+    channels: tuple[int, ...] | None = option(
+        None, "images: the channels of each convolution; none: dense layers alone", low=1, high=4096, fixed=True
+    )
+    hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
+    dueling: bool = option(True, "separate branches for value and advantage", fixed=True)
+
+    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        convolutions, side = [], min(stream.frame_shape[-2:])
+        for channels in self.channels or ():
+            # Windows that do not overlap shrink a large image cheaply.
+            kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3, 1)
+            convolutions.append((channels, kernel, stride, 0))
+            side = (side - kernel) // stride + 1
+        layout = Layout(
+            observation=stream.observation_shape,
+            actions=stream.actions,
+            goal_size=stream.goal_size,
+            scale=1 / 255 if stream.dtype == np.uint8 and not self.standardize else 1.0,
+            standardize=self.standardize,
+            convolutions=tuple(convolutions),
+            hidden=self.hidden,
+            layer_norm=True,
+            dueling=self.dueling,
+        )
+        return QNetwork(layout, rng)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapingSettings(Settings):
+    reward_scale: float = option(
+        0.1, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
+    )
+    novelty: float = option(1.0, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
+    novelty_steps: int = option(75_000, "steps until that bonus is 0")
+
+
+class General(DqnRecipe):
+    """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
+
+    run = RunSettings(steps=150_000, threads=1)
+    game = AnyGame(env="CartPole-v1")
+    network = GeneralNetwork()
+    loss = MunchausenLoss(double=False, huber=None)
+    optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=150_000, clip_norm=10.0)
+    exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=15_000, detours=0.01)
+    shaping = ShapingSettings()
+    replay = ReplaySettings(capacity=150_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw")
+    timing = TimingSettings(envs=16, warmup=2000, update_every=8, target_every=200)
+    evaluation = EvaluationSettings(eval_every=30_000, eval_episodes=5, eval_epsilon=0.0)
+
+    def updates(self, parts: Parts, stream: Stream) -> ReplayUpdates:
+        return ShapedUpdates(
+            self.replay.batch_size,
+            Linear(self.replay.beta, 1.0, self.replay.beta_steps),
+            parts.learning_rate(self.optimizer),
+            reward_scale=self.shaping.reward_scale,
+            novelty=Novelty(math.prod(stream.observation_shape), parts.generator("novelty")),
+            bonus=Linear(self.shaping.novelty, 0.0, self.shaping.novelty_steps),
+            update_every=self.timing.update_every,
+        )
