@@ -12,12 +12,12 @@ _SECONDS = Rule(low=0.001, high=3600)
 
 
 def bench_command(parser: Parser, argv: list[str]) -> None:
-    benchmarks = {"replay": _replay, "update": _update, "chains": _chains}
+    benchmarks = {"replay": _replay, "update": _update, "chains": _chains, "learning": _learning}
     if not argv or argv[0] not in benchmarks:
-        parser.usage = "chainerdqn bench replay|update|chains [--help] ..."
+        parser.usage = "chainerdqn bench replay|update|chains|learning [--help] ..."
         parser.list_choices("benchmarks", {name: run.__doc__ or "" for name, run in benchmarks.items()})
         parser.parse_known_args(argv)
-        raise InputError("name a benchmark right after `bench`: replay, update or chains")
+        raise InputError("name a benchmark right after `bench`: replay, update, chains or learning")
     run = benchmarks[argv[0]]
     parser.prog, parser.description = f"{parser.prog} {argv[0]}", run.__doc__
     parser.add_argument("--json", action="store_true", default=False, help="print JSON instead of the table")
@@ -69,3 +69,25 @@ def _chains(parser: Parser, argv: list[str]) -> None:
     as_json = arguments.pop("json")
     result = benchmark.run(**arguments)
     print(json.dumps(result, indent=2) if as_json else benchmark.table(result))
+
+
+def _learning(parser: Parser, argv: list[str]) -> None:
+    """Scores of `train --env ID` on small tasks, and the CPU time to a target score."""
+    parser.add_argument("--tasks", metavar="ID", nargs="+", help="which to learn (default: all seven)")
+    parser.add_argument("--seeds", metavar="N", nargs="+", type=int, help="a run for each (default: 1 2 3 4 5)")
+    parser.add_argument("--steps", metavar="N", help="the length of each run (default: its own)")
+    parser.add_argument("--peer", action="store_true", help="time Stable-Baselines3's tuned DQN instead")
+    parser.add_argument("--cap", metavar="X", help="the most CPU seconds for a run of the peer (default: no limit)")
+    arguments = parser.parse(argv)
+    for name, kind, rule in (("steps", int, Rule(low=1)), ("cap", float, _SECONDS)):
+        if name in arguments:
+            arguments[name] = convert(name, arguments[name], kind, rule)
+    require_chainer()
+    from chainerdqn.bench import learning
+
+    as_json, results = arguments.pop("json"), learning.run(**arguments)
+    if as_json:
+        for result in results:
+            print(json.dumps(result), flush=True)
+    else:
+        print(learning.table(list(results)))

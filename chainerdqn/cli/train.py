@@ -10,6 +10,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import convert
 from chainerdqn.cli.parsing import Parser
 from chainerdqn.recipes import RECIPES, find_recipe
+from chainerdqn.recipes.choosing import CHOSEN_AMONG
 from chainerdqn.training.config import read_config
 
 
@@ -17,15 +18,27 @@ def train_command(parser: Parser, argv: list[str]) -> None:
     named = argv[0] if argv and not argv[0].startswith("-") else None
     flags = argv[1:] if named else argv
     name = named or _recipe_in_config(flags)
-    parser.usage = f"chainerdqn train {name or 'RECIPE'} [--out RUN] [--SETTING VALUE ...]"
+    parser.usage = f"chainerdqn train {name or '[RECIPE]'} [--env ID] [--out RUN] [--SETTING VALUE ...]"
     parser.add_argument("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
     parser.add_argument("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
     parser.add_argument("--seeds", metavar="N", nargs="+", help="a study: one run for each seed, in RUN/seed-N")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     if name is None:
         parser.list_choices("recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()})
-        parser.parse_known_args(flags)
-        raise InputError("name a recipe right after `train`: one of " + ", ".join(RECIPES))
+        _add_flags_of_any_choice(parser, flags)
+    else:
+        _add_flags_of(name, parser)
+    arguments = parser.parse(flags)
+    if convert("testing", arguments.pop("testing", False), bool):
+        _test_as_the_original_did(arguments)
+    elif "seeds" in arguments:
+        arguments["seeds"] = " ".join(arguments["seeds"])
+        report_study(chainerdqn.train_seeds(name, **_with_original_folders(arguments)))
+    else:
+        print(chainerdqn.train(name, **_with_original_folders(arguments)))
+
+
+def _add_flags_of(name: str, parser: Parser) -> None:
     recipe = find_recipe(name)
     parser.prog, parser.description = f"{parser.prog} {name}", recipe.__doc__
     parser.epilog = "Counts may be written 100k, 1e6 or 1_000_000."
@@ -35,14 +48,19 @@ def train_command(parser: Parser, argv: list[str]) -> None:
         parser.add_argument(f"--{setting}", help=argparse.SUPPRESS)
     if name == "async":
         _add_original_async_flags(parser)
-    arguments = parser.parse(flags)
-    if convert("testing", arguments.pop("testing", False), bool):
-        _test_as_the_original_did(arguments)
-    elif "seeds" in arguments:
-        arguments["seeds"] = " ".join(arguments["seeds"])
-        report_study(chainerdqn.train_seeds(name, **_with_original_folders(arguments)))
-    else:
-        print(chainerdqn.train(name, **_with_original_folders(arguments)))
+
+
+def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
+    """Only after --help has been answered, since their defaults are yet to be chosen."""
+    parser.add_argument(
+        "--env", metavar="ID", help="with no RECIPE: choose one, and its settings, for this environment"
+    )
+    if not vars(parser.parse_known_args(flags)[0]).keys() & {"env", "config"}:
+        raise InputError("give --env ID, or name a recipe right after `train`: one of " + ", ".join(RECIPES))
+    parser.conflict_handler = "resolve"
+    for recipe in CHOSEN_AMONG:
+        for title, defaults in recipe.groups().items():
+            parser.add_settings(title, defaults, aliases=False)
 
 
 def report_study(folder: Path) -> None:

@@ -59,7 +59,10 @@ class Layout(BaseLayout):
         return super().from_mapping(values)
 
     def to_mapping(self) -> dict[str, Any]:
-        return {"stream" if name == "branch" else name: value for name, value in super().to_mapping().items()}
+        values = super().to_mapping()
+        if not self.standardize:
+            del values["standardize"]  # so that the first release can read the file
+        return {"stream" if name == "branch" else name: value for name, value in values.items()}
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
         """Channels, height and width of the input and after each convolution."""

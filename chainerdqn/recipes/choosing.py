@@ -13,6 +13,7 @@ from chainerdqn._support.schema import convert
 from chainerdqn.envs import survey
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.vector import FirstLane
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.general import General
 from chainerdqn.recipes.quick import Quick
@@ -46,17 +47,20 @@ def choose(given: Mapping[str, Any], own_env: OwnEnv | None) -> Choice:
     if spec.game and not spec.shows_ram:
         return Choice("quick", _schedules(Quick, Quick.run.steps, given), "an Atari game")
     make_env, rng = EnvMaker(spec, own_env), np.random.default_rng(0)
-    with contextlib.closing(make_env()) as env:
+    lanes = make_env.vector()
+    env = FirstLane(lanes.vector) if lanes else make_env()
+    with contextlib.closing(lanes or env):
         alone = {} if _can_make_another(make_env) else {"envs": 1, "eval_every": 0}
         stream = Stream(env, spec, rng)
         seen = survey.survey(stream, rng)
-        is_limited = seen.was_truncated or spec.game or _has_time_limit(env) or make_env.is_vector
     settings = _for_observations(stream)
     settings |= _schedules(General, settings["steps"], given)
     frame_bytes = stream.dtype.itemsize * math.prod(stream.frame_shape)
     settings["capacity"] = min(max(settings["steps"], General.replay.capacity), 10**6, _REPLAY_BYTES // frame_bytes)
     settings["reward_scale"] = _reward_scale(seen)
-    if not is_limited:
+    # Where rewards already tell steps apart, a bonus only distracts from them.
+    settings.setdefault("novelty", General.shaping.novelty if seen.sameness >= 0.98 else 0.0)
+    if not (seen.was_truncated or spec.game or lanes or _has_time_limit(env)):
         # A policy that goes in circles would never see another start, and its evaluation would hardly end.
         settings["max_steps"] = TIME_LIMIT
     return Choice("general", _giving_way(settings | alone, given), _in_words(stream, seen))
@@ -83,10 +87,10 @@ def _schedules(recipe: type[Recipe], steps: Any, given: Mapping[str, Any]) -> di
 
 
 def _reward_scale(seen: survey.Survey) -> float:
-    """Makes the mean reward 0.1, unless the largest would then be over 10. Either way, Q-values are near 10."""
+    """Makes the mean reward 0.2, unless the largest would then be over 10. Either way, Q-values are near 10."""
     if not seen.largest_reward:
         return 10.0
-    return float(f"{min(0.1 / seen.mean_reward, 10 / seen.largest_reward, 1e30):.1g}")
+    return float(f"{min(0.2 / seen.mean_reward, 10 / seen.largest_reward, 1e30):.1g}")
 
 
 def _giving_way(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

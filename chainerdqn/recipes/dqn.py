@@ -6,6 +6,7 @@ from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.replay import ReplayLoop
+from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.settings.base import require_order
@@ -34,5 +35,7 @@ class DqnRecipe(Recipe):
         actor = parts.actor(learner, self.exploration.build(self.timing.warmup), streams, index)
         buffer = replay.build(streams[0], len(streams), parts.generator("replay", index))
         experience = Experience(streams, buffer, replay.rewards, replay.life_loss)
-        updates = replay.updates(parts.learning_rate(self.optimizer))
-        return ReplayLoop(experience, actor, learner, updates, self.timing.build())
+        return ReplayLoop(experience, actor, learner, self.updates(parts, streams[0]), self.timing.build())
+
+    def updates(self, parts: Parts, stream: Stream) -> ReplayUpdates:
+        return self.replay.updates(parts.learning_rate(self.optimizer))

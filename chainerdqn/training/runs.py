@@ -13,6 +13,7 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
+from chainerdqn.recipes.choosing import choose
 from chainerdqn.recipes.own import Own
 from chainerdqn.settings.run import LENGTHS
 from chainerdqn.training.callbacks import Callback, by_name
@@ -39,6 +40,7 @@ def train(
 ) -> Run:
     """Train by a recipe into the new folder `out`. `settings` are the recipe's flags, with underscores.
 
+    With no recipe, one is chosen for `env`, and so are the settings that you leave out.
     `env` is an id, a `gymnasium.Env` or a function that makes one. `config` is an earlier run's config.json, which
     the other arguments override. These take the place of the recipe's own parts:
 
@@ -54,12 +56,18 @@ def train(
     if isinstance(env, str):
         settings["env"], env = env, None
     own = Own(env, model, loss, explorer, optimizer)
+    choice = None
+    if stored.recipe is None and (env is not None or "env" in stored.settings | settings):
+        choice = choose(stored.settings | settings, own.env)
+        stored = dataclasses.replace(stored, recipe=choice.recipe, settings=choice.settings | stored.settings)
     chosen, name = recipe_of(stored, settings, own), str(stored.recipe)
     folder = default_folder(name) if out is None else _path(out)
     request = Request(name, chosen, folder, own, by_name(callbacks), quiet, stored)
     require_unused(folder)
     with open_session(request, chosen.run.init) as session, claim(folder):
         require_unused(folder)
+        if choice and not quiet:
+            tell(choice.explain(chosen))
         for setting, reason in chosen.without_effect(settings, own.names()).items():
             tell(f"warning: {setting} has no effect, since {reason}")
         return session.finish()
