@@ -52,9 +52,7 @@ def _add_flags_of(name: str, parser: Parser) -> None:
 
 def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
     """Only after --help has been answered, since their defaults are yet to be chosen."""
-    parser.add_argument(
-        "--env", metavar="ID", help="with no RECIPE: choose one, and its settings, for this environment"
-    )
+    parser.add_argument("--env", metavar="ID", help="with no RECIPE: choose one and its settings for this")
     if not vars(parser.parse_known_args(flags)[0]).keys() & {"env", "config"}:
         raise InputError("give --env ID, or name a recipe right after `train`: one of " + ", ".join(RECIPES))
     parser.conflict_handler = "resolve"

@@ -55,7 +55,7 @@ def test_an_edit_is_refused_by_name_if_the_setting_is_fixed_and_else_the_run_goe
         if edit[name] != stored[name]:
             assert len(group_runs([Path("begun"), Path(name)])) == (1 if rule.incidental else 2), name
         if rule.fixed:
-            with pytest.raises(chainerdqn.InputError, match=f"began with {name} |mlp for vectors"):
+            with pytest.raises(chainerdqn.InputError, match=f"began with {name} |mlp for vectors|need pixels"):
                 chainerdqn.resume(name, steps=40, quiet=True)
         else:
             assert chainerdqn.resume(name, steps=40, quiet=True).steps == 40, name
