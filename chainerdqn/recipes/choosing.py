@@ -75,7 +75,11 @@ def _for_observations(stream: Stream) -> dict[str, Any]:
         return {"steps": 500_000, **network, "batch_size": 32, "learning_rate": 5e-4, "novelty": 0.0}
     if side >= 5 and len(shape) == 3:
         return {"steps": 400_000, "channels": (16,), "hidden": (128,), "batch_size": 64}
-    return {"steps": General.run.steps, "hidden": General.network.hidden}
+    vectors = {"steps": General.run.steps, "hidden": General.network.hidden}
+    if stream.encoding.one_hot().all():
+        # One state says nothing about the next, so each action must go on being tried in each.
+        return vectors | {"epsilon_end": 0.1, "novelty": 0.0}
+    return vectors
 
 
 def _schedules(recipe: type[Recipe], steps: Any, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -67,25 +67,25 @@ class GeneralNetwork(NetworkSettings):
 @dataclass(frozen=True, kw_only=True)
 class ShapingSettings(Settings):
     reward_scale: float = option(
-        0.1, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
+        0.2, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
     )
     novelty: float = option(1.0, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
-    novelty_steps: int = option(75_000, "steps until that bonus is 0")
+    novelty_steps: int = option(50_000, "steps until that bonus is 0")
 
 
 class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
-    run = RunSettings(steps=150_000, threads=1)
+    run = RunSettings(steps=100_000, threads=1)
     game = AnyGame(env="CartPole-v1")
     network = GeneralNetwork()
     loss = MunchausenLoss(double=False, huber=None)
-    optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=150_000, clip_norm=10.0)
-    exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=15_000, detours=0.01)
+    optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
+    exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
     shaping = ShapingSettings()
-    replay = ReplaySettings(capacity=150_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw")
+    replay = ReplaySettings(capacity=100_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw")
     timing = TimingSettings(envs=16, warmup=2000, update_every=8, target_every=200)
-    evaluation = EvaluationSettings(eval_every=30_000, eval_episodes=5, eval_epsilon=0.0)
+    evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
 
     def updates(self, parts: Parts, stream: Stream) -> ReplayUpdates:
         return ShapedUpdates(
