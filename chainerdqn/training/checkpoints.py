@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import PARTIAL_SUFFIX, open_regular, sync
 from chainerdqn._support.messages import tell
 from chainerdqn._support.state import State
@@ -24,6 +24,8 @@ from chainerdqn.training.migrations import from_version_1
 VERSION = 2
 MAX_ARRAY_BYTES = 2**33
 MAX_JSON_BYTES = 2**24
+# For each callback, loss or explorer, which leaves room for the others and for the loop.
+MAX_ATTACHED_JSON_BYTES = MAX_JSON_BYTES // 4
 _SUMS, _TREE, _ARRAYS = "SHA256SUMS", "state.json", "arrays.npz"
 _NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
 _BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -116,7 +118,10 @@ def write(folder: Path, state: State) -> None:
         arrays[name] = leaf
         return {"__array__": name}
 
-    (folder / _TREE).write_text(json.dumps({"version": VERSION, **state}, default=set_aside), encoding="utf-8")
+    tree = json.dumps({"version": VERSION, **state}, default=set_aside).encode()
+    if len(tree) > MAX_JSON_BYTES:  # it could not be read, and would push out the checkpoints that can
+        raise RunError(f"the run's state is over {MAX_JSON_BYTES:,} bytes of JSON", "keep long lists as NumPy arrays")
+    (folder / _TREE).write_bytes(tree)
     np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
     (folder / _SUMS).write_bytes(_sums(folder))
     for path in (*folder.iterdir(), folder):
@@ -144,21 +149,29 @@ def read(folder: Path) -> State:
         return fill_in(from_version_1(tree) if version == 1 else tree)
 
 
-def require_storable(node: Any, what: str) -> None:
-    """Refuse a tree that would not come back from a checkpoint as it went in."""
-    if isinstance(node, dict):
-        for key, value in node.items():
-            if not isinstance(key, str) or key in ("__array__", "__replay__"):
-                raise InputError(f"{what} has the key {key!r:.60}", "use plain text as keys")
-            require_storable(value, what)
-    elif isinstance(node, list | tuple):
-        for item in node:
-            require_storable(item, what)
-    elif isinstance(node, np.ndarray | np.generic):
-        if node.dtype.kind not in "fiub":
-            raise InputError(f"{what} holds an array of {node.dtype}", "keep to arrays of real numbers")
-    elif not isinstance(node, str | int | float | ReplayBuffer | None):
-        raise InputError(f"{what} holds a {type(node).__name__}", "keep to JSON values and NumPy arrays")
+def storable_copy(state: Any, what: str) -> Any:
+    """Refuse a tree that would not come back from a checkpoint as it went in. Its owner cannot spoil the copy."""
+
+    def copied(node: Any) -> Any:
+        if isinstance(node, dict):
+            for key in node:
+                if not isinstance(key, str) or key in ("__array__", "__replay__"):
+                    raise InputError(f"{what} has the key {key!r:.60}", "use plain text as keys")
+            return {key: copied(value) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [copied(item) for item in node]
+        if isinstance(node, np.ndarray | np.generic):
+            if node.dtype.kind not in "fiub":
+                raise InputError(f"{what} holds an array of {node.dtype}", "keep to arrays of real numbers")
+            return node.item() if isinstance(node, np.generic) else node.copy()
+        if not isinstance(node, str | int | float | None):
+            raise InputError(f"{what} holds a {type(node).__name__}", "keep to JSON values and NumPy arrays")
+        return node
+
+    copy = copied(state)
+    if len(json.dumps(copy, default=lambda array: None)) > MAX_ATTACHED_JSON_BYTES:
+        raise InputError(f"{what} is over {MAX_ATTACHED_JSON_BYTES:,} bytes of JSON", "keep long lists as NumPy arrays")
+    return copy
 
 
 def _replay_file(folder: Path, number: int) -> Path:

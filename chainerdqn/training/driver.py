@@ -1,5 +1,6 @@
 """Driving a loop to its end, telling callbacks of each step, and saving all of them together."""
 
+import copy
 import math
 import time
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from chainerdqn.loops.base import Limit, Loop
 from chainerdqn.models import save_model
 from chainerdqn.recipes import Recipe
 from chainerdqn.training.callbacks import LiveRun
-from chainerdqn.training.checkpoints import Checkpoints, require_storable
+from chainerdqn.training.checkpoints import Checkpoints, storable_copy
 from chainerdqn.training.folder import CannotWrite, writing_to
 
 STATISTICS_EVERY = 1000
@@ -105,8 +106,7 @@ class Driver:
         """One that fails keeps its last state, so that what was learnt can still be saved."""
         for name, part in self._attached.items():
             try:
-                state = part.get_state()
-                require_storable(state, f"the state of the {name}")
+                state = storable_copy(part.get_state(), f"the state of the {name}")
             except CannotWrite:
                 raise
             except Exception as error:
@@ -121,4 +121,4 @@ class Driver:
         self.attached_states = dict(state["attached"])
         for name, part in self._attached.items():
             if name in self.attached_states:
-                part.set_state(self.attached_states[name])
+                part.set_state(copy.deepcopy(self.attached_states[name]))

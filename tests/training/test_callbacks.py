@@ -158,3 +158,37 @@ def test_what_cannot_be_stored_is_named_before_the_first_step(members, words):
 def test_a_misspelt_hook_gets_a_warning(capsys):
     train("run", 1, type("Mine", (Callback,), {"on_episode_end": lambda self, run: None})())
     assert "Mine.on_episode_end is no hook, and is never called; did you mean 'on_episode'?" in capsys.readouterr().err
+
+
+class History(Callback):
+    def __init__(self, entry=None):
+        self.entries, self.entry = [], entry
+
+    def on_step(self, run):
+        if run.steps == 30:
+            self.entries.append(self.entry)
+
+    def get_state(self):
+        return {"entries": self.entries}
+
+    def set_state(self, state):
+        self.entries = state["entries"]
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize(("entry", "words"), [(Path(), "holds a PosixPath"), ("x" * 2**24, "bytes of JSON")], ids="ab")
+def test_a_state_that_grows_unstorable_loses_no_training(entry, words, resumed):
+    if resumed:
+        train("run", 10, History())
+    with pytest.raises(InputError, match=words):
+        chainerdqn.resume("run", steps=40, callbacks=History(entry)) if resumed else train("run", 40, History(entry))
+    assert newest_checkpoint("run").name.endswith("step-40")
+    assert chainerdqn.resume("run", steps=41, callbacks=(history := History())).steps == 41
+    assert history.entries == []
+
+
+def test_no_checkpoint_is_written_that_could_not_be_read():
+    train("run", 10)
+    with pytest.raises(chainerdqn.RunError, match="bytes of JSON"):
+        chainerdqn.resume("run", steps=40, callbacks=[History("x" * 4_000_000) for _ in range(5)])
+    assert newest_checkpoint("run").name.endswith("step-10")
