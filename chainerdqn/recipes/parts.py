@@ -88,7 +88,9 @@ class Parts:
     def network(self, settings: NetworkSettings, stream: Stream, index: int = 0) -> Network:
         """Tried once, with the initial weights if there are any, and on the device if that is settled."""
         if self.own.model is None:
-            network = settings.build(stream, self.spec, self.generator("weights", index))
+            # A link that is given no initializer draws from NumPy's global generator.
+            with seeds.global_seed(seeds.draw_seed(self.generator("plain links", index))):
+                network = settings.build(stream, self.spec, self.generator("weights", index))
         else:
             network = as_network(self.own.model)
             self._require_same_screens("the model", network.environment, stream)

@@ -3,13 +3,12 @@
 import dataclasses
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import chainer
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath
+from chainerdqn._support.files import StrPath, home_path
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
@@ -61,7 +60,7 @@ def train(
         choice = choose(stored.settings | settings, own.env)
         stored = dataclasses.replace(stored, recipe=choice.recipe, settings=choice.settings | stored.settings)
     chosen, name = recipe_of(stored, settings, own), str(stored.recipe)
-    folder = default_folder(name) if out is None else _path(out)
+    folder = default_folder(name) if out is None else home_path(out)
     request = Request(name, chosen, folder, own, by_name(callbacks), quiet, stored)
     require_unused(folder)
     with open_session(request, chosen.run.init) as session, claim(folder):
@@ -93,7 +92,7 @@ def resume(
     No code is ever stored, so a run that began with objects of your own needs them again. They may be new ones:
     the weights, the optimizer's moments and the callbacks' states come from the checkpoint.
     """
-    folder, own = _path(run), Own(env, model, loss, explorer, optimizer)
+    folder, own = home_path(run), Own(env, model, loss, explorer, optimizer)
     if os.path.isfile(folder):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise InputError(f"{run} is a file", "give the run's folder")
     stored = read_config(folder)
@@ -121,8 +120,3 @@ def resume(
             if session.driver.is_done and not session.loop.finished and not quiet:
                 tell("The run has reached its length; --steps N extends it to N steps in all.")
             return session.finish()
-
-
-def _path(path: StrPath) -> Path:
-    """A shell leaves the ~ in `--out=~/runs/a` alone."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)

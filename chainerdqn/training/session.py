@@ -18,6 +18,7 @@ from chainerdqn._support.state import State
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.stream import RESTARTED
 from chainerdqn.ops.devices import device_of_run, working_on
+from chainerdqn.recipes.own import LEARNING_PARTS
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.training import curves
 from chainerdqn.training.callbacks import Callback, LiveRun
@@ -38,6 +39,10 @@ class Run(NamedTuple):
     model: chainer.Link
     steps: int
     episodes: int
+
+    def __fspath__(self) -> str:
+        """A run stands for its folder wherever a path is taken."""
+        return str(self.folder)
 
     def __str__(self) -> str:
         length = f"{self.steps:,} steps and {self.episodes:,} episodes"
@@ -110,6 +115,9 @@ class Session:
         for name in self.driver.attached_states:
             if name.startswith("callback ") and name not in request.callbacks:
                 tell(f"warning: the run goes on without your {name}, whose state is kept; callbacks= brings it back")
+        for argument, name in request.own.names().items():
+            if argument in LEARNING_PARTS and isinstance(began := request.stored.own[argument], str) and began != name:
+                tell(f"warning: the run's {argument} was {began:.200}, and is {name} from here on")
         caveats = list(dict.fromkeys(self.loop.caveats()))
         for caveat in caveats:
             if caveat == RESTARTED and (of_game := [name for name in edits if name in request.recipe.game.schema()]):

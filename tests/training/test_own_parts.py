@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 import chainerdqn
 from chainerdqn import InputError
 from chainerdqn.agent import Boltzmann, EpsilonGreedy, QLearning
+from chainerdqn.networks import as_network
+from chainerdqn.recipes.mlp import MlpNetwork
 
 from ..support import SHORT_RUNS, SMALL, Tiny, arrays, assert_same_run, records
 
@@ -116,7 +118,7 @@ def test_an_optimizer_keeps_its_hooks(set_up_on_it):
 def test_a_resume_says_which_objects_it_lacks_and_refuses_others(cli):
     train(**mine())
     cli("resume", "run").refused("loss (squared)", "loss=, explorer=, optimizer=")
-    with pytest.raises(InputError, match=r"optimizer \(MomentumSGD\).*with optimizer=$"):
+    with pytest.raises(InputError, match=r"optimizer \(MomentumSGD\(lr=1e-09\)\).*with optimizer=$"):
         chainerdqn.resume("run", loss=squared, explorer=Cooling())
     with pytest.raises(InputError, match="another optimizer than Adam"):
         chainerdqn.resume("run", **mine() | {"optimizer": chainer.optimizers.Adam()})
@@ -189,3 +191,30 @@ def test_a_chain_gets_stacked_colour_frames_in_the_axes_that_it_takes(axes):
     model = train(recipe="nature", steps=30, env=coloured, stack=2, model=Convolving()).model
     assert model.conv.W.shape[1] == {4: 6, 5: 2}[axes]
     assert len(chainerdqn.evaluate(model, 2, env=coloured).scores) == 2
+
+
+def test_a_run_stands_for_its_folder():
+    run = chainerdqn.train("mlp", steps=60, **SHORT_RUNS["mlp"])
+    assert chainerdqn.resume(run, steps=70).folder == run.folder
+    assert chainerdqn.compare(run).groups[0].runs == chainerdqn.compare([run]).groups[0].runs == [str(run.folder)]
+    assert chainerdqn.load_agent(run).q_values(np.zeros(4)).shape == (2,)
+
+
+def test_own_parts_are_told_apart_by_their_numbers(capsys):
+    def train(**own):
+        return chainerdqn.train("mlp", steps=60, **own, **SHORT_RUNS["mlp"])
+
+    runs = [train(optimizer=chainer.optimizers.SGD(rate), loss=QLearning(huber=1.0)) for rate in (0.01, 0.001)]
+    comparison = chainerdqn.compare(runs)
+    assert {group.settings["optimizer"] for group in comparison.groups} == {"SGD", "SGD(lr=0.001)"}
+    assert "only by name" in comparison.notes[0]
+    chainerdqn.resume(runs[0], steps=61, optimizer=chainer.optimizers.SGD(), loss=QLearning(double=True), quiet=True)
+    said = "warning: the run's loss was QLearning(huber=1.0), and is QLearning(double=True) from here on\n"
+    assert capsys.readouterr().err == said
+
+
+def test_the_seed_reaches_plain_links_in_a_recipes_network(monkeypatch):
+    monkeypatch.setattr(MlpNetwork, "build", lambda *_: as_network(chainer.links.Linear(4, 2)))
+    weights = [chainerdqn.train("mlp", steps=1, seed=seed, **SHORT_RUNS["mlp"]).model.W.array for seed in (1, 1, 2)]
+    assert (weights[0] == weights[1]).all()
+    assert (weights[0] != weights[2]).all()
