@@ -55,9 +55,13 @@ class Comparison:
     def __str__(self) -> str:
         rows = [["environment", "settings", "runs", "IQM", f"{CONFIDENCE:.0%} interval"]]
         for each in self.groups:
-            interval = f"{each.low:,.4g} to {each.high:,.4g}" if len(each.runs) > 1 else "-"
-            rows.append([each.environment, each.label, str(len(each.runs)), f"{each.iqm:,.4g}", interval])
+            interval = f"{_figure(each.low)} to {_figure(each.high)}" if len(each.runs) > 1 else "-"
+            rows.append([each.environment, each.label, str(len(each.runs)), _figure(each.iqm), interval])
         return "\n".join([markdown(rows), "", f"A run's score is {self.measure}.", *self.notes])
+
+
+def _figure(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class _Run:
     environment: str
     seed: Any
     settings: dict[str, Any]
+    has_own_objects: bool
     is_finished: bool
     training_score: float | None
     final_evaluation: float | None
@@ -79,6 +84,8 @@ def compare(runs: StrPath | Iterable[StrPath]) -> Comparison:
     found, notes = _distinct([_read(folder) for folder in find_runs(runs)])
     if not found:
         raise InputError("none of these runs has finished an episode", "train them for longer")
+    if any(run.has_own_objects for run in found):
+        notes.append("Your own objects are told apart only by name, so give different ones different names.")
     evaluated = all(run.final_evaluation is not None for run in found)
     cells: dict[tuple[str, str], dict[str, float]] = {}
     for run in found:
@@ -110,6 +117,7 @@ def _read(folder: Path) -> _Run:
         environment_of(config),
         config.settings.get("seed"),
         {"recipe": config.recipe, **defining(config), **lengths},
+        bool(config.own),
         any(made[name] >= 0.9 * length for name, length in lengths.items()),
         statistics.fmean(episodes[-min(max(len(episodes) // 10, 1), 100) :]) if episodes else None,
         evaluation["score"] if evaluation and evaluation["step"] >= 0.9 * steps else None,

@@ -34,6 +34,7 @@ def plot_comparison(comparison: Comparison, out: StrPath) -> None:
     heights = [len(groups) + 1 for groups in panels]
     figure = Figure((8, 0.5 + min(0.55 * sum(heights), 100)), layout="constrained")
     for (axes,), groups in zip(figure.subplots(len(panels), squeeze=False, height_ratios=heights), panels, strict=True):
+        axes.use_sticky_edges = False  # or the lowest run lies on the frame
         for row, group in enumerate(groups):
             axes.barh(row, group.high - group.low, 0.6, group.low, color="C0", alpha=0.35)
             axes.vlines(group.iqm, row - 0.3, row + 0.3, color="C0", linewidth=2.5)
@@ -41,7 +42,6 @@ def plot_comparison(comparison: Comparison, out: StrPath) -> None:
         axes.set_yticks(range(len(groups)), [textwrap.fill(group.label, 36) for group in groups], parse_math=False)
         axes.set_title(groups[0].environment, parse_math=False)
         axes.invert_yaxis()
-        axes.use_sticky_edges = False
         axes.grid(axis="x", alpha=0.3)
     axes.set_xlabel(f"score: each run, the interquartile mean, and its {CONFIDENCE:.0%} interval")
     curves.save(figure, picture_path(out))

@@ -6,6 +6,7 @@ The runs' own files are all of its state, so any folder of runs can be resumed a
 import contextlib
 import dataclasses
 import math
+import os
 import subprocess
 import sys
 import threading
@@ -101,13 +102,20 @@ class _Workers:
 
     def finish(self, run: Path) -> str | None:
         """Returns what went wrong, if anything did."""
-        command = [sys.executable, "-m", "chainerdqn", "resume", "--quiet", *self._flags, "--", str(run)]
+        command = [sys.executable, "-P", "-m", "chainerdqn", "resume", "--quiet", *self._flags, "--", str(run)]
+        # A run imports what we would: the module of an environment, say, that lies beside the user's script.
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with self._starting:
             if self.is_stopping:
                 return None
             # In a session of its own, a run hears of a Ctrl-C only once, from us.
             process = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace", start_new_session=True
+                command,
+                env=variables,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                start_new_session=True,
             )
             self._processes.append(process)
         lines = process.communicate()[0].splitlines() or [f"exit status {process.returncode}"]

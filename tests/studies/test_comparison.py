@@ -7,7 +7,9 @@ from PIL import Image
 from scipy import stats
 
 import chainerdqn
+from chainerdqn.studies.plots import plot_comparison
 from chainerdqn.studies.statistics import estimate, interquartile_mean
+from chainerdqn.training import curves
 from chainerdqn.training.config import Config
 
 
@@ -87,3 +89,13 @@ def test_runs_that_would_mislead_are_named(cli):
     cli("compare", "nowhere").refused("does not exist")
     cli("compare", "study/a-0/metrics.jsonl").refused("is a file")
     cli("compare", "study", "--plot", "a.txt").refused(".png")
+
+
+def test_high_scores_are_written_out_and_every_run_lies_inside_the_plot(monkeypatch):
+    write_runs("high", [12_000, 23_456])
+    comparison, figures = chainerdqn.compare("study"), []
+    assert "| 17,728 | 12,000 to 23,456 |" in str(comparison)
+    monkeypatch.setattr(curves, "save", lambda figure, path: figures.append(figure))
+    plot_comparison(comparison, "scores.png")
+    left, right = figures[0].axes[0].get_xlim()
+    assert left < 12_000 < 23_456 < right

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import chainerdqn
 from chainerdqn.studies import seeds
 
-from ..support import COMMAND, assert_same_run, flags, wait_for
+from ..support import COMMAND, assert_same_run, flags, newest_checkpoint, wait_for
 
 SMALL = {"steps": 3000, "warmup": 2900, "hidden": 8, "eval_every": 0, "flush_seconds": 0}
 
@@ -51,3 +52,14 @@ def test_refusals_leave_nothing_behind(cli):
     with pytest.raises(chainerdqn.InputError, match="once for each seed"):
         chainerdqn.train_seeds("mlp", seeds=range(2), env=lambda: None)
     assert not list(Path().iterdir())
+
+
+def test_runs_import_what_their_parent_would(monkeypatch, tmp_path):
+    (beside := tmp_path / "beside the script").mkdir()
+    registration = "gymnasium.register('Beside-v0', 'gymnasium.envs.classic_control:CartPoleEnv')"
+    (beside / "beside_env.py").write_text(f"import gymnasium; {registration}")
+    Path("numpy.py").write_text("raise ImportError('the working folder is not on the path')")
+    monkeypatch.syspath_prepend(beside)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
+    study = chainerdqn.train_seeds("mlp", seeds=[1], env="beside_env:Beside-v0", steps=5, quiet=True)
+    assert newest_checkpoint(study / "seed-1").name.endswith("step-5")
