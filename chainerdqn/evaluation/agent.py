@@ -53,7 +53,10 @@ class Agent:
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:
         """Your own environment with the model's preprocessing. Make an Atari game with `frameskip=1`."""
         self._doubts_screens = False
-        return preprocessed(env, self._spec)
+        wrapped: Any = preprocessed(env, self._spec)
+        if (ours := getattr(self._network.layout, "actions", None)) not in (None, theirs := wrapped.action_space.n):
+            raise InputError(f"the agent has {ours} actions, but the environment has {theirs}", "use its own game")
+        return wrapped
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The value of each action, for one observation of an environment from `make_env` or `wrap`."""
@@ -72,6 +75,8 @@ class Agent:
         allowed = np.asarray(mask)
         if allowed.shape != values.shape or not allowed.any():
             raise InputError(f"mask must have one flag for each of the {len(values)} actions, and allow at least one")
+        if not ((allowed == 0) | (allowed == 1)).all():
+            raise InputError("mask holds other values than flags", "give true or 1 for each action that is allowed")
         choices = np.flatnonzero(allowed)
         return int(choices[values[choices].argmax()])
 
@@ -84,6 +89,11 @@ class Agent:
         expected = self._network.observation_shape
         if expected not in (None, frames.shape):
             raise InputError(f"the agent takes one observation of shape {expected}, not {frames.shape}", _USE_OURS)
+        if frames.dtype != np.uint8:
+            if not np.isfinite(frames).all():
+                raise InputError("the observation is not finite", "mend the environment")
+            if self._spec.game and not self._spec.shows_ram and 0 < frames.max() <= 1:
+                warnings.warn(f"this agent takes pixels from 0 to 255, and will play badly; {_USE_OURS}", stacklevel=3)
         if self._doubts_screens:
             self._doubts_screens = False
             if self._shows_background(frames):

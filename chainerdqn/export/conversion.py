@@ -20,6 +20,7 @@ TOLERANCE = 1e-4
 # The oldest that holds our operators, so that older runtimes open the file.
 _IR_VERSION = 8
 _ERRORS_ONLY = 4
+_PLAIN = "use only chainer.functions in its forward pass, with no NumPy on `.array`, no noise and no state"
 
 
 def to_onnx(network: Network, examples: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> bytes:
@@ -30,7 +31,10 @@ def to_onnx(network: Network, examples: Mapping[str, np.ndarray], metadata: Mapp
     except Exception as error:
         cause = f"the model fails on observations of shape {examples['observations'].shape[1:]} ({first_line(error)})"
         raise InputError(cause, "pass the right observation_shape=") from error
-    calls, result = trace(network.q_values, {name: rows[:BATCH] for name, rows in examples.items()})
+    try:
+        calls, result = trace(network.q_values, {name: rows[:BATCH] for name, rows in examples.items()})
+    except Exception as error:
+        raise InputError(f"the model fails on a second batch of another size ({first_line(error)})", _PLAIN) from error
     graph = Graph()
     for call in calls:
         convert(graph, call)
@@ -53,11 +57,10 @@ def _require_agreement(content: bytes, inputs: Mapping[str, np.ndarray], expecte
     """On other inputs, and another number of them: whatever the trace took for a constant had better be one."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
-    remedy = "use only chainer.functions in its forward pass, with no NumPy on `.array`, no noise and no state"
     try:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         (values,) = session.run(None, dict(inputs))
     except Exception as error:
-        raise InputError(f"the exported network does not run on other inputs ({first_line(error)})", remedy) from error
+        raise InputError(f"the exported network does not run on other inputs ({first_line(error)})", _PLAIN) from error
     if values.shape != expected.shape or not abs(values - expected).max() <= TOLERANCE * abs(expected).max():
-        raise InputError("the exported network gives other Q-values than the model", remedy)
+        raise InputError("the exported network gives other Q-values than the model", _PLAIN)

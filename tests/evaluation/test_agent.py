@@ -133,3 +133,16 @@ def test_a_video_that_does_not_fit_on_the_disk_leaves_the_old_one():
     result = subprocess.run(command, capture_output=True, text=True, preexec_fn=little_room)
     assert result.returncode == 1 and "could not write game.mp4" in result.stderr
     assert [path.read_text() for path in Path().iterdir()] == ["the good one"]
+
+
+def test_mistakes_that_would_only_lower_the_score_are_named():
+    agent = load_agent()
+    observation, _ = agent.make_env().reset(seed=0)
+    with pytest.raises(InputError, match="9 actions, but the environment has 6"):
+        agent.wrap(atari("Pong"))
+    with pytest.raises(InputError, match="other values than flags"):
+        agent.act(observation, mask=[0, -np.inf, *[0] * 7])
+    with pytest.raises(InputError, match="not finite"):
+        agent.act(observation * np.nan)
+    with pytest.warns(UserWarning, match="from 0 to 255"):
+        agent.act(observation / 255)

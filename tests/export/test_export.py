@@ -174,3 +174,8 @@ def test_refusals(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "chainerdqn.export.conversion")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     cli("export", "--out", "a.onnx").refused("onnxruntime is not installed", ".[onnx]")
+
+
+def test_a_chain_with_a_state_is_refused():
+    with pytest.raises(InputError, match="no state"):
+        export_onnx(chainer.Sequential(L.LSTM(4, 3)), "a.onnx", observation_shape=(4,))
