@@ -55,6 +55,13 @@ class QLearning(Objective):
     # The temperature of Munchausen targets, which take the place of double Q-learning.
     munchausen: float | None = None
 
+    def __post_init__(self) -> None:
+        # With a threshold of 0, or False, every gradient would be 0.
+        if self.huber is not None and not self.huber > 0:
+            raise InputError(
+                f"huber is a threshold, not {self.huber}", "give one above 0, or None for the squared error"
+            )
+
     def compute(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:

@@ -218,3 +218,9 @@ def test_the_seed_reaches_plain_links_in_a_recipes_network(monkeypatch):
     weights = [chainerdqn.train("mlp", steps=1, seed=seed, **SHORT_RUNS["mlp"]).model.W.array for seed in (1, 1, 2)]
     assert (weights[0] == weights[1]).all()
     assert (weights[0] != weights[2]).all()
+
+
+@pytest.mark.parametrize("huber", [False, 0, -1.0, np.nan])
+def test_a_huber_threshold_that_would_learn_nothing_is_refused(huber):
+    with pytest.raises(InputError, match="None for the squared error"):
+        QLearning(huber=huber)
