@@ -1,59 +1,111 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Atari preprocessing in one pass: palette lookup, maximum of two frames, grey, area resize."""
+"""Atari preprocessing: palette lookup, maximum of two frames, grey, area resize. Only what changed is done again."""
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
-from libc.string cimport memset
+from libc.string cimport memcmp, memcpy, memset
+
+import numpy as np
 
 cdef enum:
     MAX_SIDE = 512
+    RUN = 8  # pixels that are compared at once
 
 
-def shrink(
-    const uint8_t[:, ::1] first not None,
-    const uint8_t[:, ::1] second not None,
-    const uint16_t[:, ::1] greys not None,
-    uint8_t[:, ::1] out not None,
-):
-    """Set `out` to the area average of greys[first, second]. False if a grey was over 255 (unknown)."""
-    cdef Py_ssize_t height = first.shape[0], width = first.shape[1]
-    if second.shape[0] != height or second.shape[1] != width:
-        raise ValueError("the two screens must have the same shape")
-    if greys.shape[0] != 256 or greys.shape[1] != 256:
-        raise ValueError("the table of greys must be 256 x 256")
-    if not (0 < out.shape[0] <= height <= MAX_SIDE and 0 < out.shape[1] <= width <= MAX_SIDE):
-        raise ValueError(f"the output must be no larger than the screen, and that at most {MAX_SIDE} a side")
-    cdef uint16_t seen
-    with nogil:
-        seen = _shrink(&first[0, 0], &second[0, 0], &greys[0, 0], height, width, &out[0, 0], out.shape[0], out.shape[1])
-    return seen < 256
+cdef class Shrinker:
+    """Turns pairs of screens into the area average of greys[first, second]. A grey over 255 stands for unknown.
 
+    The caller may fill in unknown greys at any time, but must not change known ones.
+    """
 
-cdef uint16_t _shrink(
-    const uint8_t* first, const uint8_t* second, const uint16_t* greys, int height, int width,
-    uint8_t* out, int out_height, int out_width,
-) noexcept nogil:
-    # Lengths are in units that make every overlap whole: a source row is out_height long, an output row height.
-    cdef uint16_t row[MAX_SIDE]
-    cdef uint32_t sums[MAX_SIDE]
-    cdef uint16_t seen = 0, inside, beyond
-    cdef int x, y, room = height
-    memset(sums, 0, sizeof(sums))
-    for y in range(height):
-        for x in range(width):
-            row[x] = greys[first[y * width + x] << 8 | second[y * width + x]]
-        inside = min(room, out_height)
-        for x in range(width):
-            seen |= row[x]
-            sums[x] += <uint32_t>row[x] * inside
-        room -= inside
-        if room == 0:
-            _shrink_row(sums, width, out, out_width, height * width)
-            out += out_width
-            beyond = out_height - inside
+    cdef const uint16_t[:, ::1] greys
+    cdef uint8_t[:, ::1] first, second, grey, small  # of the last call, if `remembers`
+    cdef bint remembers
+    cdef int height, width
+
+    def __cinit__(self, shape, small_shape, const uint16_t[:, ::1] greys not None):
+        self.height, self.width = shape
+        small_height, small_width = small_shape
+        if greys.shape[0] != 256 or greys.shape[1] != 256:
+            raise ValueError("the table of greys must be 256 x 256")
+        if not (0 < small_height <= self.height <= MAX_SIDE and 0 < small_width <= self.width <= MAX_SIDE):
+            raise ValueError(f"the output must be no larger than the screen, and that at most {MAX_SIDE} a side")
+        self.first, self.second, self.grey = np.zeros((3, self.height, self.width), np.uint8)
+        self.greys, self.small = greys, np.zeros((small_height, small_width), np.uint8)
+
+    def knows(self, const uint8_t[:, ::1] screen not None):
+        """Whether every colour on the screen has a grey."""
+        self.check(screen)
+        cdef int x, y
+        cdef uint16_t seen = 0
+        for y in range(self.height):
+            if not self.remembers or memcmp(&screen[y, 0], &self.first[y, 0], self.width):
+                for x in range(self.width):
+                    seen |= self.greys[screen[y, x], screen[y, x]]
+        return seen < 256
+
+    def shrink(self, const uint8_t[:, ::1] first not None, const uint8_t[:, ::1] second not None):
+        """A new array, or None if a grey was unknown."""
+        self.check(first)
+        self.check(second)
+        cdef bint changed[MAX_SIDE]
+        cdef int y, row, rows = self.small.shape[0]
+        cdef uint16_t seen = 0
+        for y in range(self.height):
+            changed[y] = not self.remembers or (
+                memcmp(&first[y, 0], &self.first[y, 0], self.width) != 0
+                or memcmp(&second[y, 0], &self.second[y, 0], self.width) != 0
+            )
+            if changed[y]:
+                seen |= self.take_row(y, &first[y, 0], &second[y, 0])
+        self.remembers = seen < 256
+        if not self.remembers:
+            return None
+        for row in range(rows):
+            for y in range(row * self.height // rows, ((row + 1) * self.height - 1) // rows + 1):
+                if changed[y]:
+                    self.average(row)
+                    break
+        return np.array(self.small)
+
+    cdef int check(self, const uint8_t[:, ::1] screen) except -1:
+        if screen.shape[0] != self.height or screen.shape[1] != self.width:
+            raise ValueError(f"a screen must be {self.height} x {self.width}")
+        return 0
+
+    cdef uint16_t take_row(self, int y, const uint8_t* first, const uint8_t* second) noexcept:
+        """Returns the bitwise or of the greys that it looked up."""
+        cdef uint8_t* old_first = &self.first[y, 0]
+        cdef uint8_t* old_second = &self.second[y, 0]
+        cdef uint8_t* grey = &self.grey[y, 0]
+        cdef const uint16_t* greys = &self.greys[0, 0]
+        cdef uint16_t value, seen = 0
+        cdef int x, run, start, width = self.width
+        cdef bint remembers = self.remembers
+        for run in range((width + RUN - 1) // RUN):
+            start = run * RUN
+            if remembers and start + RUN <= width and not (
+                memcmp(first + start, old_first + start, RUN) or memcmp(second + start, old_second + start, RUN)
+            ):
+                continue
+            for x in range(start, min(start + RUN, width)):
+                value = greys[first[x] << 8 | second[x]]
+                grey[x], seen = <uint8_t>value, seen | value
+        memcpy(old_first, first, width)
+        memcpy(old_second, second, width)
+        return seen
+
+    cdef void average(self, int row) noexcept:
+        # Lengths are in units that make every overlap whole: a source row is `rows` long, an output row `height`.
+        cdef int x, y, rows = self.small.shape[0], height = self.height, width = self.width
+        cdef uint32_t sums[MAX_SIDE]
+        cdef uint16_t overlap
+        cdef const uint8_t* grey
+        memset(sums, 0, width * sizeof(uint32_t))
+        for y in range(row * height // rows, ((row + 1) * height - 1) // rows + 1):
+            overlap, grey = min((y + 1) * rows, (row + 1) * height) - max(y * rows, row * height), &self.grey[y, 0]
             for x in range(width):
-                sums[x] = <uint32_t>row[x] * beyond
-            room = height - beyond
-    return seen
+                sums[x] += <uint32_t>grey[x] * overlap
+        _shrink_row(sums, width, &self.small[row, 0], self.small.shape[1], height * width)
 
 
 cdef inline void _shrink_row(const uint32_t* sums, int width, uint8_t* out, int out_width, int area) noexcept nogil:

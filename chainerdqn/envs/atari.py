@@ -114,7 +114,7 @@ class Atari(gymnasium.Env):
 
         self.ale.reset_game()
         self._start = self.ale.cloneState(include_rng=True)
-        self._start_rgb = self.ale.getScreenRGB()
+        self._start_rgb, self._start_lives = self.ale.getScreenRGB(), self.ale.lives()
         self._start_observation = self.screen.observe()
         if protocol.subtract_background:
             self.screen.find_background()
@@ -133,10 +133,11 @@ class Atari(gymnasium.Env):
         noops = int(self.np_random.integers(1, self.protocol.noops + 1)) if self.protocol.noops else 0
         for _ in range(noops):
             self.ale.act(Action.NOOP)
-        # A restored emulator shows a stale screen until it runs.
+        # A restored emulator shows a stale screen, and in some games stale lives, until it runs.
         self._at_start = noops == 0
-        observation = self._start_observation.copy() if self._at_start else self.screen.observe()
-        return observation, {"lives": self.ale.lives()}
+        if self._at_start:
+            return self._start_observation.copy(), {"lives": self._start_lives}
+        return self.screen.observe(), {"lives": self.ale.lives()}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface
 
-from chainerdqn._ext.screens import shrink
+from chainerdqn._ext.screens import Shrinker
 
 _UNKNOWN_GREY = 256
 # Models depend on this number. It is odd, so that each median is a value that was seen.
@@ -15,13 +15,13 @@ class ScreenReader:
     """With no `size`, it gives the RGB screen reshaped, not transposed, to 3 x height x width."""
 
     def __init__(self, ale: ALEInterface, size: tuple[int, int] | None) -> None:
-        self._ale, self._size = ale, size
+        self._ale = ale
         self.shape: tuple[int, ...] = size or (3, *ale.getScreenDims())
         self.space: gymnasium.Space = gymnasium.spaces.Box(0, 255, self.shape, np.uint8)
         self.background: np.ndarray | None = None
         self._palette = np.full((256, 3), -1, np.int32)
         self._greys = np.full((256, 256), _UNKNOWN_GREY, np.uint16)
-        self._known = b""
+        self._shrinker = Shrinker(ale.getScreenDims(), size, self._greys) if size else None
 
     def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
         """With the `colours` of an earlier frame, each pixel is the brighter of the two."""
@@ -30,7 +30,7 @@ class ScreenReader:
     def colours(self) -> np.ndarray:
         """The screen as palette indices, all of them known."""
         screen = self._ale.getScreen()
-        if screen.tobytes().translate(None, self._known):
+        if self._shrinker and not self._shrinker.knows(screen):
             self._learn_palette(screen)
         return screen
 
@@ -48,14 +48,14 @@ class ScreenReader:
         return np.maximum(screen, self.background) - np.minimum(screen, self.background)
 
     def _screen(self, previous: np.ndarray | None) -> np.ndarray:
-        if self._size is None:
+        if self._shrinker is None:
             return self._ale.getScreenRGB().reshape(self.shape)
         current = self._ale.getScreen()
         previous = current if previous is None else previous
-        observation = np.empty(self._size, np.uint8)
-        if not shrink(previous, current, self._greys, observation):
+        if (observation := self._shrinker.shrink(previous, current)) is None:
             self._learn_palette(current)
-            shrink(previous, current, self._greys, observation)
+            observation = self._shrinker.shrink(previous, current)
+        assert observation is not None
         return observation
 
     def _learn_palette(self, screen: np.ndarray) -> None:
@@ -65,7 +65,6 @@ class ScreenReader:
         brighter = np.maximum(self._palette[known, None], self._palette[None, known])
         # OpenCV's fixed-point weights for RGB to grey.
         self._greys[np.ix_(known, known)] = (brighter.dot((9798, 19235, 3735)) + 2**14) // 2**15
-        self._known = known.astype(np.uint8).tobytes()
 
 
 class RamReader(ScreenReader):

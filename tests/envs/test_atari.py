@@ -104,3 +104,11 @@ def test_other_names():
 def test_a_rom_without_rules_is_refused_instead_of_ending_the_process():
     with pytest.raises(InputError, match="single-player"):
         make_env(EnvSpec(id="Combat"))
+
+
+def test_a_new_game_has_its_lives_back():
+    env = Atari("atlantis2", AtariProtocol(noops=0, skip=(32, 32)))
+    env.reset()
+    while not env.step(0)[2]:
+        pass
+    assert env.reset()[1] == {"lives": 6}

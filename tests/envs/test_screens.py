@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from chainerdqn._ext.screens import shrink
+from chainerdqn._ext.screens import Shrinker
 
 
 def overlaps(size, out_size):
@@ -17,12 +17,18 @@ def plain_shrink(first, second, greys, shape):
 def test_shrink_matches_its_plain_twin(seed):
     rng = np.random.default_rng(seed)
     size = rng.integers(1, 60, 2)
-    first, second = rng.integers(0, 256, (2, *size), np.uint8)
-    greys, out = rng.integers(0, 256, (256, 256), np.uint16), np.empty(rng.integers(1, size + 1), np.uint8)
-    assert shrink(first, second, greys, out)
-    assert abs(out - plain_shrink(first, second, greys, out.shape)).max() <= 0.5 + 1e-9
-    greys[first[-1, -1], second[-1, -1]] = 256
-    assert not shrink(first, second, greys, out)
+    screens, greys = rng.integers(255, size=(2, *size), dtype=np.uint8), rng.integers(256, size=(256, 256), dtype="H")
+    greys[255] = greys[:, 255] = 256
+    shape = rng.integers(1, size + 1)
+    shrinker = Shrinker(size, shape, greys)
+    for changes in (0, 1, 1, 0, 5, 1000):
+        screens.ravel()[rng.integers(screens.size, size=changes)] = rng.integers(255, size=changes)
+        assert abs(shrinker.shrink(*screens) - plain_shrink(*screens, greys, shape)).max() <= 0.5 + 1e-9
+    assert shrinker.knows(screens[1])
+    screens[1].ravel()[rng.integers(size.prod())] = 255
+    assert not shrinker.knows(screens[1]) and shrinker.shrink(*screens) is None
+    greys[255] = greys[:, 255] = 7
+    assert abs(shrinker.shrink(*screens) - plain_shrink(*screens, greys, shape)).max() <= 0.5 + 1e-9
 
 
 @pytest.mark.parametrize(
@@ -36,5 +42,6 @@ def test_shrink_matches_its_plain_twin(seed):
     ],
 )
 def test_wrong_shapes_are_refused(shapes):
+    first, second, greys, small = map(np.zeros, shapes, "BBHB")
     with pytest.raises(ValueError, match="must"):
-        shrink(*map(np.zeros, shapes, "BBHB"))
+        Shrinker(first.shape, small.shape, greys).shrink(first, second)
