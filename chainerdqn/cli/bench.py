@@ -12,12 +12,12 @@ _SECONDS = Rule(low=0.001, high=3600)
 
 
 def bench_command(parser: Parser, argv: list[str]) -> None:
-    benchmarks = {"replay": _replay, "update": _update, "chains": _chains, "learning": _learning}
+    benchmarks = {"replay": _replay, "update": _update, "chains": _chains, "learning": _learning, "loop": _loop}
     if not argv or argv[0] not in benchmarks:
-        parser.usage = "chainerdqn bench replay|update|chains|learning [--help] ..."
+        parser.usage = "chainerdqn bench replay|update|chains|learning|loop [--help] ..."
         parser.list_choices("benchmarks", {name: run.__doc__ or "" for name, run in benchmarks.items()})
         parser.parse_known_args(argv)
-        raise InputError("name a benchmark right after `bench`: replay, update, chains or learning")
+        raise InputError("name a benchmark right after `bench`: replay, update, chains, learning or loop")
     run = benchmarks[argv[0]]
     parser.prog, parser.description = f"{parser.prog} {argv[0]}", run.__doc__
     parser.add_argument("--json", action="store_true", default=False, help="print JSON instead of the table")
@@ -91,3 +91,19 @@ def _learning(parser: Parser, argv: list[str]) -> None:
             print(json.dumps(result), flush=True)
     else:
         print(learning.table(list(results)))
+
+
+def _loop(parser: Parser, argv: list[str]) -> None:
+    """An Atari step beside the bare emulator's, and the whole loop of quick."""
+    parser.add_argument("--games", metavar="GAME", nargs="+", help="whose steps to time; the loop plays the first")
+    parser.add_argument("--processes", metavar="N", nargs="+", type=int, help="emulator processes (default: 0 1)")
+    parser.add_argument("--seconds", metavar="X", help="time for each loop, and a fifth for each game (default: 10)")
+    arguments = parser.parse(argv)
+    if "seconds" in arguments:
+        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
+    require_chainer()
+    from chainerdqn.bench import loop
+
+    as_json = arguments.pop("json")
+    result = loop.run(**arguments)
+    print(json.dumps(result, indent=2) if as_json else loop.table(result))

@@ -107,7 +107,8 @@ class Dueling(DqnRecipe):
             return self.replay_loop(parts, streams, goal)
 
         def save(agents: AgentPerGoal) -> None:
-            agents.environment = dataclasses.replace(parts.spec, goal_count=len(agents))
+            assert agents[0].environment
+            agents.environment = dataclasses.replace(agents[0].environment, goal_count=len(agents))
             save_model(agents, parts.folder / f"goal-{len(agents) - 1}.npz")
 
         mastery, tries = self.curriculum.mastery, self.curriculum.mastery_tries
