@@ -25,6 +25,7 @@ bench: $(VENV)/.with-bench
 	$(BIN)/chainerdqn bench replay
 	$(BIN)/chainerdqn bench update
 	$(BIN)/chainerdqn bench chains
+	$(BIN)/chainerdqn bench loop
 
 sanitize: $(VENV)/.with-test
 	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"

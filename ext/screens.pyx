@@ -1,5 +1,8 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""Atari preprocessing: palette lookup, maximum of two frames, grey, area resize. Only what changed is done again."""
+"""Atari preprocessing: palette lookup, maximum of two frames, grey, area resize, background.
+
+From one step to the next most rows stay as they are, so only the others are done again.
+"""
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.string cimport memcmp, memcpy, memset
@@ -20,6 +23,8 @@ cdef class Shrinker:
     cdef const uint16_t[:, ::1] greys
     cdef uint8_t[:, ::1] first, second, grey, small  # of the last call, if `remembers`
     cdef bint remembers
+    cdef const uint8_t[:, ::1] background
+    cdef object result  # the array behind `small`
     cdef int height, width
 
     def __cinit__(self, shape, small_shape, const uint16_t[:, ::1] greys not None):
@@ -30,17 +35,26 @@ cdef class Shrinker:
         if not (0 < small_height <= self.height <= MAX_SIDE and 0 < small_width <= self.width <= MAX_SIDE):
             raise ValueError(f"the output must be no larger than the screen, and that at most {MAX_SIDE} a side")
         self.first, self.second, self.grey = np.zeros((3, self.height, self.width), np.uint8)
-        self.greys, self.small = greys, np.zeros((small_height, small_width), np.uint8)
+        self.greys, self.result = greys, np.zeros((small_height, small_width), np.uint8)
+        self.small, self.background = self.result, self.result.copy()
+
+    def subtract(self, const uint8_t[:, ::1] background not None):
+        """From now on, each pixel of the output is its distance from this one's."""
+        if background.shape[0] != self.small.shape[0] or background.shape[1] != self.small.shape[1]:
+            raise ValueError("the background must have the shape of the output")
+        self.background, self.remembers = np.array(background), False
 
     def knows(self, const uint8_t[:, ::1] screen not None):
         """Whether every colour on the screen has a grey."""
         self.check(screen)
-        cdef int x, y
+        cdef const uint8_t* now = &screen[0, 0]
+        cdef const uint8_t* known = &self.first[0, 0]
+        cdef int at, run, size = self.height * self.width
         cdef uint16_t seen = 0
-        for y in range(self.height):
-            if not self.remembers or memcmp(&screen[y, 0], &self.first[y, 0], self.width):
-                for x in range(self.width):
-                    seen |= self.greys[screen[y, x], screen[y, x]]
+        for run in range((size + RUN - 1) // RUN):
+            if not self.remembers or (run + 1) * RUN > size or memcmp(now + run * RUN, known + run * RUN, RUN):
+                for at in range(run * RUN, min((run + 1) * RUN, size)):
+                    seen |= self.greys[now[at], now[at]]
         return seen < 256
 
     def shrink(self, const uint8_t[:, ::1] first not None, const uint8_t[:, ::1] second not None):
@@ -65,7 +79,7 @@ cdef class Shrinker:
                 if changed[y]:
                     self.average(row)
                     break
-        return np.array(self.small)
+        return self.result.copy()
 
     cdef int check(self, const uint8_t[:, ::1] screen) except -1:
         if screen.shape[0] != self.height or screen.shape[1] != self.width:
@@ -96,7 +110,10 @@ cdef class Shrinker:
 
     cdef void average(self, int row) noexcept:
         # Lengths are in units that make every overlap whole: a source row is `rows` long, an output row `height`.
-        cdef int x, y, rows = self.small.shape[0], height = self.height, width = self.width
+        cdef int x, y, rows = self.small.shape[0], columns = self.small.shape[1]
+        cdef int height = self.height, width = self.width
+        cdef uint8_t* out = &self.small[row, 0]
+        cdef const uint8_t* background = &self.background[row, 0]
         cdef uint32_t sums[MAX_SIDE]
         cdef uint16_t overlap
         cdef const uint8_t* grey
@@ -105,7 +122,9 @@ cdef class Shrinker:
             overlap, grey = min((y + 1) * rows, (row + 1) * height) - max(y * rows, row * height), &self.grey[y, 0]
             for x in range(width):
                 sums[x] += <uint32_t>grey[x] * overlap
-        _shrink_row(sums, width, &self.small[row, 0], self.small.shape[1], height * width)
+        _shrink_row(sums, width, out, columns, height * width)
+        for x in range(columns):
+            out[x] = max(out[x], background[x]) - min(out[x], background[x])
 
 
 cdef inline void _shrink_row(const uint32_t* sums, int width, uint8_t* out, int out_width, int area) noexcept nogil:

@@ -12,7 +12,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.filterwarnings("ignore:.*MsPacman-v0 is out of date")
-@pytest.mark.parametrize("page", ["api.md", "extending.md", "environments.md", "export.md", "old-code.md", "dueling.md"])
+@pytest.mark.parametrize(
+    "page", ["api.md", "extending.md", "environments.md", "export.md", "old-code.md", "dueling.md"]
+)
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks

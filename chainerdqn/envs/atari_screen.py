@@ -21,36 +21,15 @@ class ScreenReader:
         self.background: np.ndarray | None = None
         self._palette = np.full((256, 3), -1, np.int32)
         self._greys = np.full((256, 256), _UNKNOWN_GREY, np.uint16)
+        # Reused, which keeps them in the cache.
+        self._previous, self._current = np.empty((2, *ale.getScreenDims()), np.uint8)
         self._shrinker = Shrinker(ale.getScreenDims(), size, self._greys) if size else None
 
     def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
         """With the `colours` of an earlier frame, each pixel is the brighter of the two."""
-        return self.without_background(self._screen(previous))
-
-    def colours(self) -> np.ndarray:
-        """The screen as palette indices, all of them known."""
-        screen = self._ale.getScreen()
-        if self._shrinker and not self._shrinker.knows(screen):
-            self._learn_palette(screen)
-        return screen
-
-    def find_background(self) -> None:
-        """Plays the game's first second, and takes the median. Its first screen won't do: Pong's has other colours."""
-        screens = []
-        for _ in range(_BACKGROUND_FRAMES):
-            self._ale.act(Action.NOOP)
-            screens.append(self._screen(None))
-        self.background = np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2]
-
-    def without_background(self, screen: np.ndarray) -> np.ndarray:
-        if self.background is None:
-            return screen
-        return np.maximum(screen, self.background) - np.minimum(screen, self.background)
-
-    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
         if self._shrinker is None:
-            return self._ale.getScreenRGB().reshape(self.shape)
-        current = self._ale.getScreen()
+            return self.without_background(self._ale.getScreenRGB().reshape(self.shape))
+        self._ale.getScreen(current := self._current)
         previous = current if previous is None else previous
         if (observation := self._shrinker.shrink(previous, current)) is None:
             self._learn_palette(current)
@@ -58,9 +37,35 @@ class ScreenReader:
         assert observation is not None
         return observation
 
+    def colours(self) -> np.ndarray:
+        """The screen as palette indices, all of them known. The next call overwrites it."""
+        self._ale.getScreen(screen := self._previous)
+        if self._shrinker and not self._shrinker.knows(screen):
+            self._learn_palette(screen)
+        return screen
+
+    def subtract(self, background: np.ndarray) -> None:
+        self.background = background
+        if self._shrinker:
+            self._shrinker.subtract(background)
+
+    def find_background(self) -> None:
+        """Plays the game's first second, and takes the median. Its first screen won't do: Pong's has other colours."""
+        screens = []
+        for _ in range(_BACKGROUND_FRAMES):
+            self._ale.act(Action.NOOP)
+            screens.append(self.observe())
+        self.subtract(np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2])
+
+    def without_background(self, screen: np.ndarray) -> np.ndarray:
+        if self.background is None:
+            return screen
+        return np.maximum(screen, self.background) - np.minimum(screen, self.background)
+
     def _learn_palette(self, screen: np.ndarray) -> None:
         """ALE does not hand out its palette, so each colour is read off the first screen that shows it."""
-        self._palette[screen] = self._ale.getScreenRGB()
+        new = (self._palette[:, 0] < 0)[screen]
+        self._palette[screen[new]] = self._ale.getScreenRGB()[new]
         known = np.flatnonzero(self._palette[:, 0] >= 0)
         brighter = np.maximum(self._palette[known, None], self._palette[None, known])
         # OpenCV's fixed-point weights for RGB to grey.
@@ -74,5 +79,5 @@ class RamReader(ScreenReader):
         super().__init__(ale, None)
         self.space = gymnasium.spaces.Box(0, 1, (ale.getRAMSize(),), np.float32)
 
-    def _screen(self, previous: np.ndarray | None) -> np.ndarray:
+    def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
         return self._ale.getRAM() / np.float32(255)

@@ -52,7 +52,9 @@ class AtariFrames(gymnasium.Wrapper):
         with contextlib.closing(spec.make_game()) as ours:
             self._protocol = spec.atari
             self._screen = RamReader(game.ale) if spec.shows_ram else ScreenReader(game.ale, spec.atari.shrunk_size)
-            self._screen.background, self.action_names = ours.screen.background, ours.action_names
+            if ours.screen.background is not None:
+                self._screen.subtract(ours.screen.background)
+            self.action_names = ours.action_names
             self.observation_space, self.action_space = ours.observation_space, ours.action_space
         if not set(self.action_names) <= set(game.get_action_meanings()):
             raise InputError("the environment lacks some of the model's actions", "make it with full_action_space=True")

@@ -11,6 +11,7 @@ from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, QNetwork
 
+from ..support import DATA
 from .support import SHORT, assert_trains_resumes_and_plays, stored_items
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -53,6 +54,13 @@ def test_arguments_are_stored_with_the_run_and_the_model(cli):
     assert lake.observation_space.shape == (64,) and len(lake.unwrapped.P[0][0]) == 1
     result = json.loads(cli("eval", "run", "--episodes", 1, "--env-arg", "is_slippery=true", "--json").out)
     assert 'map_name="8x8", is_slippery=true' in result["protocol"]
+
+
+def test_a_model_stored_in_format_2_opens_whole():
+    agent = chainerdqn.load_agent(DATA / "model_v2.npz")
+    spec = agent.model.environment
+    assert spec.env_args == {"is_slippery": False} and spec.encoding["parts"][0]["one_hot"] == [16]
+    assert chainerdqn.evaluate(agent.model, 1).mean == 1
 
 
 @pytest.mark.parametrize(

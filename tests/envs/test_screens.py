@@ -24,7 +24,11 @@ def test_shrink_matches_its_plain_twin(seed):
     for changes in (0, 1, 1, 0, 5, 1000):
         screens.ravel()[rng.integers(screens.size, size=changes)] = rng.integers(255, size=changes)
         assert abs(shrinker.shrink(*screens) - plain_shrink(*screens, greys, shape)).max() <= 0.5 + 1e-9
-    assert shrinker.knows(screens[1])
+    plain, background = shrinker.shrink(*screens), rng.integers(256, size=shape, dtype=np.uint8)
+    shrinker.subtract(background)
+    assert np.array_equal(shrinker.shrink(*screens), abs(plain.astype(int) - background))
+    shrinker.subtract(background * 0)
+    assert shrinker.shrink(*screens) is not None and shrinker.knows(screens[1])
     screens[1].ravel()[rng.integers(size.prod())] = 255
     assert not shrinker.knows(screens[1]) and shrinker.shrink(*screens) is None
     greys[255] = greys[:, 255] = 7
