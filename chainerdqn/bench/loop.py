@@ -38,7 +38,7 @@ def atari_step(game: str, seconds: float) -> dict[str, Any]:
         raise InputError(f"{game} is not an Atari game", "name one such as Pong")
     spec = dataclasses.replace(spec, atari=dataclasses.replace(spec.atari, sticky=0.0))
     ours, bare, rng = spec.make_game(), spec.make_game(), np.random.default_rng(0)
-    moves, skip = [Action[name] for name in ours.action_names], spec.atari.skip[0]
+    moves, skip = [getattr(Action, name) for name in ours.action_names], spec.atari.skip[0]
     our_time, bare_time, steps = 0.0, 0.0, 0
     while our_time + bare_time < seconds:
         if not steps or ours.ale.game_over():

@@ -103,7 +103,8 @@ def in_words(encoding: dict[str, Any]) -> str:
     words = []
     for part in encoding["parts"]:
         if "one_hot" in part:
-            how = f"one-hot in {' + '.join(map(str, part['one_hot']))}"
+            each = f"of shape {tuple(part['shape'])}, each value " if part["shape"] else ""
+            how = f"{each}one-hot in {' or '.join(map(str, sorted(set(part['one_hot']))))}"
         else:
             how = f"of shape {tuple(part['shape'])}" + (", its channels moved first" if part["channels_last"] else "")
         words.append(f"{_name(part['path'])} {how}" + (f", times {part['scale']:g}" if part["scale"] != 1 else ""))
@@ -169,26 +170,30 @@ class _OneHot(_Part):
 
     def __init__(self, path: Path, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
         super().__init__(path, space)
-        self._counts: list[int] = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        self._starts: list[int] = np.ravel(space.start).tolist()
-        self.shape = (sum(self._counts),)
+        self._counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+        self._starts, self._offsets = np.ravel(space.start).astype(np.int64), self._counts.cumsum() - self._counts
+        self.shape = (int(self._counts.sum()),)
         if self.shape[0] > MOST_CHOICES:
             cause = f"{_name(path)} has {self.shape[0]:,} choices, over the limit of {MOST_CHOICES:,}"
             raise InputError(cause, "split it into a MultiDiscrete of smaller parts, or make it a Box")
 
     def read(self, observation: Any) -> np.ndarray:
-        flags, offset = np.zeros(self.shape, np.float32), 0
-        values = super().read(observation).ravel().tolist()
-        for value, start, count in zip(values, self._starts, self._counts, strict=True):
-            if value not in range(start, start + count):
-                cause = f"the environment gave the {_name(self.path)} {value!r:.40}"
-                raise RunError(f"{cause}, but its observation_space says {start} to {start + count - 1}", _AGREE)
-            flags[offset + int(value) - start] = 1
-            offset += count
+        given = super().read(observation).ravel()
+        choices = given - self._starts
+        fits = (choices >= 0) & (choices < self._counts)
+        if choices.dtype.kind == "f":
+            fits &= choices == choices.round()
+        if not fits.all():
+            value, start, count = (each[fits.argmin()] for each in (given, self._starts, self._counts))
+            cause = f"the environment gave the {_name(self.path)} {value}"
+            raise RunError(f"{cause}, but its observation_space says {start} to {start + count - 1}", _AGREE)
+        flags = np.zeros(self.shape, np.float32)
+        flags[self._offsets + choices.astype(np.intp)] = 1
         return flags
 
     def as_json(self) -> dict[str, Any]:
-        return {"one_hot": self._counts, "start": self._starts}
+        counts, starts = (each[:1] if (each == each[0]).all() else each for each in (self._counts, self._starts))
+        return {"shape": list(self.given_shape), "one_hot": counts.tolist(), "start": starts.tolist()}
 
 
 def _leaves(space: gymnasium.Space, path: Path) -> Iterator[tuple[Path, gymnasium.Space]]:

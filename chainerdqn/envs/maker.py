@@ -10,7 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.envs.names import canonical_id
-from chainerdqn.envs.old_style import OldStyle, is_old_style
+from chainerdqn.envs.old_style import is_old_style, modernised
 from chainerdqn.envs.packages import mended
 from chainerdqn.envs.reader import check_spaces
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
@@ -37,12 +37,17 @@ def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
-            return mended(gymnasium.make(name, **arguments))
+            env = gymnasium.make(name, **arguments)
     except Exception as error:
         remedy = "check its --env-arg values" if spec.env_args else "mend that"
         if isinstance(error, ModuleNotFoundError):
             remedy = "install it or put its folder on PYTHONPATH"
         raise InputError(f"cannot make {name}: {first_line(error)}", f"{remedy}, or choose another --env") from error
+    if not is_old_style(env.unwrapped):
+        return mended(env)
+    # The wrappers that `make` has added would call it in the new way.
+    limit, env = env.spec and env.spec.max_episode_steps, modernised(env.unwrapped)
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
 class EnvMaker:
@@ -97,13 +102,8 @@ class EnvMaker:
                 env.close()
             env, is_borrowed = env.env_fns[0](), False
         self.own_name = self.own_name or _name_of(env)
-        if isinstance(env, VectorEnv):
-            env = FirstLane(env)
-        elif is_old_style(env):
-            env = OldStyle(env)
-        elif not isinstance(env, gymnasium.Env):
-            raise InputError(f"env must be an id, a gymnasium.Env or a function that makes one, not {env!r:.80}")
-        return _Borrowed(mended(env)) if is_borrowed else mended(env)
+        env = FirstLane(env) if isinstance(env, VectorEnv) else mended(modernised(env))
+        return _Borrowed(env) if is_borrowed else env
 
     def _call_function(self) -> Any:
         env = self._own()  # type: ignore[misc, operator]

@@ -1,10 +1,20 @@
-"""A user's own environment that follows old Gym's conventions, as a Gymnasium one."""
+"""A user's own environment that follows old Gym's conventions, wholly or in part, as a Gymnasium one."""
 
 import inspect
 from typing import Any
 
 import gymnasium
 from gymnasium import spaces
+
+from chainerdqn._support.errors import InputError
+
+
+def modernised(env: Any) -> gymnasium.Env:
+    if is_old_style(env):
+        return _Lenient(_Seeded(env))
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"a gymnasium.Env is needed, not {env!r:.80}", "pass one, an id, or a function that makes one")
+    return _Lenient(env)
 
 
 def is_old_style(env: Any) -> bool:
@@ -20,8 +30,25 @@ def _takes_a_seed(env: Any) -> bool:
     return any(each.name == "seed" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-class OldStyle(gymnasium.Env):
-    """`seed` is a method, `reset` gives the observation alone, and `step` has one flag for both ways to end."""
+class _Lenient(gymnasium.Wrapper):
+    """An old `reset` gives the observation alone, and an old `step` one flag for both ways to end."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        result: Any = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
+        has_info = isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict)
+        return result if has_info else (result, {})
+
+    def step(self, action: Any) -> Any:
+        result: Any = self.env.step(action)
+        if len(result) == 5:
+            return result
+        observation, reward, done, info = result
+        timed_out = bool(done and info and info.get("TimeLimit.truncated"))
+        return observation, reward, done and not timed_out, timed_out, info or {}
+
+
+class _Seeded(gymnasium.Env):
+    """Around an environment whose `seed` is a method, or which is no gymnasium.Env."""
 
     def __init__(self, env: Any) -> None:
         self.old = env
@@ -29,22 +56,14 @@ class OldStyle(gymnasium.Env):
         if hasattr(env, "action_masks"):
             self.action_masks = env.action_masks
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if hasattr(self.old, "seed"):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if callable(getattr(self.old, "seed", None)):
             self.old.seed(seed)
-            result = self.old.reset()
-        else:
-            result = self.old.reset(seed=seed) if _takes_a_seed(self.old) else self.old.reset()
-        has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        return result if has_info else (result, {})
+            return self.old.reset()
+        return self.old.reset(seed=seed) if _takes_a_seed(self.old) else self.old.reset()
 
     def step(self, action: Any) -> Any:
-        result = self.old.step(action)
-        if len(result) == 5:
-            return result
-        observation, reward, done, info = result
-        timed_out = bool(done and info and info.get("TimeLimit.truncated"))
-        return observation, reward, done and not timed_out, timed_out, info or {}
+        return self.old.step(action)
 
     def render(self) -> Any:
         takes_a_mode = "mode" in inspect.signature(self.old.render).parameters

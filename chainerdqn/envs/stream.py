@@ -122,7 +122,10 @@ class Stream(Frames, Stateful):
             return False
         self._reset(state["seed"])
         still_open = all(self.allows(action) and self._apply(action).episode is None for action in actions)
-        return still_open and self.score == state["score"] and np.array_equal(self.observation, state["observation"])
+        return still_open and self._stands_as(state)
+
+    def _stands_as(self, state: State) -> bool:
+        return self.score == state["score"] and np.array_equal(self.observation, state["observation"])
 
 
 def announce(streams: Sequence[Stream], actions: Sequence[int]) -> None:

@@ -1,5 +1,6 @@
 """A user's VectorEnv as separate streams, in whichever way it starts new episodes."""
 
+import array
 import collections
 import copy
 from collections.abc import Mapping
@@ -11,14 +12,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from chainerdqn._support.seeds import draw_seed
-from chainerdqn._support.state import State, Stateful
+from chainerdqn._support.state import State, Stateful, indices
 from chainerdqn.envs.reader import Outcome, Reader
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.stream import LONGEST_RESTORABLE, Stream, announce
 
 # What a step of one environment returns. A reset's is the same, with no reward and no end.
 Result = tuple[Any, Any, Any, Any, dict[str, Any]]
 _KEYS = ("action_mask", "lives", "goal_reached", "final_obs", "final_info")
+_RESTARTED = "the VectorEnv has run too long to be played again, or does not repeat itself, so its episodes start anew"
 
 
 class Lanes:
@@ -35,17 +37,23 @@ class Lanes:
         self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
         self.results: list[collections.deque[Result]] = [collections.deque() for _ in range(self.count)]
         self.actions = np.zeros(self.count, vector.action_space.dtype)
+        self.first_action = int(getattr(vector.single_action_space, "start", 0))
         self._masks = getattr(vector, "action_masks", None) or getattr(inner, "action_masks", None)
         if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", "action_masks")):
             self._masks = lambda: inner.call("action_masks")
 
     def reset(self, seed: int | None) -> None:
+        # With the seed, the actions of every step since are a snapshot of a vector that honours its seed.
+        self.seed, self.taken, self.steps = seed, array.array("i"), 0
         for queue in self.results:
             queue.clear()
         self._begin(np.ones(self.count, bool), *self.vector.reset(seed=seed))
 
     def step(self) -> None:
         observations, rewards, terminated, truncated, infos = self.vector.step(self.actions.copy())
+        self.steps += 1
+        if len(self.taken) < LONGEST_RESTORABLE:
+            self.taken.extend((self.actions - self.first_action).tolist())
         ended = np.logical_or(terminated, truncated)
         for lane, (observation, info) in enumerate(self._split(observations, infos)):
             outcome = rewards[lane], terminated[lane], truncated[lane]
@@ -100,20 +108,59 @@ class LaneReader(Reader):
 
 
 class LaneStream(Stream):
-    """The vector starts its episodes itself, from no seed that could be stored, so they cannot be played again."""
+    """A vector seeds its later episodes itself, so its lanes are restored together, by playing all steps again."""
 
-    def __init__(self, lanes: Lanes, lane: int, spec: EnvSpec, rng: np.random.Generator) -> None:
-        self._lanes, self._is_first = lanes, lane == 0
-        if self._is_first:
+    def __init__(self, lanes: Lanes, spec: EnvSpec, rng: np.random.Generator, team: list["LaneStream"]) -> None:
+        """It takes the next free lane, and adds itself to `team`."""
+        self._lanes, self._team, self._lane = lanes, team, len(team)
+        if not team:
             lanes.reset(draw_seed(rng))
-        super().__init__(LaneReader(lanes, lane, channel_axis=spec.channel_axis, masks=spec.masks), spec, rng)
+        team.append(self)
+        super().__init__(LaneReader(lanes, self._lane, channel_axis=spec.channel_axis, masks=spec.masks), spec, rng)
+
+    def get_state(self) -> State:
+        lanes = self._lanes
+        state = super().get_state() | {"is_behind": bool(lanes.results[self._lane])}
+        history = {"seed": lanes.seed, "steps": lanes.steps, "actions": np.array(lanes.taken, np.int32)}
+        return state if self._lane else state | {"vector": history}
 
     def set_state(self, state: State) -> None:
-        Stateful.set_state(self, state)
-        self.caveat = "a VectorEnv cannot play its open episodes again, so they start anew"
-        if self._is_first:
+        self._stored = state
+        if self is not self._team[-1]:
+            return
+        is_exact = self._all_replay(self._team[0]._stored["vector"])
+        for stream in self._team:
+            Stateful.set_state(stream, stream._stored)
+        if not is_exact:
             self._lanes.reset(draw_seed(self._generator))
-        self._begin()
+            for stream in self._team:
+                stream.caveat = _RESTARTED
+                stream._begin()
+
+    def _all_replay(self, history: State) -> bool:
+        lanes, team = self._lanes, self._team
+        rounds = np.reshape(indices(history["actions"].tolist(), self.actions), (-1, lanes.count)).tolist()
+        if len(rounds) != history["steps"]:
+            return False
+        if lanes.seed != history["seed"]:  # a needless reset would count in a wrapper's running statistics
+            lanes.reset(history["seed"])
+            for stream in team:
+                stream._begin()
+        for number, actions in enumerate(rounds, 1):
+            if not all(
+                stream.is_waiting or stream.allows(action) for stream, action in zip(team, actions, strict=True)
+            ):
+                return False
+            announce(team, actions)
+            lanes.step()
+            for stream, action in zip(team, actions, strict=True):
+                if number == len(rounds) and stream._stored["is_behind"]:
+                    continue
+                if stream.is_waiting:
+                    stream.wake()
+                else:
+                    stream.step(action)
+        return all(stream._stands_as(stream._stored) for stream in team)
 
 
 class _Spaces(gymnasium.Env):

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from chainerdqn._support.errors import InputError
 from chainerdqn.envs.atari_screen import RamReader, ScreenReader
 from chainerdqn.envs.frames import Frames
-from chainerdqn.envs.old_style import OldStyle, is_old_style
+from chainerdqn.envs.old_style import modernised
 from chainerdqn.envs.reader import Outcome, check_spaces, split_goal
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
 
@@ -20,12 +20,9 @@ _AS_IT_COMES = 'pass it as gymnasium.make("ALE/GAME-v5", frameskip=1) makes it'
 
 def preprocessed(env: gymnasium.Env, spec: EnvSpec) -> gymnasium.Env:
     """`env` with the observations and actions of a model that was trained on `spec`."""
-    if is_old_style(env):
-        env = OldStyle(env)
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"a gymnasium.Env is needed, not {env!r:.80}")
-    if env.has_wrapper_attr("is_preprocessed"):
+    if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("is_preprocessed"):
         return env
+    env = modernised(env)
     # A model that names no game may have learnt on the user's own preprocessing, which is then left alone.
     if isinstance(env.unwrapped, AtariEnv) and (spec.game or (spec.stack > 1 and _shows_the_screen(env))):
         env = AtariFrames(env, spec.for_env(env.unwrapped._game + ("-ram" if spec.shows_ram else "")))

@@ -74,7 +74,8 @@ class ReplayLoop(Loop):
         streams = self.experience.streams
         actions = indices(state["actions"], streams[0].actions)[: len(streams)]
         due = streams[len(streams) - len(actions) :]
-        # A new episode may forbid what was chosen for the old one, and a vector steps only in whole rounds.
-        if not isinstance(streams[0], LaneStream) and all(map(Stream.allows, due, actions)):
+        # A new episode may forbid what was chosen for the old one, and a vector begins only whole rounds.
+        is_new_vector = isinstance(streams[0], LaneStream) and streams[0].caveat
+        if not is_new_vector and all(map(Stream.allows, due, actions)):
             self._actions = actions
             announce(due, actions)

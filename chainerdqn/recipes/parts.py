@@ -80,7 +80,8 @@ class Parts:
         if (lanes := self.make_env.vector()) is None:
             return []
         self._closing(lanes)
-        return [LaneStream(lanes, lane, self.spec, self.generator("episodes", lane)) for lane in range(lanes.count)]
+        team: list[LaneStream] = []
+        return [LaneStream(lanes, self.spec, self.generator("episodes", lane), team) for lane in range(lanes.count)]
 
     def _closing(self, resource: Any) -> Any:
         return self.resources.enter_context(contextlib.closing(resource))

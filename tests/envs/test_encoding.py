@@ -106,6 +106,7 @@ def test_other_observations_are_refused(space, words):
     ("recipe", "space"),
     [
         ("mlp", NESTED),
+        ("mlp", MultiDiscrete(np.full((120, 120), 2))),
         ("mlp", Box(0, 1, (5, 5, 6), bool)),
         ("quick", Box(0, 1, (16, 16, 6), np.float64)),
         ("quick", Dict(view=pixels(32, 32, 3), has=MultiBinary(2))),

@@ -98,9 +98,9 @@ def test_a_model_with_old_gyms_six_actions_plays_breakout():
     assert names == ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
 
 
-@pytest.mark.parametrize("base", [gymnasium.Env, object])
-def test_old_gyms_signatures_and_a_reward_in_an_array_work(base):
-    class Old(base):
+@pytest.mark.parametrize("kind", ["no gymnasium.Env", "a gymnasium.Env", "registered", "takes a seed"])
+def test_old_gyms_signatures_and_a_reward_in_an_array_work(kind, monkeypatch):
+    class Old(object if kind == "no gymnasium.Env" else gymnasium.Env):
         observation_space, action_space = gymnasium.spaces.Box(0, 9, (2,)), gymnasium.spaces.Discrete(2)
 
         def seed(self, seed):
@@ -115,7 +115,15 @@ def test_old_gyms_signatures_and_a_reward_in_an_array_work(base):
             info = {"TimeLimit.truncated": self._mark > 3}
             return np.array([self._time, self._mark]), np.array([2.0]), self._time == 4, info
 
-    assert_trains_resumes_and_plays("mlp", Old, n_step=1, **SHORT)
+    class Newer(Old):
+        def reset(self, seed=None):
+            self.seed(seed)
+            return super().reset()
+
+    monkeypatch.setitem(gymnasium.registry, "Old-v0", gymnasium.envs.registration.EnvSpec("Old-v0", Old))
+    assert_trains_resumes_and_plays(
+        "mlp", {"registered": "Old-v0", "takes a seed": Newer}.get(kind, Old), n_step=1, **SHORT
+    )
     batch = stored_items("whole")
     time, mark = batch.next_observations.T
     assert (batch.returns == 2).all() and np.array_equal(batch.discounts == 0, (time == 4) & (mark <= 3))

@@ -6,7 +6,7 @@ from gymnasium.wrappers.vector import TransformReward
 
 import chainerdqn
 
-from ..support import records
+from ..support import assert_same_run, records
 from .support import SHORT, Clock, mask_at, stored_items
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -26,18 +26,30 @@ def assert_only_true_transitions(folder, steps):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize(("masks", "is_wrapped"), [("info", True), ("method", False)])
-def test_no_transition_crosses_a_reset_or_a_resume(mode, masks, is_wrapped, capsys):
+def test_no_transition_crosses_a_reset_and_a_resume_is_exact(mode, masks, is_wrapped):
     def vector():
         env = SyncVectorEnv([lambda: Clock(masks)] * 3, copy=False, autoreset_mode=mode)
         return TransformReward(env, lambda rewards: rewards) if is_wrapped else env
 
+    chainerdqn.train("mlp", env=vector, steps=100, out="whole", **SETTINGS)
     chainerdqn.train("mlp", env=vector, steps=50, out="run", **SETTINGS)
-    chainerdqn.resume("run", env=(instance := vector()), steps=100, quiet=True)
-    assert "VectorEnv" in capsys.readouterr().err and not instance.unwrapped.closed
+    for steps in (51, 52, 53, 100):
+        chainerdqn.resume("run", env=(instance := vector()), steps=steps, quiet=True)
+    assert not instance.unwrapped.closed
+    assert_same_run("whole", "run")
     assert_only_true_transitions("run", 100)
     assert len(records("run", "evaluation")) == 2
     scores = chainerdqn.evaluate("run", 4, env=vector).scores
     assert scores == chainerdqn.evaluate("run", 4, env=Clock).scores
+
+
+def test_a_vector_that_has_run_too_long_starts_new_episodes(monkeypatch, capsys):
+    monkeypatch.setattr("chainerdqn.envs.vector.LONGEST_RESTORABLE", 40)
+    chainerdqn.train("mlp", env=SyncVectorEnv([Clock] * 3), steps=50, out="run", **SETTINGS)
+    for steps in (70, 100):
+        chainerdqn.resume("run", env=SyncVectorEnv([Clock] * 3), steps=steps, quiet=True)
+    assert capsys.readouterr().err.count("episodes start anew") == 1
+    assert_only_true_transitions("run", 100)
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork")
