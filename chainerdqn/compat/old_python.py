@@ -1,10 +1,11 @@
-"""Names that the standard library has lost since Python 3.5."""
+"""Names and defaults that the standard library has lost since Python 3.5."""
 
 import collections
 import collections.abc
 import fractions
 import inspect
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -29,3 +30,13 @@ def install() -> None:
         for name, value in names.items():
             if not hasattr(owner, name):
                 setattr(owner, name, value)
+    if sys.version_info >= (3, 14) and sys.platform == "linux":
+        _fork_by_default()
+
+
+def _fork_by_default() -> None:
+    """Old programs, and ChainerRL's asynchronous training, give closures to their processes, which takes a fork."""
+    import multiprocessing
+
+    # After `set_start_method`, the program could not call it again.
+    vars(vars(multiprocessing.context)["_default_context"])["_default_context"] = multiprocessing.get_context("fork")

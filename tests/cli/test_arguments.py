@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def test_every_command_has_help(cli, command):
 def test_every_setting_is_a_flag_with_help(cli, recipe):
     text = cli("train", recipe, "--help").out
     for name, rule in RECIPES[recipe].rules().items():
-        assert rule.help and f"--{name.replace('_', '-')} " in text
+        assert rule.help and re.search(f"--{name.replace('_', '-')}[ ,]", text)
 
 
 REFUSALS = {

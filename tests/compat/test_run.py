@@ -34,7 +34,8 @@ def test_arguments_imports_input_status_and_tracebacks_are_pythons(start):
 
 @pytest.mark.parametrize(("handling", "status"), [("finally: print('saved')", -signal.SIGINT), ("except: pass", 0)])
 def test_ctrl_c_reaches_the_program(handling, status):
-    write(f"import time\ntry: print(flush=True); time.sleep(60)\n{handling}")
+    # A signal that comes just before a sleep does not end it.
+    write(f"import time\ntry: print(flush=True); [time.sleep(0.1) for _ in range(600)]\n{handling}")
     with subprocess.Popen(
         [*RUN, "program.py"],
         stdout=subprocess.PIPE,
@@ -112,7 +113,11 @@ def test_python_2_is_named_and_left_as_it_is():
 @pytest.mark.parametrize(
     ("source", "words"),
     [
-        ("try: pass\nexcept ValueError, error: pass", "Python 2"),
+        pytest.param(
+            "try: pass\nexcept ValueError, error: pass",
+            "Python 2",
+            marks=pytest.mark.skipif(sys.version_info >= (3, 14), reason="it is valid there"),
+        ),
         ("raise ValueError, 'text'", "Python 2"),
         ("xrange(3)", "Python 2"),
         ("{}.iteritems()", "Python 2"),
@@ -133,3 +138,15 @@ def test_what_cannot_be_honoured_gets_its_edit(source, words):
     with pytest.raises(Exception) as raised:
         exec(source, {})
     assert words in remedy(raised.value) if words else remedy(raised.value) is None
+
+
+def test_processes_are_forked_unless_the_program_chooses():
+    passes("""
+        import multiprocessing as mp
+        assert mp.get_start_method(allow_none=True) is None
+        done = mp.Value("i", 0)
+        child = mp.Process(target=lambda: setattr(done, "value", 1))
+        child.start()
+        child.join()
+        assert done.value == 1
+    """)
