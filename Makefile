@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 EXTRA ?=
 ARGS ?=
 
-.PHONY: run test lint bench sanitize test-kills check-cupy gpu-wheels clean
+.PHONY: run test lint bench sanitize test-arm test-kills check-cupy gpu-wheels clean
 .PRECIOUS: $(VENV)/.with-%
 
 run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
@@ -30,6 +30,10 @@ bench: $(VENV)/.with-bench
 sanitize: $(VENV)/.with-test
 	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"
 	PYTHON=$(BIN)/python scripts/sanitize.sh $(ARGS)
+
+test-arm: $(VENV)/.installed
+	$(BIN)/pip install --quiet "setuptools>=77" "Cython>=3.1"
+	PYTHON=$(BIN)/python scripts/test_arm.sh $(ARGS)
 
 test-kills: $(VENV)/.with-test
 	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP --timeout 0 tests/training/test_faults.py -k kills

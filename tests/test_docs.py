@@ -8,7 +8,7 @@ from chainerdqn.recipes import RECIPES
 
 from .support import ROOT, assert_same_run
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.filterwarnings("ignore:.*MsPacman-v0 is out of date")
