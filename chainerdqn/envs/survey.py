@@ -1,5 +1,7 @@
 """What a little random play shows of an environment."""
 
+import statistics
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -18,15 +20,21 @@ class Survey(NamedTuple):
     sameness: float
     episodes: int
     was_truncated: bool
+    # The median, which a busy machine hardly changes.
+    seconds_per_step: float
 
 
 def survey(stream: Stream, rng: np.random.Generator) -> Survey:
-    rewards, episodes, was_truncated = [], 0, False
+    rewards, seconds, episodes, was_truncated = [], [], 0, False
     for _ in range(STEPS):
         allowed = range(stream.actions) if stream.mask is None else np.flatnonzero(stream.mask)
+        start = time.perf_counter()
         step = stream.step(int(allowed[rng.integers(len(allowed))]))
+        seconds.append(time.perf_counter() - start)
         rewards.append(step.reward)
         episodes += step.episode is not None
         was_truncated |= step.truncated
     sizes, (_, commonest) = [abs(reward) for reward in rewards], Counter(rewards).most_common(1)[0]
-    return Survey(sum(sizes) / STEPS, max(sizes), commonest / STEPS, episodes, was_truncated)
+    return Survey(
+        sum(sizes) / STEPS, max(sizes), commonest / STEPS, episodes, was_truncated, statistics.median(seconds)
+    )

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.limits import usable_threads
 from chainerdqn._support.schema import convert
 from chainerdqn.envs import survey
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
@@ -21,8 +22,10 @@ from chainerdqn.recipes.quick import Quick
 CHOSEN_AMONG = (General, Quick)
 TIME_LIMIT = 10_000
 _REPLAY_BYTES = 2**30
+_SLOW_STEP_SECONDS = 0.001
 # The settings that keep their share of the run when it is given another length.
 _SCHEDULES = ("decay_steps", "epsilon_steps", "novelty_steps", "beta_steps", "eval_every")
+_AT_MOST = (("batch_size", "capacity"), ("n_step", "capacity"), ("envs", "capacity"), ("env_processes", "envs"))
 
 
 class Choice(NamedTuple):
@@ -59,10 +62,13 @@ def choose(given: Mapping[str, Any], own_env: OwnEnv | None) -> Choice:
     settings["capacity"] = min(max(settings["steps"], General.replay.capacity), 10**6, _REPLAY_BYTES // frame_bytes)
     settings["reward_scale"] = _reward_scale(seen)
     # Where rewards already tell steps apart, a bonus only distracts from them.
-    settings.setdefault("novelty", General.shaping.novelty if seen.sameness >= 0.98 else 0.0)
+    settings.setdefault("novelty", General.shaping.novelty if seen.sameness >= 0.9 else 0.0)
     if not (seen.was_truncated or spec.game or lanes or _has_time_limit(env)):
         # A policy that goes in circles would never see another start, and its evaluation would hardly end.
         settings["max_steps"] = TIME_LIMIT
+    # The user's own objects may not be able to go to another process.
+    if seen.seconds_per_step > _SLOW_STEP_SECONDS and own_env is None and usable_threads() > 1:
+        settings["env_processes"] = usable_threads()
     return Choice("general", _giving_way(settings | alone, given), _in_words(stream, seen))
 
 
@@ -74,7 +80,9 @@ def _for_observations(stream: Stream) -> dict[str, Any]:
         network = {"stack": 4, "standardize": stream.dtype != np.uint8, "channels": (16, 32), "hidden": (256,)}
         return {"steps": 500_000, **network, "batch_size": 32, "learning_rate": 5e-4, "novelty": 0.0}
     if side >= 5 and len(shape) == 3:
-        return {"steps": 400_000, "channels": (16,), "hidden": (128,), "batch_size": 64}
+        # Small games: steps are cheap beside a convolution's update, and it takes many to see their later stages.
+        pace = {"batch_size": 64, "update_every": 16, "target_every": 400}
+        return {"steps": 1_000_000, "channels": (16,), "hidden": (128,), **pace}
     vectors = {"steps": General.run.steps, "hidden": General.network.hidden}
     if stream.encoding.one_hot().all():
         # One state says nothing about the next, so each action must go on being tried in each.
@@ -101,9 +109,12 @@ def _giving_way(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str,
     """Changes what would contradict the user's own settings."""
     if convert("double", given.get("double", False), bool):
         settings["munchausen"] = None
-    capacity = convert("capacity", given.get("capacity", settings["capacity"]), int, General.rules()["capacity"])
-    usual = General().settings | settings
-    return settings | {name: capacity for name in ("batch_size", "envs", "n_step") if usual[name] > capacity}
+    values = General().settings | settings | dict(given)
+    for name, bound in _AT_MOST:
+        most = convert(bound, values[bound], int, General.rules()[bound])
+        if name not in given and values[name] > most:
+            settings[name] = values[name] = most
+    return settings
 
 
 def _can_make_another(make_env: EnvMaker) -> bool:

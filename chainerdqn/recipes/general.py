@@ -83,7 +83,7 @@ class General(DqnRecipe):
     optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
     exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
     shaping = ShapingSettings()
-    replay = ReplaySettings(capacity=100_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw")
+    replay = ReplaySettings(capacity=100_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw", beta_steps=100_000)
     timing = TimingSettings(envs=16, warmup=2000, update_every=8, target_every=200)
     evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
 

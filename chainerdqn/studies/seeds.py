@@ -26,7 +26,7 @@ from chainerdqn.models.reading import read_model
 from chainerdqn.studies.groups import find_runs
 from chainerdqn.training import Callback, Interrupted, train
 from chainerdqn.training.callbacks import LiveRun
-from chainerdqn.training.config import read_config
+from chainerdqn.training.config import CONFIG, read_config
 from chainerdqn.training.folder import default_folder, require_unused, resume_command, writing_to
 from chainerdqn.training.signals import on_signals
 
@@ -58,6 +58,8 @@ def train_seeds(
     first = folder / f"seed-{numbers[0]}"
     train(recipe, out=first, seed=numbers[0], callbacks=_StopAtOnce(), quiet=True, **settings)
     config = read_config(first)
+    if recipe is None and "config" not in settings and not quiet:
+        tell(f"Chose the recipe {config.recipe}, with the settings in {first / CONFIG}")
     for seed in numbers[1:]:
         with writing_to(run := folder / f"seed-{seed}"):
             run.mkdir()

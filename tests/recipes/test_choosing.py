@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import gymnasium
@@ -133,6 +134,18 @@ def test_the_bonus_is_added_to_the_scaled_returns_until_its_end():
 def test_only_an_environment_with_no_time_limit_gets_one():
     assert choose({"env": "CliffWalking-v1"}, None).settings["max_steps"] == TIME_LIMIT
     assert "max_steps" not in choose({}, gymnasium.make("Acrobot-v1")).settings
+
+
+def test_a_slow_environment_gets_processes_but_no_more_than_environments(monkeypatch):
+    class Slow(Sign):
+        def step(self, action):
+            time.sleep(0.002)
+            return super().step(action)
+
+    monkeypatch.setattr("chainerdqn.recipes.choosing.usable_threads", lambda: 4)
+    monkeypatch.setitem(gymnasium.registry, "Slow-v0", gymnasium.envs.registration.EnvSpec("Slow-v0", Slow))
+    assert choose({"env": "Slow-v0", "envs": "3"}, None).settings["env_processes"] == 3
+    assert "env_processes" not in choose({}, Slow).settings
 
 
 def test_a_vector_and_an_environment_that_cannot_be_copied():
