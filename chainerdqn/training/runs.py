@@ -57,6 +57,8 @@ def train(
     own = Own(env, model, loss, explorer, optimizer)
     choice = None
     if stored.recipe is None and (env is not None or "env" in stored.settings | settings):
+        # A length of none would bring back the recipe's own, in place of the chosen one.
+        settings = {name: each for name, each in settings.items() if name not in LENGTHS or str(each).lower() != "none"}
         choice = choose(stored.settings | settings, own.env)
         stored = dataclasses.replace(stored, recipe=choice.recipe, settings=choice.settings | stored.settings)
     chosen, name = recipe_of(stored, settings, own), str(stored.recipe)

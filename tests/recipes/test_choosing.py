@@ -84,6 +84,15 @@ def test_schedules_stretch_with_the_length(env):
         assert long[name] == 10 * short[name]
 
 
+def test_a_length_of_none_means_the_chosen_one():
+    class Stop(chainerdqn.Callback):
+        def on_start(self, run):
+            run.stop()
+
+    chainerdqn.train(env=Sign(shape=(2, 6, 6)), steps=None, capacity=64, callbacks=Stop(), out="run", **QUIET)
+    assert stored("run")["steps"] == stored("run")["decay_steps"] == 1_000_000
+
+
 def test_an_atari_game_gets_quick_as_it_is_and_its_ram_does_not():
     choice = choose({"env": "ALE/Pong-v5"}, None)
     assert choice.recipe == "quick"
