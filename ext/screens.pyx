@@ -1,7 +1,7 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 """Atari preprocessing: palette lookup, maximum of two frames, grey, area resize, background.
 
-From one step to the next most rows stay as they are, so only the others are done again.
+From one step to the next most of a screen stays as it is, so only the rest is done again.
 """
 
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
@@ -12,6 +12,10 @@ import numpy as np
 cdef enum:
     MAX_SIDE = 512
     RUN = 8  # pixels that are compared at once
+
+cdef struct Span:
+    int start
+    int end
 
 
 cdef class Shrinker:
@@ -61,24 +65,26 @@ cdef class Shrinker:
         """A new array, or None if a grey was unknown."""
         self.check(first)
         self.check(second)
-        cdef bint changed[MAX_SIDE]
+        cdef Span changed[MAX_SIDE]
+        cdef Span span
         cdef int y, row, rows = self.small.shape[0]
         cdef uint16_t seen = 0
         for y in range(self.height):
-            changed[y] = not self.remembers or (
-                memcmp(&first[y, 0], &self.first[y, 0], self.width) != 0
-                or memcmp(&second[y, 0], &self.second[y, 0], self.width) != 0
-            )
-            if changed[y]:
-                seen |= self.take_row(y, &first[y, 0], &second[y, 0])
+            changed[y] = Span(self.width, 0)
+            if not self.remembers or (
+                memcmp(&first[y, 0], &self.first[y, 0], self.width)
+                or memcmp(&second[y, 0], &self.second[y, 0], self.width)
+            ):
+                seen |= self.take_row(y, &first[y, 0], &second[y, 0], &changed[y])
         self.remembers = seen < 256
         if not self.remembers:
             return None
         for row in range(rows):
+            span = Span(self.width, 0)
             for y in range(row * self.height // rows, ((row + 1) * self.height - 1) // rows + 1):
-                if changed[y]:
-                    self.average(row)
-                    break
+                span = Span(min(span.start, changed[y].start), max(span.end, changed[y].end))
+            if span.end:
+                self.average(row, span)
         return self.result.copy()
 
     cdef int check(self, const uint8_t[:, ::1] screen) except -1:
@@ -86,8 +92,8 @@ cdef class Shrinker:
             raise ValueError(f"a screen must be {self.height} x {self.width}")
         return 0
 
-    cdef uint16_t take_row(self, int y, const uint8_t* first, const uint8_t* second) noexcept:
-        """Returns the bitwise or of the greys that it looked up."""
+    cdef uint16_t take_row(self, int y, const uint8_t* first, const uint8_t* second, Span* changed) noexcept:
+        """Widens `changed` to the pixels that are new. Returns the bitwise or of the greys that it looked up."""
         cdef uint8_t* old_first = &self.first[y, 0]
         cdef uint8_t* old_second = &self.second[y, 0]
         cdef uint8_t* grey = &self.grey[y, 0]
@@ -101,6 +107,7 @@ cdef class Shrinker:
                 memcmp(first + start, old_first + start, RUN) or memcmp(second + start, old_second + start, RUN)
             ):
                 continue
+            changed[0] = Span(min(changed.start, start), min(start + RUN, width))
             for x in range(start, min(start + RUN, width)):
                 value = greys[first[x] << 8 | second[x]]
                 grey[x], seen = <uint8_t>value, seen | value
@@ -108,35 +115,34 @@ cdef class Shrinker:
         memcpy(old_second, second, width)
         return seen
 
-    cdef void average(self, int row) noexcept:
-        # Lengths are in units that make every overlap whole: a source row is `rows` long, an output row `height`.
+    cdef void average(self, int row, Span changed) noexcept:
+        # Lengths are in units that make every overlap whole: a source pixel is rows x columns, an output one
+        # height x width.
         cdef int x, y, rows = self.small.shape[0], columns = self.small.shape[1]
         cdef int height = self.height, width = self.width
-        cdef uint8_t* out = &self.small[row, 0]
-        cdef const uint8_t* background = &self.background[row, 0]
+        cdef Span cells = Span(changed.start * columns // width, (changed.end * columns - 1) // width + 1)
+        cdef Span pixels = Span(cells.start * width // columns, (cells.end * width - 1) // columns + 1)
         cdef uint32_t sums[MAX_SIDE]
         cdef uint16_t overlap
         cdef const uint8_t* grey
         memset(sums, 0, width * sizeof(uint32_t))
         for y in range(row * height // rows, ((row + 1) * height - 1) // rows + 1):
             overlap, grey = min((y + 1) * rows, (row + 1) * height) - max(y * rows, row * height), &self.grey[y, 0]
-            for x in range(width):
+            for x in range(pixels.start, pixels.end):
                 sums[x] += <uint32_t>grey[x] * overlap
-        _shrink_row(sums, width, out, columns, height * width)
-        for x in range(columns):
-            out[x] = max(out[x], background[x]) - min(out[x], background[x])
 
-
-cdef inline void _shrink_row(const uint32_t* sums, int width, uint8_t* out, int out_width, int area) noexcept nogil:
-    cdef uint32_t total = 0
-    cdef int x, room = width
-    cdef double reciprocal = 1.0 / area
-    for x in range(width):
-        if room > out_width:
-            total += sums[x] * out_width
-            room -= out_width
-        else:
-            out[0] = <uint8_t><int>((total + sums[x] * room) * reciprocal + 0.5)
-            out += 1
-            total = sums[x] * (out_width - room)
-            room += width - out_width
+        cdef uint8_t* out = &self.small[row, cells.start]
+        cdef const uint8_t* background = &self.background[row, cells.start]
+        # So much of the first pixel belongs to the cell before.
+        cdef int outside = cells.start * width - pixels.start * columns, room = width + outside
+        cdef int total = -<int>sums[pixels.start] * outside
+        cdef double reciprocal = 1.0 / (height * width)
+        for x in range(pixels.start, pixels.end):
+            if room > columns:
+                total += sums[x] * columns
+                room -= columns
+            else:
+                out[0] = abs(<int>((total + <int>sums[x] * room) * reciprocal + 0.5) - background[0])
+                out, background = out + 1, background + 1
+                total = sums[x] * (columns - room)
+                room += width - columns

@@ -21,7 +21,7 @@ def test_shrink_matches_its_plain_twin(seed):
     greys[255] = greys[:, 255] = 256
     shape = rng.integers(1, size + 1)
     shrinker = Shrinker(size, shape, greys)
-    for changes in (0, 1, 1, 0, 5, 1000):
+    for changes in (0, 1, 1, 1, 1, 0, 5, 1000):
         screens.ravel()[rng.integers(screens.size, size=changes)] = rng.integers(255, size=changes)
         assert abs(shrinker.shrink(*screens) - plain_shrink(*screens, greys, shape)).max() <= 0.5 + 1e-9
     plain, background = shrinker.shrink(*screens), rng.integers(256, size=shape, dtype=np.uint8)
