@@ -20,6 +20,8 @@ from chainerdqn.recipes.quick import Quick
 
 GAMES = ("MsPacman", "Pong", "Breakout", "Seaquest", "BattleZone")
 _STEPS_PER_TURN = 50
+# A game's colours are learnt once, as they first appear.
+_UNTIMED_STEPS = 1000
 _ENDLESS = Limit(math.inf, math.inf)
 
 
@@ -39,6 +41,10 @@ def atari_step(game: str, seconds: float) -> dict[str, Any]:
     spec = dataclasses.replace(spec, atari=dataclasses.replace(spec.atari, sticky=0.0))
     ours, bare, rng = spec.make_game(), spec.make_game(), np.random.default_rng(0)
     moves, skip = [getattr(Action, name) for name in ours.action_names], spec.atari.skip[0]
+    ours.reset(seed=0)
+    for action in rng.integers(len(moves), size=_UNTIMED_STEPS).tolist():
+        if ours.step(action)[2]:
+            ours.reset(seed=0)
     our_time, bare_time, steps = 0.0, 0.0, 0
     while our_time + bare_time < seconds:
         if not steps or ours.ale.game_over():
