@@ -1,4 +1,8 @@
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +37,18 @@ def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(c
     assert_same_run("whole", "parts")
     assert type(chainerdqn.load_model("parts")) is added["Residual"]
     assert cli("eval", "parts", "--episodes", 1).status == cli("info", "parts").status == 0
+
+
+def test_the_tutorial():
+    page = (ROOT / "docs" / "tutorial.md").read_text()
+    for name, source in re.findall(r"(?s)as `(\w+\.py)`.*?```python\n(.*?)```", page):
+        Path(name).write_text(source)
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)) + "python walk.py"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    result = subprocess.run(["sh", "-ec", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    for words in ("0.7", "gamma=0.5", "too few to tell", "door 0: go left", "door 1: go right"):
+        assert words in result.stdout, result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
