@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chainerdqn._support.schema import Rule, convert
 from chainerdqn.agent.schedules import Schedule
 
 # Q-values are passed as a function, so that no network runs when every action is random.
@@ -28,7 +29,7 @@ class EpsilonGreedy(Explorer):
     """The best action, or with chance `epsilon` a random one. `epsilon` is a number or a function of the step."""
 
     def __init__(self, epsilon: float | Schedule) -> None:
-        self.epsilon = epsilon
+        self.epsilon = epsilon if callable(epsilon) else convert("epsilon", epsilon, float, Rule(high=1))
 
     def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray:
         count, actions = shape
@@ -46,7 +47,7 @@ class Boltzmann(Explorer):
     """Draws from softmax(Q / temperature). `temperature` is a number or a function of the step; 0 is greedy."""
 
     def __init__(self, temperature: float | Schedule) -> None:
-        self.temperature = temperature
+        self.temperature = temperature if callable(temperature) else convert("temperature", temperature, float)
 
     def choose(self, values: Values, shape: tuple[int, ...], step: int, rng: np.random.Generator) -> np.ndarray:
         # The Gumbel-max trick has no exponential or quotient to overflow.

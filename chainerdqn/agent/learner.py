@@ -16,7 +16,7 @@ from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import to_host
-from chainerdqn.ops.optimizer_state import attach
+from chainerdqn.ops.optimizer_state import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.replay import Batch, ReplayBuffer
 
 
@@ -43,6 +43,7 @@ class Learner(Stateful):
         self.model, self.optimizer, self.objective = as_network(model), optimizer, as_objective(loss)
         self.objective.require_fit(self.model)
         attach(optimizer, self.model.chain)
+        self._given = given_settings(optimizer)
         self.target = self._frozen_copy()
         self._generator = rng or np.random.default_rng()
         self._loss_sum: Any = 0.0
@@ -85,7 +86,9 @@ class Learner(Stateful):
         return predict(self.model, observations, goals, noise)
 
     def set_learning_rate(self, rate: float) -> None:
-        setattr(self.optimizer, "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr", rate)
+        name = "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr"
+        setattr(self.optimizer, name, rate)
+        self._given[name] = rate  # a schedule needs no storing
 
     def copy_target(self) -> None:
         if self.model.is_recordable:  # in place, since a GPU's graphs hold the target's addresses
@@ -113,7 +116,9 @@ class Learner(Stateful):
             np.isfinite(a).all() for part in arrays.values() for a in part.values()
         ):
             raise Diverged
-        return {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}
+        changes = changed_settings(self.optimizer, self._given)
+        state = {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}
+        return state | ({"optimizer_changes": changes} if changes else {})
 
     def set_state(self, state: State) -> None:
         if surplus := state["model"].keys() - arrays_of(self.model).keys():
@@ -128,6 +133,7 @@ class Learner(Stateful):
             for moment in (parameter.update_rule.state or {}).values():
                 if (moment.shape, moment.dtype) != (parameter.shape, parameter.dtype):
                     raise InputError(f"the optimizer's state does not fit {name}")
+        self._given |= repeat_changes(self.optimizer, state.get("optimizer_changes", {}))
         super().set_state(state)
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
 

@@ -29,6 +29,7 @@ def try_network(network: Network, stream: Stream, env_name: str) -> None:
     if len(shape) != 2 or shape[0] != 1:
         raise InputError(f"the model gives shape {shape} for a batch of one", "make it give [batch, actions]")
     if shape[1] != stream.actions:
+        remedy = remedy if network.layout else f"give it {stream.actions} outputs, or choose another environment"
         raise InputError(
             f"the model is for a game with {shape[1]} actions, but {env_name} has {stream.actions}", remedy
         )
@@ -68,4 +69,6 @@ def _blaming(culprit: str, given: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{culprit} fails on {given} ({type(error).__name__}: {first_line(error)})"
+        if isinstance(getattr(error, "obj", None), Batch):
+            raise InputError(cause, f"a batch has {', '.join(Batch._fields)} and extras") from error
         raise InputError(cause, "make it take that") from error

@@ -16,7 +16,8 @@ def run(parser: Parser, argv: list[str]) -> None:
         parser.error("name the program to run")
     script = arguments.get("script", "-")
     if script != "-" and not Path(script).exists():
-        raise InputError(f"there is no file {script}; give the program's path, or -m and a module's name")
+        remedy = "give the program's path, or -m and a module's name; a recipe is started by `chainerdqn train`"
+        raise InputError(f"there is no file {script}", remedy)
     if script.endswith(".ipynb"):
         raise InputError(
             "a notebook is no script; put `import chainerdqn; chainerdqn.compat.enable()` in its first cell"

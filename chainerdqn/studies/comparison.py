@@ -116,7 +116,7 @@ def _read(folder: Path) -> _Run:
         folder,
         environment_of(config),
         config.settings.get("seed"),
-        {"recipe": config.recipe, **defining(config), **lengths},
+        {"recipe": config.recipe, **defining(config), **lengths, "eval_epsilon": config.settings.get("eval_epsilon")},
         bool(config.own),
         any(made[name] >= 0.9 * length for name, length in lengths.items()),
         statistics.fmean(episodes[-min(max(len(episodes) // 10, 1), 100) :]) if episodes else None,

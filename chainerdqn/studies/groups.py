@@ -28,8 +28,13 @@ def runs_within(folder: Path) -> list[Path]:
     """Nothing, if the folder is a run itself."""
     if not os.path.isdir(folder) or (folder / CONFIG).exists():  # noqa: PTH112
         return []
-    configs = [*folder.glob(f"*/{CONFIG}"), *folder.glob(f"*/*/{CONFIG}")]
-    return sorted((each.parent for each in configs), key=lambda run: (run.parent, len(run.name), run.name))
+    runs = []
+    for parent, children, files in os.walk(folder):
+        if CONFIG in files:
+            runs.append(Path(parent))
+        # Other programs keep files of that name too, in hidden folders.
+        children[:] = [] if CONFIG in files else [name for name in children if not name.startswith(".")]
+    return sorted(runs, key=lambda run: (run.parent, len(run.name), run.name))
 
 
 def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:

@@ -45,13 +45,18 @@ def train_seeds(
 
     Returns the study's folder, which `compare` and `resume_seeds` take.
     """
-    numbers = convert("seeds", list(seeds) if isinstance(seeds, range) else seeds, tuple[int, ...], Rule())
+    try:
+        numbers = convert("seeds", list(seeds) if isinstance(seeds, range) else seeds, tuple[int, ...], Rule())
+    except InputError as error:
+        raise InputError(error, "list each seed, as in --seeds 1 2 3") from None
     if not 0 < len(set(numbers)) == len(numbers):
         raise InputError(f"the seeds are {list(numbers)}", "give one or more, each once")
     if "seed" in settings:
         raise InputError("both seed and seeds are given", "leave one out")
     if settings.keys() & _OWN or not isinstance(settings.get("env", ""), str):
         raise InputError("objects of your own cannot go to other processes", "call train once for each seed")
+    if len(numbers) == 1 and not quiet:
+        tell(f"warning: this study has the one seed {numbers[0]}; for several, list each, as in --seeds 1 2 3")
     folder = default_folder(recipe or "study") if out is None else home_path(out)
     require_unused(folder)
     # Setting the first run up refuses what is wrong, and settles what is chosen, once for all.
@@ -75,7 +80,7 @@ def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path
         changes["threads"] = max(min(usable_cores() // width, usable_threads()), 1)
     workers = _Workers([f"--{name}={value}" for name, value in changes.items()], quiet)
     if not quiet:
-        tell(f"{len(runs)} runs in {folder}, {width} at a time")
+        tell(f"runs in {folder}: {len(runs)}, {width} at a time")
     with on_signals(workers.stop), ThreadPoolExecutor(width) as pool:
         failures = [failure for failure in pool.map(workers.finish, runs) if failure]
     if workers.is_stopping:
@@ -89,7 +94,7 @@ def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path
 def _runs_that_fit(run: Path) -> int:
     """Memory is reckoned for a full replay with no compression."""
     settings, observation = read_config(run).settings, tuple[int, ...]()
-    with contextlib.suppress(InputError, AttributeError):  # it has not started, or the network does not say
+    with contextlib.suppress(InputError):  # it has not started, or the network is the user's
         observation = read_model(run)[0].build().observation_shape or ()
     frame = math.prod(observation) * (4 if len(observation) == 1 else 1) // settings.get("stack", 1)
     memory = psutil.Process().memory_info().rss + settings.get("capacity", 0) * (frame + 64)

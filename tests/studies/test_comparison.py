@@ -61,6 +61,12 @@ def test_it_says_when_the_seeds_are_too_few(other, words):
     assert words in note and "too few to tell" in note
 
 
+def test_runs_are_found_at_any_depth_and_evaluated_alike_within_a_group():
+    write_runs("a", [1])
+    write_runs("deep/down/there/b", [2], seed=1, eval_epsilon=0.5)
+    assert [group.settings["eval_epsilon"] for group in chainerdqn.compare(".").groups] == [0.5, None]
+
+
 def test_all_runs_are_measured_alike():
     write_runs("a", [10])
     write_runs("b", [30], evaluated=False, gamma=0.5)

@@ -224,3 +224,33 @@ def test_the_seed_reaches_plain_links_in_a_recipes_network(monkeypatch):
 def test_a_huber_threshold_that_would_learn_nothing_is_refused(huber):
     with pytest.raises(InputError, match="None for the squared error"):
         QLearning(huber=huber)
+
+
+class Decay(chainerdqn.Callback):
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    def on_step(self, run):
+        self.optimizer.lr *= 0.99
+
+
+def test_a_rate_that_a_callback_changed_is_resumed_unless_another_is_given():
+    def parts(rate):
+        return {"optimizer": (optimizer := chainer.optimizers.SGD(rate)), "callbacks": Decay(optimizer)}
+
+    train("whole", **parts(0.01))
+    train("parts", steps=30, **parts(0.01))
+    chainerdqn.resume("parts", steps=45, quiet=True, **parts(0.01))
+    chainerdqn.resume("parts", steps=60, quiet=True, **parts(0.01))
+    assert_same_run("whole", "parts")
+    chainerdqn.resume("parts", steps=61, quiet=True, **(lowered := parts(0.001)))
+    assert lowered["optimizer"].lr == pytest.approx(0.00099)
+
+
+def test_common_slips_get_their_own_remedy():
+    with pytest.raises(InputError, match="a batch has keys, observations, actions, returns"):
+        train(loss=lambda online, target, batch: batch.rewards)
+    with pytest.raises(InputError, match="give it 2 outputs"):
+        train(model=chainer.links.Linear(None, 3))
+    with pytest.raises(InputError, match="epsilon must be at most 1"):
+        EpsilonGreedy(5)
