@@ -55,5 +55,7 @@ if ! aarch64-linux-gnu-objdump --disassemble chainerdqn/_ext/kernels.so | grep -
     echo "error: the kernels have no fused multiply-add of NEON vectors" >&2
     exit 1
 fi
-# qemu itself fails an assertion when the forked child of a threaded process starts a thread.
-"$work/python" -m pytest -q --deselect tests/ops/test_runtime.py::test_a_child_forked_during_a_call_can_use_threads "$@"
+# qemu ignores limits on memory, and fails an assertion when the forked child of a threaded process starts a thread.
+"$work/python" -m pytest -q "$@" \
+    --deselect tests/replay/test_compression.py::test_running_out_of_memory_is_an_error_that_leaves_the_buffer_whole \
+    --deselect tests/ops/test_runtime.py::test_a_child_forked_during_a_call_can_use_threads
