@@ -95,6 +95,8 @@ def _schedules(recipe: type[Recipe], steps: Any, given: Mapping[str, Any]) -> di
     steps = convert("steps", given.get("steps"), int | None, recipe.rules()["steps"]) or steps
     usual = recipe().settings
     stretched = {name: max(1, usual[name] * steps // usual["steps"]) for name in _SCHEDULES if name in usual}
+    # A short trial must not be spent on evaluations.
+    stretched["eval_every"] = max(stretched["eval_every"], usual["eval_every"] // 5)
     return {"steps": steps, **stretched, "warmup": min(usual["warmup"], steps // 10)}
 
 

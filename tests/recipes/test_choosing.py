@@ -131,6 +131,7 @@ def test_the_bonus_is_added_to_the_scaled_returns_until_its_end():
 
     def loss(online, target, batch):
         returns.append(batch.returns)
+        np.testing.assert_array_equal(online.standardizer.input_factor, target.standardizer.input_factor)
         return QLearning()(online, target, batch)
 
     settings = {"steps": 200, "n_step": 1, "novelty_steps": 100, "eval_every": 0}
