@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 from chainerdqn._support.errors import InputError, did_you_mean
+from chainerdqn._support.keywords import as_given, as_stored
 
 LARGEST = 10**15
 _SUFFIXES = {"k": 10**3, "m": 10**6}
@@ -135,15 +136,23 @@ def _keywords(name: str, value: Any) -> dict[str, Any] | None:
         for key, equals, text in pairs:
             if not (key.strip() and equals):
                 raise _refusal(name, key + equals + text, "KEY=VALUE")
+            if (word := text.strip()).lower() in ("yes", "no", "on", "off"):
+                remedy = f"""write {str(_BOOLEANS[word.lower()]).lower()}, or '"{word}"' for the text"""
+                raise InputError(f"{key.strip()}={word} may be a flag or text", remedy)
         value = {key.strip(): _literal(text.strip()) for key, _, text in pairs}
     try:
-        return json.loads(json.dumps({**value}, default=lambda array: array.tolist())) or None
+        stored = {key: as_stored(each) for key, each in {**value}.items()}
+        stored = json.loads(json.dumps(stored, default=lambda array: array.tolist()))
+        as_given(list(stored.values()))  # a damaged file fails here, and not where the values are used
+        return stored or None
     except (TypeError, ValueError, AttributeError, RecursionError):
         raise _refusal(name, value, "a dict of numbers, text and lists, which can be stored") from None
 
 
 def _literal(text: str) -> Any:
     """As JSON or Python would read it, or else the text itself."""
+    if text.lower() in ("true", "false"):
+        return _BOOLEANS[text.lower()]
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)

@@ -1,6 +1,7 @@
 """Making environments, from a spec or from what the user passed."""
 
 import copy
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -33,12 +34,20 @@ def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
 
 def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
     arguments: dict[str, Any] = {"max_episode_steps": spec.max_steps, "disable_env_checker": True}
-    arguments |= (spec.env_args or {}) | ({"render_mode": "rgb_array"} if render else {})
+    arguments |= spec.arguments | ({"render_mode": "rgb_array"} if render else {})
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is out of date")
+            warnings.filterwarnings("ignore", ".*not in the possible render_modes")
             env = gymnasium.make(name, **arguments)
     except Exception as error:
+        if (
+            render
+            and isinstance(error, TypeError)
+            and re.search("argument 'render_mode'|takes no arguments", str(error))
+        ):
+            remedy = 'let it take render_mode="rgb_array" and give a picture from render(), or use eval'
+            raise InputError(f"{name} cannot be drawn", remedy) from error
         remedy = "check its --env-arg values" if spec.env_args else "mend that"
         if isinstance(error, ModuleNotFoundError):
             remedy = "install it or put its folder on PYTHONPATH"

@@ -85,7 +85,9 @@ class Reader:
             goal, reached = np.array(observation["goal"], np.float32).ravel(), bool(info.get("goal_reached"))
             observation = observation["observation"]
         frame, ends = self.encoding(observation), (bool(terminated), bool(truncated))
-        return Outcome(frame, goal, mask, _checked_reward(reward), *ends, reached, info.get("lives", 0))
+        # Outside Atari, this key may hold anything.
+        lives: Any = info["lives"] if isinstance(info.get("lives"), int | float | np.number) else 0
+        return Outcome(frame, goal, mask, _checked_reward(reward), *ends, reached, lives)
 
     def _mask(self, observation: Any, info: Mapping[str, Any], is_last: bool) -> np.ndarray | None:
         given = info.get("action_mask")
@@ -103,6 +105,10 @@ class Reader:
         if mask.shape != (self.actions,):
             cause = f"the environment gave an action mask of shape {mask.shape}"
             raise RunError(cause, f"give one flag for each of its {self.actions} actions, or add --no-masks")
+        # Read as flags, a list of the allowed actions would lose action 0, and 0 or -inf would mean the opposite.
+        if given is not None and (mask != given).any():
+            cause = f"the environment gave an action mask that holds {np.asarray(given)[mask != given][0]}"
+            raise RunError(cause, "give 1 for each allowed action and 0 for each other, or add --no-masks")
         if mask.any():
             return mask
         if not is_last:

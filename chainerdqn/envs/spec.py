@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import gymnasium
 
+from chainerdqn._support.keywords import as_given
 from chainerdqn._support.schema import Checked, option
 from chainerdqn.envs.atari import Atari, AtariArguments, AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis, in_words
@@ -51,8 +52,13 @@ class EnvSpec(Checked):
         return atari_game(self.id) if self.id else None
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        """`env_args` as the user gave them."""
+        return {key: as_given(value) for key, value in (self.env_args or {}).items()}
+
+    @property
     def atari_arguments(self) -> AtariArguments:
-        return AtariArguments.of(({"obs_type": "ram"} if names_ram(self.id or "") else {}) | (self.env_args or {}))
+        return AtariArguments.of(({"obs_type": "ram"} if names_ram(self.id or "") else {}) | self.arguments)
 
     @property
     def shows_ram(self) -> bool:
@@ -110,7 +116,8 @@ class EnvSpec(Checked):
 
     def describe(self) -> str:
         parts = [self.id or "an environment that the file does not name"]
-        parts += [f"{key}={json.dumps(value)}" for key, value in (self.env_args or {}).items()]
+        for key, stored in (self.env_args or {}).items():
+            parts.append(f"{key}={json.dumps(stored) if as_given(stored) == stored else as_given(stored)}")
         parts.append(f"epsilon {self.epsilon:g}")
         if self.game:
             parts.append(self.game_protocol.describe())

@@ -77,7 +77,9 @@ def _for_observations(stream: Stream) -> dict[str, Any]:
     side = min(shape[-2:]) if stream.encoding.is_image else 0
     if side >= 32:
         # Screens: motion shows only across frames, and nearly every one is new.
-        network = {"stack": 4, "standardize": stream.dtype != np.uint8, "channels": (16, 32), "hidden": (256,)}
+        # Bytes that are codes or flags would all but vanish if they were divided by 255.
+        is_pixels = stream.dtype == np.uint8 and stream.encoding.bounds()[1].max() > 127
+        network = {"stack": 4, "standardize": not is_pixels, "channels": (16, 32), "hidden": (256,)}
         return {"steps": 500_000, **network, "batch_size": 32, "learning_rate": 5e-4, "novelty": 0.0}
     if side >= 5 and len(shape) == 3:
         # Small games: steps are cheap beside a convolution's update, and it takes many to see their later stages.

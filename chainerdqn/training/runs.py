@@ -12,7 +12,9 @@ from chainerdqn._support.files import StrPath, home_path
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
+from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.choosing import choose
+from chainerdqn.recipes.general import General
 from chainerdqn.recipes.own import Own
 from chainerdqn.settings.run import LENGTHS
 from chainerdqn.training.callbacks import Callback, by_name
@@ -71,6 +73,7 @@ def train(
             tell(choice.explain(chosen))
         for setting, reason in chosen.without_effect(settings, own.names()).items():
             tell(f"warning: {setting} has no effect, since {reason}")
+        _warn_if_schedules_end_early(chosen, settings, "give --env in place of a recipe or --config to stretch them")
         return session.finish()
 
 
@@ -121,4 +124,14 @@ def resume(
                     raise InputError(f"the run has made {made:,} {name} already", "give a larger total")
             if session.driver.is_done and not session.loop.finished and not quiet:
                 tell("The run has reached its length; --steps N extends it to N steps in all.")
+            _warn_if_schedules_end_early(recipe, changes, f"raise decay_steps in {folder / 'config.json'}")
             return session.finish()
+
+
+def _warn_if_schedules_end_early(recipe: Recipe, given: dict[str, Any], remedy: str) -> None:
+    """Those who know `general` from a chosen run expect its schedules to follow a new length."""
+    if not isinstance(recipe, General) or "steps" not in given or "decay_steps" in given:
+        return
+    end, rate = recipe.optimizer.decay_steps, recipe.optimizer.final_learning_rate
+    if rate is not None and rate < recipe.optimizer.learning_rate and end < (recipe.run.steps or 0):
+        tell(f"warning: the schedules end at step {end:,}, and leave a learning rate of only {rate:g}; {remedy}")

@@ -84,7 +84,15 @@ def test_a_forbidden_action_is_as_if_the_network_lacked_it(objective):
     assert not np.allclose(errors(whole, plain), errors(short, plain), atol=1e-3)
 
 
-@pytest.mark.parametrize(("mask", "words"), [([0] * 4, "allows nothing"), ([1] * 3, "each of its 4 actions")])
+@pytest.mark.parametrize(
+    ("mask", "words"),
+    [
+        ([0] * 4, "allows nothing"),
+        ([1] * 3, "each of its 4 actions"),
+        ([0, 1, 2, 3], "holds 2"),
+        ([0, -math.inf, 0, 0], "holds -inf"),
+    ],
+)
 def test_a_mask_that_cannot_be_used_is_named_and_can_be_switched_off(mask, words):
     def broken():
         env = Clock(None)

@@ -1,5 +1,6 @@
 """Real environments by name, their arguments, and environments in old Gym's style."""
 
+import copy
 import json
 
 import gymnasium
@@ -12,7 +13,7 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, QNetwork
 
 from ..support import DATA
-from .support import SHORT, assert_trains_resumes_and_plays, stored_items
+from .support import SHORT, Clock, assert_trains_resumes_and_plays, stored_items
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 
@@ -56,6 +57,44 @@ def test_arguments_are_stored_with_the_run_and_the_model(cli):
     assert 'map_name="8x8", is_slippery=true' in result["protocol"]
 
 
+@pytest.mark.parametrize("typed", [False, True])
+def test_arguments_reach_the_environment_as_they_were_given(monkeypatch, typed):
+    given, received = (
+        {"door": (3, 4), "walls": [(0, 1)], "prizes": {(1, 2): 5, 7: [1]}, "windy": False, "fog": "no"},
+        [],
+    )
+    texts = ["door=3,4", "walls=[(0, 1)]", "prizes={(1, 2): 5, 7: [1]}", "windy=FALSE", 'fog="no"']
+
+    def make(**arguments):
+        received.append(copy.deepcopy(arguments))
+        arguments["walls"].clear()
+        return Clock()
+
+    monkeypatch.setitem(gymnasium.registry, "Maze-v0", gymnasium.envs.registration.EnvSpec("Maze-v0", make))
+    assert_trains_resumes_and_plays("mlp", "Maze-v0", env_args=texts if typed else given, **SHORT)
+    assert received and all(each == given for each in received)
+    assert "door=(3, 4)" in chainerdqn.evaluate("parts", 1).protocol
+
+
+@pytest.mark.parametrize("damaged", [{"$tuple": 5}, {"$dict": [[[1], 2]]}, {"$dict": [[1]]}])
+def test_damaged_arguments_are_refused(damaged):
+    with pytest.raises(chainerdqn.InputError, match="env_args"):
+        EnvSpec(id="CartPole-v1", env_args={"door": damaged})
+
+
+@pytest.mark.parametrize("lives", [None, [3, 2], "many"])
+def test_lives_that_are_no_number_are_ignored(lives):
+    env = Clock(None)
+    env._info = lambda: {"lives": lives}
+    assert chainerdqn.train("mlp", env=env, steps=30, **SHORT).steps == 30
+
+
+def test_an_environment_that_takes_no_render_mode_cannot_be_played(cli, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Clock-v0", gymnasium.envs.registration.EnvSpec("Clock-v0", Clock))
+    chainerdqn.train("mlp", env="Clock-v0", steps=1, out="run", **SHORT)
+    cli("play", "run", "--video", "game.gif").refused("cannot be drawn", "render_mode")
+
+
 def test_a_model_stored_in_format_2_opens_whole():
     agent = chainerdqn.load_agent(DATA / "model_v2.npz")
     spec = agent.model.environment
@@ -69,6 +108,7 @@ def test_a_model_stored_in_format_2_opens_whole():
         ("--env Pendulum", ["continuous actions", "DiscretizeAction"]),
         ("--env-arg gravity=3", ["gravity", "--env-arg"]),
         ("--env-arg gravity", ["KEY=VALUE"]),
+        ("--env FrozenLake --env-arg is_slippery=no", ["is_slippery=no", "write false"]),
         ("--env Pong-ram --env-arg mode=7", ["no mode 7", "0, 1"]),
         ("--env Pong-ram --env-arg frameskip=1", ["frameskip", "difficulty"]),
         ("--env Pong-ram --env-arg actions=JUMP", ["JUMP", "UPFIRE"]),

@@ -84,6 +84,20 @@ def test_schedules_stretch_with_the_length(env):
         assert long[name] == 10 * short[name]
 
 
+def test_a_longer_run_whose_schedules_do_not_follow_gets_a_warning(cli):
+    assert "warning" not in cli("train", "--env", "CartPole-v1", "--steps", 32, "--eval-every", 0, "--out", "run").err
+    assert "end at step 32" in cli("train", "--config", "run", "--steps", 64).err
+    assert "warning" not in cli("train", "--config", "run", "--steps", 64, "--decay-steps", 48).err
+    assert "raise decay_steps" in cli("resume", "run", "--steps", 64).err
+
+
+@pytest.mark.parametrize(("high", "standardize"), [(1, True), (10, True), (255, False)])
+def test_a_large_grid_of_small_codes_is_not_taken_for_pixels(high, standardize):
+    env = Sign(centre=1, unit=0, shape=(32, 32), dtype=np.uint8)
+    env.observation_space = spaces.Box(0, high, (32, 32), np.uint8)
+    assert choose({}, env).settings["standardize"] is standardize
+
+
 def test_a_length_of_none_means_the_chosen_one():
     class Stop(chainerdqn.Callback):
         def on_start(self, run):
