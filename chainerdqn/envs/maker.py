@@ -33,6 +33,8 @@ def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
 
 
 def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
+    if spec.max_steps and spec.arguments.get("max_episode_steps", spec.max_steps) != spec.max_steps:
+        raise InputError("max_steps and the argument max_episode_steps give two time limits", "leave one out")
     arguments: dict[str, Any] = {"max_episode_steps": spec.max_steps, "disable_env_checker": True}
     arguments |= spec.arguments | ({"render_mode": "rgb_array"} if render else {})
     try:

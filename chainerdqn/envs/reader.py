@@ -60,8 +60,8 @@ class Reader:
         # The first reset decides, since the replay is laid out by it.
         self.is_offered_masks: bool | None = None
         self._ask_for_mask: Callable[[], Any] | None = None
-        if env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks")):
-            self._ask_for_mask = env.get_wrapper_attr("action_masks")
+        if _offers_masks(env):
+            self._ask_for_mask = functools.partial(_action_masks, env)
 
     def reset(self, seed: int) -> Outcome | None:
         """None if the episode's first observation will come from the next `step`, whose action counts for nothing."""
@@ -77,7 +77,8 @@ class Reader:
     def dispatch(self) -> None:
         """Lets the work on all announced actions begin."""
 
-    def read(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Mapping[str, Any]) -> Outcome:
+    def read(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
+        info = info or {}
         may_matter = self._heeds_masks or self.is_offered_masks is None
         mask = self._mask(observation, info, terminated or truncated) if may_matter else None
         goal, reached = None, False
@@ -114,6 +115,16 @@ class Reader:
         if not is_last:
             raise RunError("the environment's action mask allows nothing", "end the episode there, or allow an action")
         return ~mask  # a target's maximum needs something to be taken over
+
+
+def _offers_masks(env: gymnasium.Env) -> bool:
+    """A property may well fail before the first reset, so the class is asked first."""
+    return hasattr(type(env.unwrapped), "action_masks") or env.has_wrapper_attr("action_masks")
+
+
+def _action_masks(env: gymnasium.Env) -> Any:
+    masks = env.get_wrapper_attr("action_masks")
+    return masks() if callable(masks) else masks
 
 
 def _checked_reward(given: Any) -> float:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainerdqn._support.messages import tell
 from chainerdqn.envs.stream import Stream
 
 STEPS = 2000
+_PATIENCE = 10  # seconds
 
 
 class Survey(NamedTuple):
@@ -31,6 +33,8 @@ def survey(stream: Stream, rng: np.random.Generator) -> Survey:
         start = time.perf_counter()
         step = stream.step(int(allowed[rng.integers(len(allowed))]))
         seconds.append(time.perf_counter() - start)
+        if len(seconds) == 5 and (wait := STEPS * statistics.median(seconds)) > _PATIENCE:
+            tell(f"Choosing settings from {STEPS:,} random steps, which takes about {wait:,.0f} seconds.")
         rewards.append(step.reward)
         episodes += step.episode is not None
         was_truncated |= step.truncated

@@ -30,7 +30,8 @@ class Evaluation:
 
     def __str__(self) -> str:
         interval = " (95% confidence interval {:,.2f} to {:,.2f})".format(*self.interval) if self.interval else ""
-        lines = [f"mean score {self.mean:,.2f}{interval} over {len(self.scores)} games", self.protocol]
+        games = "1 game" if len(self.scores) == 1 else f"{len(self.scores)} games"
+        lines = [f"mean score {self.mean:,.2f}{interval} over {games}", self.protocol]
         for goal in range(max(*self.goals_reached, 1) if self.goals_reached else 0):
             count = sum(reached > goal for reached in self.goals_reached or [])
             lines.append(f"{goal + 1} or more goals reached in {count} of {len(self.scores)} games")

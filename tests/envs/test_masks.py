@@ -104,3 +104,21 @@ def test_a_mask_that_cannot_be_used_is_named_and_can_be_switched_off(mask, words
     run = chainerdqn.train("mlp", env=broken, steps=30, masks=False, **SHORT)
     assert not stored_items(run.folder).extras
     assert "masks ignored" in chainerdqn.evaluate(run.folder, 1, env=broken).protocol
+
+
+def test_a_mask_may_be_a_property_and_a_steps_info_none():
+    class Terse(Clock):
+        action_masks = property(lambda self: self.latest)
+
+        def reset(self, **options):
+            observation, info = super().reset(**options)
+            self.latest = info["action_mask"]
+            return observation, {}
+
+        def step(self, action):
+            *outcome, info = super().step(action)
+            self.latest = info["action_mask"]
+            return *outcome, None
+
+    chainerdqn.train("mlp", env=Terse, steps=60, out="run", **SHORT | {"quiet": True})
+    assert_masks_go_with_their_observations(stored_items("run"))

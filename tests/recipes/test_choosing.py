@@ -215,3 +215,15 @@ def test_the_bonus_falls_only_where_the_visits_were():
     novelty.fit(rng.standard_normal((100, 2), np.float32))
     assert novelty.visit(here.repeat(6, axis=0), 0.5) == pytest.approx([0.5] * 6)
     assert novelty.visit(there, 0) == 1
+
+
+def test_a_long_survey_is_announced(monkeypatch, capsys):
+    monkeypatch.setattr(survey, "_PATIENCE", 0)
+    choose({}, Sign)
+    assert "from 200 random steps" in capsys.readouterr().err
+
+
+def test_two_time_limits_are_refused(cli):
+    cli("train", "--env", "CartPole-v1", "--env-arg", "max_episode_steps=5", "--max-steps", 7).refused(
+        "two time limits"
+    )
