@@ -32,16 +32,10 @@ def main() -> None:
     options.out.write_text("# GPU check\n\n")
     report("Installation", "\n".join(f"- {name}: {value}" for name, value in about_installation().items()))
     flags = ["-q", "-m", "gpu", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+    # Old programs use more of CuPy than a stand-in has.
+    paths = [TESTS / "gpu", *([] if options.rehearse else [TESTS / "compat" / "test_gpu_code.py"])]
     # With -P, a checkout that was never built does not hide the installed package.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "pytest",
-        *flags,
-        str(TESTS / "gpu"),
-        str(TESTS / "compat" / "test_gpu_code.py"),
-    ]
+    command = [sys.executable, "-P", "-m", "pytest", *flags, *map(str, paths)]
     tests = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     report("Tests", f"```\n{tests.stdout}```")
     failed = tests.returncode != 0
