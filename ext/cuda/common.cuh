@@ -4,7 +4,12 @@
 constexpr int THREADS = 256, WARP = 32, WARPS = THREADS / WARP;
 
 // Two blocks must fit on a multiprocessor, so that one can work while the other waits for memory.
+// Volta has no uniform registers, and would spill under that limit.
+#if __CUDA_ARCH__ < 750
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1) void
+#else
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2) void
+#endif
 
 __device__ inline int thread_number() { return blockIdx.x * THREADS + threadIdx.x; }
 
