@@ -95,6 +95,11 @@ def test_an_environment_that_takes_no_render_mode_cannot_be_played(cli, monkeypa
     cli("play", "run", "--video", "game.gif").refused("cannot be drawn", "render_mode")
 
 
+def test_a_stored_model_that_standardizes_its_inputs_gives_its_q_values():
+    agent = chainerdqn.load_agent(DATA / "model_v2_standardized.npz")
+    assert agent.q_values([-0.5, 0.01]).tolist() == pytest.approx([-0.330297, -0.818749, -0.352331], abs=1e-5)
+
+
 def test_a_model_stored_in_format_2_opens_whole():
     agent = chainerdqn.load_agent(DATA / "model_v2.npz")
     spec = agent.model.environment
