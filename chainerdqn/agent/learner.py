@@ -16,6 +16,7 @@ from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import to_host
+from chainerdqn.ops.graph import backward_from
 from chainerdqn.ops.optimizer_state import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.replay import Batch, ReplayBuffer
 
@@ -57,9 +58,12 @@ class Learner(Stateful):
             batch = moved(batch, xp)
         with np.errstate(all="ignore"):
             loss = self._backpropagate(batch)
-            with ops.routed():
+            if type(self.optimizer) in (ops.Adam, ops.RMSpropGraves):
                 self.optimizer.update()
-        self._loss_sum = self._loss_sum + loss.value.astype(np.float64)
+            else:
+                with ops.routed():
+                    self.optimizer.update()
+        self._loss_sum = self._loss_sum + (float(loss.value) if xp is np else loss.value.astype(np.float64))
         self._loss_count += 1
         return loss.errors
 
@@ -68,8 +72,7 @@ class Learner(Stateful):
         if isinstance(loss.value, np.generic | np.ndarray) and not math.isfinite(loss.value):
             raise Diverged
         getattr(self.optimizer, "cleargrads", self.model.chain.cleargrads)()
-        output.grad = loss.gradient
-        output.backward()
+        backward_from(output, loss.gradient)
         return loss
 
     def sample(self, buffer: ReplayBuffer, size: int, beta: float) -> Batch:

@@ -67,17 +67,19 @@ class QLearning(Objective):
     ) -> tuple[chainer.Variable, Loss]:
         next_values = chooser = None
         if batch.next_observations is not None:
-            with inference(), beside():
-                next_values = target.q_values(batch.next_observations, batch.goals, rng).array
-            if self.double:
-                with inference(), beside():
-                    chooser = online.q_values(batch.next_observations, batch.goals, rng).array
+            with inference():
+                with beside():
+                    next_values = target.q_values(batch.next_observations, batch.goals, rng).array
+                if self.double:
+                    with beside():
+                        chooser = online.q_values(batch.next_observations, batch.goals, rng).array
         values = online.q_values(batch.observations, batch.goals, rng)
         rejoin()
         loss = losses.q_learning_loss if type(values.array) is np.ndarray else losses.fused_q_learning_loss
         columns = batch.actions, batch.returns, batch.discounts, batch.weights
         divisor = values.shape[1] if self.mean_over_actions else 1
-        next_values, chooser = (masked(each, batch.extras.get(NEXT_MASK)) for each in (next_values, chooser))
+        if (allowed := batch.extras.get(NEXT_MASK)) is not None:
+            next_values, chooser = masked(next_values, allowed), masked(chooser, allowed)
         # Munchausen's policy is over the allowed actions too. The one that was taken is among them.
         own = masked(values.array, batch.extras.get(MASK)) if self.munchausen else values.array
         return values, loss(own, next_values, chooser, *columns, self.huber, self.munchausen, divisor)

@@ -47,7 +47,8 @@ def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
     """Flattens all axes but the first."""
     _require_plain(link, L.Linear)
     inputs, w, b = array_of(x), link.W, link.b
-    return record(kernel("Dense", inputs)(inputs, array_of(w), array_of(b), slope), x, w, b)
+    # The commonest call of all, so the parameters' arrays are read in place.
+    return record(kernel("Dense", inputs)(inputs, w._data[0], None if b is None else b._data[0], slope), x, w, b)
 
 
 @falls_back_to(stock.noisy_dense)

@@ -39,6 +39,15 @@ class Output(Variable):
             super().backward(*options, **named_options)
 
 
+def backward_from(output: Variable, gradient: Any) -> None:
+    """Sets `output.grad` and calls `backward`. Where the gradient plainly fits, Chainer's slow check is skipped."""
+    y = output._data[0]
+    fits = type(gradient) is type(y) is np.ndarray and (gradient.shape, gradient.dtype) == (y.shape, y.dtype)
+    if not (fits and type(output) is Output and backpropagate(output._node, gradient)):
+        output.grad = gradient
+        output.backward()
+
+
 def array_of(x: Tensor) -> Any:
     return x._data[0] if isinstance(x, Variable) else x
 
