@@ -153,6 +153,10 @@ cdef class Convolution:
         run(active.conv_forward, c)
 
     @property
+    def slope(self):
+        return self.call.slope
+
+    @property
     def is_bare(self):
         """Whether it neither activates nor pools."""
         return self.call.slope == 1 and self.call.window.y * self.call.window.x == 1
@@ -271,8 +275,14 @@ cdef class Dense:
         d.x, d.w, d.b, d.y = floats(self.x), floats(self.w), floats(bias), floats(self.y)
         run(active.dense_forward, d)
 
-    def backward(self, gy, bint want_gx):
+    @property
+    def slope(self):
+        return self.call.slope
+
+    def backward(self, gy, bint want_gx, bint gx_is_gated=False):
+        """With `gx_is_gated`, the input came from a ReLU, and its gradient may be left zero wherever it is zero."""
         cdef dense_call d = self.call
+        d.gx_is_gated = gx_is_gated
         gy = in_c_order(checked_gradient(gy, self.y))
         gx, gw, gb = new_like(self.x) if want_gx else None, new_matrix(d.outputs, d.inputs), new_vector(d.outputs)
         d.gy, d.gx, d.gw, d.gb = floats(gy), floats(gx), floats(gw), floats(gb)
@@ -310,7 +320,7 @@ cdef class NoisyDense:
 
 @cython.final
 cdef class Normalization:
-    """BatchNorm of [batch, channels] or NCHW, or LayerNorm of a matrix. `statistics` fixes BatchNorm's."""
+    """BatchNorm of [batch, channels] or NCHW, or `by_row`, LayerNorm over the channels. `statistics` fixes BatchNorm's."""
 
     cdef norm_call call
     cdef bint by_row
@@ -320,7 +330,7 @@ cdef class Normalization:
     def __cinit__(self, x, gamma, beta, double eps, slope, bint by_row, statistics):
         cdef norm_call *n = &self.call
         self.x, self.by_row = checked(x), by_row
-        require(self.x.ndim == 2 or self.x.ndim == 4 and not by_row)
+        require(self.x.ndim in (2, 4))
         n.columns = self.x.shape[1]
         n.rows = cnp.PyArray_SIZE(self.x) // n.columns
         n.eps, n.slope, n.fixed = eps, checked_slope(slope), statistics is not None and not by_row
@@ -335,6 +345,10 @@ cdef class Normalization:
         n.x, n.gamma, n.beta, n.y = floats(self.x), floats(self.gamma), floats(self.beta), floats(self.y)
         n.mean, n.variance = floats(self.mean), floats(self.variance)
         run(active.layer_norm_forward if by_row else active.batch_norm_forward, n)
+
+    @property
+    def slope(self):
+        return self.call.slope
 
     def backward(self, gy, bint want_gx):
         cdef norm_call n = self.call

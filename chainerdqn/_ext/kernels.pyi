@@ -16,6 +16,7 @@ def set_threads(count: int) -> None: ...
 
 class Convolution:
     y: ndarray
+    slope: float
     is_bare: bool
     def __init__(
         self,
@@ -56,8 +57,9 @@ class Activation:
 
 class Dense:
     y: ndarray
+    slope: float
     def __init__(self, x: ndarray, w: ndarray, b: ndarray | None, slope: float | None) -> None: ...
-    def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
+    def backward(self, gy: ndarray, want_gx: bool, gx_is_gated: bool = False) -> _Gradients: ...
 
 class NoisyDense:
     y: ndarray
@@ -76,6 +78,7 @@ class NoisyDense:
 
 class Normalization:
     y: ndarray
+    slope: float
     mean: ndarray
     variance: ndarray
     def __init__(

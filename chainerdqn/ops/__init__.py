@@ -1,6 +1,15 @@
 """Network blocks over ordinary Chainer links: compiled kernels on the CPU, stock Chainer anywhere else."""
 
-from chainerdqn.ops.blocks import batch_norm, conv_block, dense, dueling, layer_norm, noisy_dense
+from chainerdqn.ops.blocks import (
+    batch_norm,
+    conv_block,
+    dense,
+    dueling,
+    layer_norm,
+    noisy_dense,
+    product,
+    swap_last_axes,
+)
 from chainerdqn.ops.dispatch import clear_fallbacks, fallback_report, fallbacks
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves
 from chainerdqn.ops.routing import route_chainer, routed
@@ -24,8 +33,10 @@ __all__ = [
     "layer_norm",
     "make_moments",
     "noisy_dense",
+    "product",
     "route_chainer",
     "routed",
     "set_kernels",
     "set_threads",
+    "swap_last_axes",
 ]

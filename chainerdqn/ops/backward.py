@@ -14,8 +14,8 @@ from chainer.functions.array.concat import Concat
 from chainer.utils import force_array
 from chainer.variable import VariableNode, _check_grad_type
 
-from chainerdqn._ext.kernels import Activation, Convolution, Pooling
-from chainerdqn.ops.layers import split
+from chainerdqn._ext.kernels import Activation, Convolution, Dense, Normalization, Pooling
+from chainerdqn.ops.layers import Reshape, split
 from chainerdqn.ops.nodes import LayerNode, wrap
 
 Gradients = dict[VariableNode, Any]
@@ -82,6 +82,8 @@ def _layer_step(node: LayerNode, pending: Gradients, uses: dict[VariableNode, in
     if type(layer) is Pooling and layer.can_fuse and (found := _pooled_convolution(node, uses)):
         node, slope = found
         gradients = node.layer.backward_through(slope, layer, gy, _wants_gx(node))
+    elif type(layer) is Dense:
+        gradients = layer.backward(gy, _wants_gx(node), node.positions[0] == 0 and _is_rectified(node.inputs[0]))
     else:
         gradients = layer.backward(gy, _wants_gx(node))
     return zip(node.inputs, [gradients[position] for position in node.positions], strict=True)
@@ -95,6 +97,14 @@ def _wants_gx(node: LayerNode) -> bool:
     while isinstance(x._creator_node, LayerNode) and len(x._creator_node.inputs) == 1:
         x = x._creator_node.inputs[0]
     return x._creator_node is not None or x._variable() is not None
+
+
+def _is_rectified(x: VariableNode) -> bool:
+    """Whether it comes from a ReLU, which drops its gradient wherever it is zero."""
+    layer = getattr(x._creator_node, "layer", None)
+    if type(layer) is Reshape:
+        return _is_rectified(x._creator_node.inputs[0])
+    return isinstance(layer, Activation | Convolution | Dense | Normalization) and layer.slope == 0
 
 
 def _pooled_convolution(pooling: LayerNode, uses: dict[VariableNode, int]) -> tuple[LayerNode, float | None] | None:

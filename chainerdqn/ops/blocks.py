@@ -14,6 +14,7 @@ from chainerdqn._ext.kernels import Unsupported
 from chainerdqn.ops import stock
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
 from chainerdqn.ops.graph import array_of, record
+from chainerdqn.ops.layers import Product, SwappedAxes
 from chainerdqn.ops.stock import Tensor
 
 
@@ -85,6 +86,7 @@ def update_statistics(layer: Any, mean: Any, variance: Any, decay: float) -> Non
 
 @falls_back_to(stock.layer_norm)
 def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = None) -> Variable:
+    """Normalises each row of a matrix, or the channels of each pixel of NCHW images."""
     _require_plain(link, L.LayerNormalization)
     inputs, gamma, beta = array_of(x), link.gamma, link.beta
     layer = kernel("Normalization", inputs)(inputs, array_of(gamma), array_of(beta), link.eps, slope, True, None)
@@ -96,3 +98,15 @@ def dueling(value: Tensor, advantage: Tensor) -> Variable:
     """value + advantage - its mean over axis 1, for [B, 1] and [B, A], or [B, 1, atoms] and [B, A, atoms]."""
     values = array_of(value)
     return record(kernel("Dueling", values)(values, array_of(advantage)), value, advantage)
+
+
+@falls_back_to(stock.product)
+def product(first: Tensor, second: Tensor) -> Variable:
+    """Elementwise. The two have the same number of axes, and those of length 1 are broadcast."""
+    return record(Product(array_of(first), array_of(second)), first, second)
+
+
+@falls_back_to(stock.swap_last_axes)
+def swap_last_axes(x: Tensor) -> Variable:
+    """[B, M, N] becomes [B, N, M]."""
+    return record(SwappedAxes(array_of(x)), x)

@@ -24,6 +24,27 @@ class Sum:
         return gy, gy
 
 
+class Product:
+    def __init__(self, first: ndarray, second: ndarray) -> None:
+        self.y, self._first, self._second = first * second, first, second
+
+    def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray, ndarray]:
+        return _summed_to(gy * self._second, self._first.shape), _summed_to(gy * self._first, self._second.shape)
+
+
+def _summed_to(array: ndarray, shape: tuple[int, ...]) -> ndarray:
+    axes = tuple(axis for axis, length in enumerate(shape) if length != array.shape[axis])
+    return array.sum(axis=axes, keepdims=True) if axes else array
+
+
+class SwappedAxes:
+    def __init__(self, x: ndarray) -> None:
+        self.y = x.swapaxes(1, 2)
+
+    def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray]:
+        return (gy.swapaxes(1, 2),)
+
+
 class Scale:
     def __init__(self, x: ndarray, factor: float) -> None:
         self._factor = np.float32(factor)

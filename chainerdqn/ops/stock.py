@@ -45,7 +45,11 @@ def batch_norm(x: Tensor, link: L.BatchNormalization, *, slope: float | None = N
 
 
 def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = None) -> Variable:
-    return activate(link(x), slope)
+    if x.ndim != 4:
+        return activate(link(x), slope)
+    _, channels, height, width = x.shape
+    pixels = link(F.transpose(x, (0, 2, 3, 1)).reshape(-1, channels))
+    return activate(F.transpose(pixels.reshape(-1, height, width, channels), (0, 3, 1, 2)), slope)
 
 
 def noisy_dense(
@@ -58,3 +62,11 @@ def noisy_dense(
 
 def dueling(value: Tensor, advantage: Tensor) -> Variable:
     return advantage + (value - F.mean(advantage, axis=1, keepdims=True))
+
+
+def product(first: Tensor, second: Tensor) -> Variable:
+    return chainer.as_variable(first) * second
+
+
+def swap_last_axes(x: Tensor) -> Variable:
+    return F.transpose(x, (0, 2, 1))

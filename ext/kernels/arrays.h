@@ -31,6 +31,12 @@ static dim *offsets(workspace *space, dim count, dim stride) {
     return offsets2(space, (axis){1, 0}, (axis){count, stride});
 }
 
+/* Hides how a pointer was computed, or the compiler computes it again at every use. */
+INLINE const float *pinned(const float *pointer) {
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
 INLINE void zero(float *to, dim count) { memset(to, 0, count * sizeof(float)); }
 
 INLINE void scale_floats(float *to, const float *from, dim count, float scale) {

@@ -33,6 +33,7 @@ cdef extern from "kernels/kernels.h" nogil:
 
     ctypedef struct dense_call:
         dim batch, inputs, outputs
+        bint gx_is_gated
         float slope
         float *x
         float *w

@@ -1,5 +1,6 @@
 /* Linear layers. The weights are by far the largest operand, so they are read in place, once, in Chainer's layout. */
 #pragma once
+#include "dense_sparse.h"
 #include "multiply.h"
 
 enum { OUTPUTS_PER_TASK = 64 };
@@ -84,6 +85,10 @@ static void dense_forward(workspace *space, const void *call) {
         run_tasks(space, by_input_task, d, tasks, dense_cycles(d));
         return;
     }
+    if (has_sparse_inputs(d)) {
+        sparse_dense_forward(space, d, dense_cycles(d) / 2);
+        return;
+    }
     float *transposed_x = take(space, d->inputs, items * sizeof(float));
     by_item_job job = {
         .call = d,
@@ -149,7 +154,10 @@ static void dense_backward(workspace *space, const void *call) {
     if (space->out_of_memory) return;
     zero(d->gb, d->outputs);
     gate_rows(g, d->gb, d->gy, d->y, d->batch, d->outputs, d->slope);
-    run_tasks(space, dense_backward_task, &job, ceil_div(d->inputs, job.strip), 2 * dense_cycles(d));
+    if ((!d->gx || d->gx_is_gated) && has_sparse_inputs(d))
+        sparse_dense_backward(space, d, g, dense_cycles(d));
+    else
+        run_tasks(space, dense_backward_task, &job, ceil_div(d->inputs, job.strip), 2 * dense_cycles(d));
 }
 
 static void noise_task(const void *context, dim task, int thread) {

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     dim batch, inputs, outputs;
     float slope;
+    bool gx_is_gated;       /* nobody reads gx where x is zero */
     const float *x, *w, *b; /* b is optional */
     float *y;
     const float *gy;

@@ -24,12 +24,6 @@ typedef struct {
 enum { TALLEST = 9, WIDEST = REGISTERS / 8, MOST_SUMS = REGISTERS * 3 / 4 };
 INLINE int tallest(int width) { return min(TALLEST, MOST_SUMS / max(width, 1)); }
 
-/* Hides how a pointer was computed, or the compiler computes it again at every use. */
-INLINE const float *pinned(const float *pointer) {
-    __asm__("" : "+r"(pointer));
-    return pointer;
-}
-
 /* `width` counts vectors; 0 stands for the last columns, which do not fill one. */
 typedef struct { int height, width, row_run; bool fetches; } tile_shape;
 

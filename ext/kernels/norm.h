@@ -143,7 +143,7 @@ static void batch_norm_backward(workspace *space, const void *call) {
     run_chunks(space, input_gradient_task, &job);
 }
 
-/* LayerNorm follows a dense layer, and is too small beside it to be worth sharing among threads. */
+/* LayerNorm is too small beside the layer before it to be worth sharing among threads. */
 
 INLINE scaling row_scaling(const norm_call *n, dim i) {
     return (scaling){.mean = splat(n->mean[i]), .inverse_deviation = splat(1 / sqrtf(n->variance[i] + n->eps))};

@@ -27,7 +27,8 @@ INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
 INLINE void store(float *to, vec v) { *(unaligned_vec *)to = v; }
 
 /* load_first and store_first touch `count` < LANES floats; the other lanes load as zero.
- * if_greater(a, b, yes, no) is a > b ? yes : no in each lane, and larger(a, b) is if_greater(a, b, a, b). */
+ * if_greater(a, b, yes, no) is a > b ? yes : no in each lane, and larger(a, b) is if_greater(a, b, a, b).
+ * nonzero_lanes has a bit for each lane, and if_nonzero(v, yes) is v != 0 ? yes : 0. A NaN is not zero. */
 #if LANES == 16
 #define EACH_LANE(F) F(0), F(1), F(2), F(3), F(4), F(5), F(6), F(7), \
     F(8), F(9), F(10), F(11), F(12), F(13), F(14), F(15)
@@ -41,6 +42,8 @@ INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
 }
 INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
 INLINE ivec smaller(ivec a, ivec b) { return (ivec)_mm512_min_epi32((__m512i)a, (__m512i)b); }
+INLINE unsigned nonzero_lanes(vec v) { return _mm512_cmp_ps_mask(v, splat(0), _CMP_NEQ_UQ); }
+INLINE ivec if_nonzero(vec v, ivec yes) { return (ivec)_mm512_maskz_mov_epi32(nonzero_lanes(v), (__m512i)yes); }
 INLINE vec square_root(vec v) { return _mm512_sqrt_ps(v); }
 INLINE float sum_lanes(vec v) { return _mm512_reduce_add_ps(v); }
 
@@ -57,6 +60,8 @@ INLINE vec if_greater(vec a, vec b, vec yes, vec no) {
 }
 INLINE vec larger(vec a, vec b) { return _mm256_max_ps(a, b); }
 INLINE ivec smaller(ivec a, ivec b) { return (ivec)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+INLINE unsigned nonzero_lanes(vec v) { return _mm256_movemask_ps((vec)(v != 0)); }
+INLINE ivec if_nonzero(vec v, ivec yes) { return (v != 0) & yes; }
 INLINE vec square_root(vec v) { return _mm256_sqrt_ps(v); }
 INLINE float sum_lanes(vec v) {
     __m128 half = _mm256_castps256_ps128(v) + _mm256_extractf128_ps(v, 1);
@@ -96,6 +101,11 @@ INLINE ivec smaller(ivec a, ivec b) { return ((a < b) & a) | ((a >= b) & b); }
 INLINE vec square_root(vec v) { return (vec){sqrtf(v[0]), sqrtf(v[1]), sqrtf(v[2]), sqrtf(v[3])}; }
 #endif
 INLINE vec larger(vec a, vec b) { return if_greater(a, b, a, b); } /* NEON's maximum treats a NaN otherwise. */
+INLINE ivec if_nonzero(vec v, ivec yes) { return (v != 0) & yes; }
+INLINE unsigned nonzero_lanes(vec v) {
+    ivec bits = if_nonzero(v, (ivec){1, 2, 4, 8});
+    return bits[0] | bits[1] | bits[2] | bits[3];
+}
 INLINE float sum_lanes(vec v) { return (v[0] + v[2]) + (v[1] + v[3]); }
 #endif
 

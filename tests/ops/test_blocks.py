@@ -1,13 +1,15 @@
 from functools import partial
 
 import chainer
+import chainer.functions as F
 import chainer.links as L
 import numpy as np
 import pytest
 
 from chainerdqn import ops
+from chainerdqn._ext import kernels
 
-from .oracle import SLOPES, check_against_stock, eighths, filled, normal, pick
+from .oracle import SLOPES, assert_close, check_against_stock, eighths, filled, normal, pick
 
 
 def images(rng, dtype, *shape):
@@ -98,6 +100,43 @@ def test_dense(seed):
     check_against_stock(partial(ops.dense, slope=pick(rng, *SLOPES)), [x], [filled(link, rng)], rng)
 
 
+def mostly_negative(rng, *shape):
+    return np.where(rng.random(shape) < pick(rng, 0, 0.03, 0.1, 0.2), abs(eighths(rng, *shape)), np.float32(-1))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_dense_on_inputs_that_are_mostly_zero(seed):
+    """After a ReLU the gradient of a zero may be skipped; after anything else it may not."""
+    rng = np.random.default_rng(seed)
+    features = pick(rng, (256,), (257,), (700,), (32, 7, 7), (19, 5, 3))
+    link = L.Linear(np.prod(features), pick(rng, 128, 129, 200, 256, 300), nobias=pick(rng, False, True))
+    x = mostly_negative(rng, pick(rng, 16, 31, 64, 65, 130), *features)
+    slope, before = pick(rng, *SLOPES), pick(rng, "nothing", "relu", "relu", "relu and reshape")
+
+    def block(x, link):
+        with ops.routed():
+            h = x if before == "nothing" else F.relu(x)
+            return ops.dense(h.reshape(len(h), -1) if "reshape" in before else h, link, slope=slope)
+
+    check_against_stock(block, [np.maximum(x, 0) if before == "nothing" else x], [filled(link, rng)], rng)
+
+
+def test_only_a_gated_gradient_skips_the_zeros():
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.random((32, 512)) < 0.05)
+    layer, gy = kernels.Dense(x, normal(rng, 128, 512), None, None), normal(rng, 32, 128)
+    whole, gated = (layer.backward(gy, True, is_gated)[0] for is_gated in (False, True))
+    assert whole.all()
+    assert_close(gated, whole * x)
+
+
+def test_skipping_zeros_changes_no_bit_of_an_output():
+    rng = np.random.default_rng(0)
+    link, sparse = filled(L.Linear(600, 256), rng, normal), normal(rng, 32, 600) * (rng.random((32, 600)) < 0.1)
+    mixed = np.concatenate([sparse[:1], normal(rng, 31, 600)])
+    assert np.array_equal(ops.dense(sparse, link).array[0], ops.dense(mixed, link).array[0])
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_noisy_dense(seed):
     rng = np.random.default_rng(seed)
@@ -133,12 +172,12 @@ def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
     np.testing.assert_allclose(link.avg_var, x.astype(np.float64).var(axis=0, ddof=1), rtol=1e-3)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(24))
 def test_layer_norm(seed):
     rng = np.random.default_rng(seed)
     size = pick(rng, 3, 16, 37, 512)
     link = filled(L.LayerNormalization(size), rng, normal)
-    x = 3 + 2 * normal(rng, pick(rng, 1, 5, 32), size)
+    x = 3 + 2 * normal(rng, pick(rng, 1, 5, 32), size, *pick(rng, (), (), (1, 1), (3, 5)))
     check_against_stock(partial(ops.layer_norm, slope=pick(rng, *SLOPES)), [x], [link], rng, 1e-4)
 
 
@@ -147,6 +186,17 @@ def test_layer_norm(seed):
 def test_dueling(actions, atoms):
     rng = np.random.default_rng(0)
     check_against_stock(ops.dueling, [normal(rng, 5, 1, *atoms), normal(rng, 5, actions, *atoms)], [], rng)
+
+
+@pytest.mark.parametrize("shapes", [((4, 1, 5), (4, 3, 5)), ((4, 1, 5), (1, 3, 5)), ((2, 3), (2, 3))])
+def test_product(shapes):
+    rng = np.random.default_rng(0)
+    check_against_stock(ops.product, [normal(rng, *shape) for shape in shapes], [], rng)
+
+
+def test_swap_last_axes():
+    rng = np.random.default_rng(0)
+    check_against_stock(ops.swap_last_axes, [normal(rng, 2, 3, 4)], [], rng)
 
 
 def test_reshape():
