@@ -109,6 +109,7 @@ SHORT_RUNS = {
     "nature": _SMALL_PIXELS,
     "rainbow": _SMALL_PIXELS | {"hidden": 8, "n_step": 2, "update_every": 8},
     "async": SMALL | {"env": BEACON, "stack": 1, "actors": 2, "round_robin": True, "target_every": 30},
+    "pqn": SMALL | {"env": BEACON, "stack": 1, "envs": 3, "rollout": 4, "batch_size": 8, "hidden": 8},
     "general": _SMALL_REPLAY | {"envs": 2, "hidden": 8},
     "mspacman": SMALL | {"capacity": 4, "batch_size": 4, "sweep_every": 15, "target_every": 30},
 }

@@ -11,6 +11,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.masks import MASK, NEXT_MASK, masked
+from chainerdqn.agent.quantiles import greedy_quantiles, quantile_loss, soft_quantiles
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops.branches import beside, rejoin
@@ -46,7 +47,10 @@ class _KnownLoss(chainer.FunctionNode):
 
 @dataclass(frozen=True)
 class QLearning(Objective):
-    """The squared TD error, or Huber's loss with the threshold `huber`, weighted by `batch.weights`."""
+    """The squared TD error, or Huber's loss with the threshold `huber`, weighted by `batch.weights`.
+
+    A network with a quantile head learns by quantile regression on the same loss and targets.
+    """
 
     double: bool = False
     huber: float | None = None
@@ -65,6 +69,8 @@ class QLearning(Objective):
     def compute(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:
+        if online.quantiles and batch.next_observations is not None:
+            return self._regress_quantiles(online, target, batch, rng)
         next_values = chooser = None
         if batch.next_observations is not None:
             with inference():
@@ -83,6 +89,26 @@ class QLearning(Objective):
         # Munchausen's policy is over the allowed actions too. The one that was taken is among them.
         own = masked(values.array, batch.extras.get(MASK)) if self.munchausen else values.array
         return values, loss(own, next_values, chooser, *columns, self.huber, self.munchausen, divisor)
+
+    def _regress_quantiles(
+        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
+    ) -> tuple[chainer.Variable, Loss]:
+        with inference():
+            following = target.quantiles_of(batch.next_observations, batch.goals, rng)[0].array
+            if self.double and not self.munchausen:
+                values = online.q_values(batch.next_observations, batch.goals, rng).array
+            else:
+                values = following.mean(axis=2)
+        values, returns = masked(values, batch.extras.get(NEXT_MASK)), batch.returns
+        quantiles, fractions = online.quantiles_of(batch.observations, batch.goals, rng)
+        if self.munchausen:
+            following = soft_quantiles(following, values, self.munchausen)
+            own = masked(quantiles.array.mean(axis=2), batch.extras.get(MASK))
+            returns = returns + losses.munchausen_bonus(own, batch.actions, self.munchausen)
+        else:
+            following = greedy_quantiles(following, values)
+        targets = returns[:, None] + batch.discounts[:, None] * following
+        return quantiles, quantile_loss(quantiles.array, fractions, batch.actions, targets, batch.weights, self.huber)
 
 
 @dataclass(frozen=True)

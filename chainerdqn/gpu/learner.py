@@ -37,7 +37,8 @@ class GpuLearner(Learner):
         self, model: Any, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
     ) -> None:
         super().__init__(model, optimizer, objective, rng)
-        self._is_pure = type(objective) is QLearning and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
+        is_fused = type(objective) is QLearning and not self.model.quantiles
+        self._is_pure = is_fused and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
         self._parameters = list(model.params())
         self._weights = [parameter.array for parameter in self._parameters]
         self.updates, self.predictions = Repertoire(), Repertoire()

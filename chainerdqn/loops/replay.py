@@ -9,7 +9,7 @@ from chainerdqn.envs.stream import Stream, announce
 from chainerdqn.envs.vector import LaneStream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.loops.experience import Experience
-from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.loops.updates import Updates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class ReplayLoop(Loop):
     saved = (*Loop.saved, "actor", "learner", "experience", "updates")
 
     def __init__(
-        self, experience: Experience, actor: Actor, learner: Learner, updates: ReplayUpdates, timing: ReplayTiming
+        self, experience: Experience, actor: Actor, learner: Learner, updates: Updates, timing: ReplayTiming
     ) -> None:
         self.experience, self.actor, self.learner, self.updates = experience, actor, learner, updates
         self._timing = timing

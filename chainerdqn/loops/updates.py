@@ -1,5 +1,6 @@
 """One update from a replay: draw, learn, and write the priorities back."""
 
+import abc
 from typing import Any
 
 from chainerdqn._support.state import State, Stateful
@@ -8,7 +9,13 @@ from chainerdqn.agent.schedules import Schedule
 from chainerdqn.replay import Batch, ReplayBuffer
 
 
-class ReplayUpdates(Stateful):
+class Updates(Stateful, abc.ABC):
+    @abc.abstractmethod
+    def make(self, learner: Learner, buffer: ReplayBuffer, step: int) -> None:
+        """The learning that is due at this step."""
+
+
+class ReplayUpdates(Updates):
     """With no `learning_rate`, the optimizer keeps its own."""
 
     def __init__(self, batch_size: int, beta: Schedule, learning_rate: Schedule | None) -> None:

@@ -34,6 +34,8 @@ class Network(chainer.Chain):
     goal_size: int = 0
     # The lowest and the highest return, if `outputs` are the logits of a distribution for each action.
     support: tuple[float, float] | None = None
+    # How many quantiles of each action's return `quantiles_of` gives, if it is written.
+    quantiles: int = 0
 
     @classmethod
     def from_layout(cls, layout: Any, rng: np.random.Generator) -> Self:
@@ -46,6 +48,10 @@ class Network(chainer.Chain):
     def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
         """What an objective learns from: the Q-values, or the distribution that they are the mean of."""
         return self.q_values(observations, goals, noise)
+
+    def quantiles_of(self, observations: Any, goals: Any = None, noise: Noise = None) -> tuple[chainer.Variable, Any]:
+        """[batch, actions, quantiles], and the fractions from 0 to 1 at which they stand: [batch or 1, quantiles]."""
+        raise NotImplementedError
 
     def forward(self, x: Any, goal: Any = None, *, noise: Noise = None) -> chainer.Variable:
         return self.q_values(x, goal, noise)

@@ -12,6 +12,7 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn.networks.base import Noise
 from chainerdqn.networks.layers import NoisyLinear, initial_weights
+from chainerdqn.networks.layout import COSINES
 
 
 class ValueHead(chainer.Chain):
@@ -73,3 +74,47 @@ class CategoricalHead(ValueHead):
             odds = self.xp.exp(outputs.array - outputs.array.max(axis=2, keepdims=True))
             return chainer.Variable((odds * returns).sum(axis=2) / odds.sum(axis=2))
         return F.sum(F.softmax(outputs, axis=2) * returns, axis=2)
+
+
+class QuantileHead(ValueHead):
+    """The outputs are quantiles of the return, in the middles of `count` equal shares (QR-DQN; Dabney et al. 2018)."""
+
+    def __init__(self, *arguments: Any, count: int, **options: Any) -> None:
+        super().__init__(*arguments, **{"atoms": count} | options)
+        self.count = count
+
+    def forward(self, features: Any, noise: Noise = None) -> chainer.Variable:
+        return self.quantiles_of(features, noise)[0]
+
+    def quantiles_of(self, features: Any, noise: Noise) -> tuple[chainer.Variable, Any]:
+        outputs = super().forward(features, noise)
+        return outputs if self.count > 1 else outputs.reshape(len(outputs), -1, 1), self._middles()
+
+    def q_values(self, outputs: chainer.Variable) -> chainer.Variable:
+        if not chainer.config.enable_backprop and ops.kernels_enabled():
+            return chainer.Variable(outputs.array.mean(axis=2))
+        return F.mean(outputs, axis=2)
+
+    def _middles(self) -> Any:
+        return (self.xp.arange(self.count, dtype=np.float32)[None] + 0.5) / self.count
+
+
+class ImplicitQuantileHead(QuantileHead):
+    """Multiplies the features by an embedding of each fraction (IQN; Dabney et al. 2018).
+
+    The fractions are drawn from `noise`. Without it they are QuantileHead's, so that a trained agent is deterministic.
+    """
+
+    def __init__(self, widths: Sequence[int], actions: int, rng: np.random.Generator | None, **options: Any) -> None:
+        super().__init__(widths, actions, rng, atoms=1, **options)
+        with self.init_scope():
+            self.embedding = L.Linear(COSINES, widths[0], initialW=initial_weights(rng))
+
+    def quantiles_of(self, features: Any, noise: Noise) -> tuple[chainer.Variable, Any]:
+        xp, rows = self.xp, len(features)
+        fractions = self._middles() if noise is None else xp.asarray(noise.random((rows, self.count), np.float32))
+        cosines = xp.cos(fractions.reshape(-1, 1) * (xp.arange(COSINES, dtype=np.float32) * np.float32(np.pi)))
+        embedded = ops.dense(cosines, self.embedding, slope=0.0).reshape(*fractions.shape, -1)
+        mixed = ops.product(features.reshape(rows, 1, -1), embedded).reshape(rows * self.count, -1)
+        outputs = ValueHead.forward(self, mixed, noise).reshape(rows, self.count, -1)
+        return ops.swap_last_axes(outputs), fractions

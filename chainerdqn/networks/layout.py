@@ -12,6 +12,9 @@ from chainerdqn.networks.base import BaseLayout
 
 MAX_WEIGHTS = 100_000_000
 MAX_ACTIVATIONS = 10_000_000
+MAX_QUANTILES = 256
+# An implicit head sees a fraction as this many cosines.
+COSINES = 64
 
 NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 
@@ -29,6 +32,8 @@ class Layout(BaseLayout):
     convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
     batch_norm: bool = False
     goal_size: int = 0
+    # LayerNorm over the channels of each pixel after each convolution (Gallici et al. 2024).
+    channel_norm: bool = False
     hidden: tuple[int, ...] = option((), low=1)
     layer_norm: bool = False
     # Hidden units in each branch of the head; 0 for none.
@@ -41,11 +46,21 @@ class Layout(BaseLayout):
     # Over 1: each action has a distribution on this many values across `support` (Bellemare et al. 2017).
     atoms: int = option(1, low=1, high=1024)
     support: tuple[float, float] = option((-10.0, 10.0), low=-1e9, high=1e9)
+    # Each action has this many quantiles of its return in place of a value (Dabney et al. 2018).
+    quantiles: int = option(0, high=MAX_QUANTILES)
+    # The head takes the fraction of a quantile as an input, and so can give any (IQN).
+    implicit: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.support[0] >= self.support[1]:
             raise InputError(f"support must go from a lower value to a higher, not {self.support}")
+        if self.batch_norm and self.channel_norm:
+            raise InputError("convolutions have either batch_norm or channel_norm", "leave one out")
+        if self.quantiles and self.atoms > 1:
+            raise InputError("a head has either atoms or quantiles", "leave one out")
+        if self.implicit and not self.quantiles:
+            raise InputError("an implicit head needs a number of quantiles", "add --quantiles 8")
         if (weights := self.weights()) > MAX_WEIGHTS:
             raise InputError(
                 f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"
@@ -60,8 +75,9 @@ class Layout(BaseLayout):
 
     def to_mapping(self) -> dict[str, Any]:
         values = super().to_mapping()
-        if not self.standardize:
-            del values["standardize"]  # so that the first release can read the file
+        for name in ("standardize", "channel_norm", "quantiles", "implicit"):
+            if not values[name]:
+                del values[name]  # so that the first release can read the file
         return {"stream" if name == "branch" else name: value for name, value in values.items()}
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
@@ -87,11 +103,13 @@ class Layout(BaseLayout):
         return [features + self.goal_size, *self.hidden]
 
     def branch_widths(self, outputs: int) -> list[int]:
-        return [self.shared_widths()[-1], *([self.branch] if self.branch else []), outputs * self.atoms]
+        each = 1 if self.implicit else self.quantiles or self.atoms
+        return [self.shared_widths()[-1], *([self.branch] if self.branch else []), outputs * each]
 
     def weights(self) -> int:
         stacks = [self.shared_widths(), self.branch_widths(self.actions), self.branch_widths(1) if self.dueling else []]
         total = sum(a * b for widths in stacks for a, b in itertools.pairwise(widths))
+        total += self.implicit * COSINES * stacks[0][-1]
         if self.convolutions:
             layers = zip(self.feature_maps(), self.convolutions, strict=False)
             total += sum(before[0] * channels * kernel**2 for before, (channels, kernel, _, _) in layers)

@@ -9,7 +9,7 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.networks.base import Composed, Noise
-from chainerdqn.networks.heads import CategoricalHead, ValueHead
+from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
 
@@ -23,23 +23,16 @@ class QNetwork(Composed):
     def __init__(self, layout: Layout, rng: np.random.Generator | None = None) -> None:
         super().__init__()
         self.layout, self.actions, self.observation_shape = layout, layout.actions, layout.observation
-        self.goal_size = layout.goal_size
+        self.goal_size, self.quantiles = layout.goal_size, layout.quantiles
         self.support = layout.support if layout.atoms > 1 else None
         self._input_shape = layout.feature_maps()[0] if layout.convolutions else (math.prod(layout.observation),)
-        widths = layout.branch_widths(layout.actions)[:-1]
-        head: Any = {"dueling": layout.dueling, "noise": layout.noise, "slope": layout.slope, "atoms": layout.atoms}
         with self.init_scope():
             if layout.standardize:
                 self.standardizer = Standardizer(self._input_shape)
-            self.conv_torso = ConvTorso(
-                self._input_shape[0], layout.convolutions, rng, scale=layout.scale, batch_norm=layout.batch_norm
-            )
+            norms = {"batch_norm": layout.batch_norm, "channel_norm": layout.channel_norm}
+            self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, scale=layout.scale, **norms)
             self.dense_torso = DenseTorso(layout.shared_widths(), rng, layer_norm=layout.layer_norm, slope=layout.slope)
-            self.head = (
-                CategoricalHead(widths, layout.actions, rng, support=self.support, **head)
-                if self.support
-                else ValueHead(widths, layout.actions, rng, **head)
-            )
+            self.head = _head(layout, rng)
 
     @property
     def is_recordable(self) -> bool:
@@ -49,6 +42,12 @@ class QNetwork(Composed):
         return self.head.q_values(self.outputs(observations, goals, noise))
 
     def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+        return self.head.forward(self._features(observations, goals), noise)
+
+    def quantiles_of(self, observations: Any, goals: Any = None, noise: Noise = None) -> tuple[chainer.Variable, Any]:
+        return self.head.quantiles_of(self._features(observations, goals), noise)
+
+    def _features(self, observations: Any, goals: Any) -> chainer.Variable:
         # The parts' `forward` is called directly, since Chainer's `__call__` costs as much as a small layer.
         layout, h = self.layout, self._checked(observations)
         if layout.standardize:
@@ -61,7 +60,7 @@ class QNetwork(Composed):
             if goals is None:
                 raise InputError(f"this model needs a goal of {layout.goal_size} values", "call model(x, goal)")
             h = F.concat([h.reshape(len(h), -1), goals])
-        return self.head.forward(self.dense_torso.forward(h), noise)
+        return self.dense_torso.forward(h)
 
     def _checked(self, x: Any) -> Any:
         layout = self.layout
@@ -74,3 +73,13 @@ class QNetwork(Composed):
         if isinstance(x, np.ndarray) and x.dtype != np.float32 and not (x.dtype == np.uint8 and layout.convolutions):
             return x.astype(np.float32)
         return x
+
+
+def _head(layout: Layout, rng: np.random.Generator | None) -> Any:
+    shape = layout.branch_widths(layout.actions)[:-1], layout.actions, rng
+    options: Any = {"dueling": layout.dueling, "noise": layout.noise, "slope": layout.slope}
+    if layout.atoms > 1:
+        return CategoricalHead(*shape, atoms=layout.atoms, support=layout.support, **options)
+    if layout.quantiles:
+        return (ImplicitQuantileHead if layout.implicit else QuantileHead)(*shape, count=layout.quantiles, **options)
+    return ValueHead(*shape, **options)

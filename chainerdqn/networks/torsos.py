@@ -57,16 +57,20 @@ class ConvTorso(chainer.Chain):
         *,
         scale: float = 1 / 255,
         batch_norm: bool = False,
+        channel_norm: bool = False,
     ) -> None:
         super().__init__()
         self.scale, self.frozen_statistics = scale, False
         with self.init_scope():
             self.conv, self.batch_norm = chainer.ChainList(), chainer.ChainList()
+            self.channel_norm = chainer.ChainList()
         for shape in convolutions:
             self.conv.append(L.Convolution2D(channels, *shape, nobias=batch_norm, initialW=initial_weights(rng)))
             channels = shape[0]
             if batch_norm:
                 self.batch_norm.append(L.BatchNormalization(channels, eps=1e-5))
+            elif channel_norm:
+                self.channel_norm.append(L.LayerNormalization(channels))
 
     def forward(self, x: Any) -> chainer.Variable:
         for index, link in enumerate(self.conv):
@@ -74,6 +78,8 @@ class ConvTorso(chainer.Chain):
             if len(self.batch_norm):
                 with chainer.using_config("train", chainer.config.train and not self.frozen_statistics):
                     x = ops.batch_norm(ops.conv_block(x, link, scale=scale), self.batch_norm[index], slope=0.0)
+            elif len(self.channel_norm):
+                x = ops.layer_norm(ops.conv_block(x, link, scale=scale), self.channel_norm[index], slope=0.0)
             else:
                 x = ops.conv_block(x, link, slope=0.0, scale=scale)
         return x

@@ -9,6 +9,7 @@ from chainerdqn.recipes.general import General
 from chainerdqn.recipes.mlp import Mlp
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.recipes.nature import Nature
+from chainerdqn.recipes.pqn import Pqn
 from chainerdqn.recipes.quick import Quick
 from chainerdqn.recipes.rainbow import Rainbow
 
@@ -20,6 +21,7 @@ RECIPES: dict[str, type[Recipe]] = {
     "nature": Nature,
     "rainbow": Rainbow,
     "quick": Quick,
+    "pqn": Pqn,
     "apex": Apex,
     "general": General,
 }

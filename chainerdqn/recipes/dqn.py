@@ -23,11 +23,9 @@ class DqnRecipe(Recipe):
         require_order(self.settings, "envs", "capacity")
         if self.game.processes:
             require_order(self.settings, "emulator_processes", "envs")
-        require_order(self.settings, "env_processes", "envs")
 
     def build(self, parts: Parts) -> Loop:
-        processes = self.timing.env_processes or (self.game.processes if parts.spec.game else 0)
-        return self.replay_loop(parts, parts.vector_streams() or parts.streams(self.timing.envs, processes))
+        return self.replay_loop(parts, parts.parallel_streams(self.timing, self.game))
 
     def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
         replay = self.replay

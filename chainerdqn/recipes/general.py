@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import MunchausenLoss
 from chainerdqn.settings.base import Settings
 from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.network import NetworkSettings
+from chainerdqn.settings.network import QuantileSettings
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 from chainerdqn.settings.run import EvaluationSettings, RunSettings
@@ -35,33 +36,32 @@ class AnyGame(VectorGame):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GeneralNetwork(NetworkSettings):
+class GeneralNetwork(QuantileSettings):
     standardize: bool = option(True, "shift and scale the inputs by what the warm-up saw", fixed=True)
     channels: tuple[int, ...] | None = option(
         None, "images: the channels of each convolution; none: dense layers alone", low=1, high=4096, fixed=True
     )
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
-    dueling: bool = option(True, "separate branches for value and advantage", fixed=True)
 
-    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
         convolutions, side = [], min(stream.frame_shape[-2:])
         for channels in self.channels or ():
             # Windows that do not overlap shrink a large image cheaply.
             kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3, 1)
             convolutions.append((channels, kernel, stride, 0))
             side = (side - kernel) // stride + 1
-        layout = Layout(
-            observation=stream.observation_shape,
-            actions=stream.actions,
-            goal_size=stream.goal_size,
-            scale=1 / 255 if stream.dtype == np.uint8 and not self.standardize else 1.0,
-            standardize=self.standardize,
-            convolutions=tuple(convolutions),
-            hidden=self.hidden,
-            layer_norm=True,
-            dueling=self.dueling,
-        )
-        return QNetwork(layout, rng)
+        return {
+            "scale": 1 / 255 if stream.dtype == np.uint8 and not self.standardize else 1.0,
+            "standardize": self.standardize,
+            "convolutions": tuple(convolutions),
+            "hidden": self.hidden,
+            "layer_norm": True,
+        }
+
+    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        """Its convolutions take images of any type as they are."""
+        task = {"observation": stream.observation_shape, "actions": stream.actions, "goal_size": stream.goal_size}
+        return QNetwork(Layout(**task, **self.head(), **self.layers(stream, spec)), rng)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.settings.exploration import ExplorationSettings
 from chainerdqn.settings.game import GameSettings
 from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.network import QNetworkSettings
+from chainerdqn.settings.network import QuantileSettings
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 from chainerdqn.settings.run import EvaluationSettings, RunSettings
@@ -26,7 +26,7 @@ class VectorGame(GameSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MlpNetwork(QNetworkSettings):
+class MlpNetwork(QuantileSettings):
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
 
     def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:

@@ -14,14 +14,14 @@ from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.settings.exploration import ExplorationSettings
 from chainerdqn.settings.game import ParallelAtariSettings
 from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.network import QNetworkSettings
+from chainerdqn.settings.network import QuantileSettings
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class NatureNetwork(QNetworkSettings):
+class NatureNetwork(QuantileSettings):
     def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
         dense = {"branch": 512} if self.dueling else {"hidden": (512,)}
         return {"scale": 1 / 255, "convolutions": NATURE_CONVOLUTIONS, **dense}

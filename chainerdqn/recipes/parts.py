@@ -34,8 +34,10 @@ from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.own import Own
 from chainerdqn.settings.exploration import Exploration
+from chainerdqn.settings.game import GameSettings
 from chainerdqn.settings.network import NetworkSettings
 from chainerdqn.settings.optimizer import OptimizerSettings
+from chainerdqn.settings.replay import ParallelSettings
 
 
 @dataclasses.dataclass
@@ -74,6 +76,10 @@ class Parts:
         else:
             readers = [self.spec.reader(self.env(render)) for _ in range(count)]
         return [Stream(reader, self.spec, self.generator("episodes", index)) for index, reader in enumerate(readers)]
+
+    def parallel_streams(self, settings: ParallelSettings, game: GameSettings) -> list[Stream]:
+        processes = settings.env_processes or (game.processes if self.spec.game else 0)
+        return self.vector_streams() or self.streams(settings.envs, min(processes, settings.envs))
 
     def vector_streams(self) -> list[Stream]:
         """One for each environment of the user's VectorEnv; none if they gave no such thing."""

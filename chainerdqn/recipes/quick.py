@@ -12,28 +12,30 @@ from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.settings.exploration import ExplorationSettings
 from chainerdqn.settings.game import ParallelAtariSettings
 from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.network import QNetworkSettings
+from chainerdqn.settings.network import QuantileSettings
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
+def small_torso(channels: tuple[int, int], spec: EnvSpec) -> dict[str, Any]:
+    return {
+        # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
+        "scale": 1 / 16 if spec.subtracts_background else 1 / 255,
+        # Windows that do not overlap read each pixel once.
+        "convolutions": ((channels[0], 4, 4, 0), (channels[1], 3, 3, 0)),
+    }
+
+
 @dataclass(frozen=True, kw_only=True)
-class QuickNetwork(QNetworkSettings):
+class QuickNetwork(QuantileSettings):
     channels: tuple[int, int] = option(
         (16, 32), "pixels: the channels of the two convolutions", low=1, high=4096, fixed=True
     )
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1, fixed=True)
 
     def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
-        return {
-            # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
-            "scale": 1 / 16 if spec.subtracts_background else 1 / 255,
-            # Windows that do not overlap read each pixel once.
-            "convolutions": ((self.channels[0], 4, 4, 0), (self.channels[1], 3, 3, 0)),
-            "hidden": self.hidden,
-            "layer_norm": True,
-        }
+        return {**small_torso(self.channels, spec), "hidden": self.hidden, "layer_norm": True}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from chainerdqn._support.schema import option
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Layout, Network, QNetwork
+from chainerdqn.networks.layout import MAX_QUANTILES
 from chainerdqn.settings.base import Settings
 
 
@@ -29,8 +30,24 @@ class QNetworkSettings(NetworkSettings):
     def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
         """The fields of the network's Layout, beyond those that the environment decides."""
 
+    def head(self) -> dict[str, Any]:
+        return {"dueling": self.dueling}
+
     def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        return q_network(stream, spec, rng, dueling=self.dueling, **self.layers(stream, spec))
+        return q_network(stream, spec, rng, **self.head(), **self.layers(stream, spec))
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantileSettings(QNetworkSettings):
+    """For a network that may learn quantiles of each return in place of its mean."""
+
+    quantiles: int = option(
+        0, "learn this many quantiles of each return (QR-DQN); 0: its mean", high=MAX_QUANTILES, fixed=True, formerly=0
+    )
+    implicit: bool = option(False, "draw the quantiles' fractions at random (IQN)", fixed=True, formerly=False)
+
+    def head(self) -> dict[str, Any]:
+        return super().head() | {"quantiles": self.quantiles, "implicit": self.implicit}
 
 
 def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:

@@ -57,13 +57,20 @@ class ReplaySettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TimingSettings(Settings):
+class ParallelSettings(Settings):
     envs: int = option(
         1, "environments that take turns; their actions are chosen in one batch", low=1, high=256, fixed=True
     )
     env_processes: int = option(
         0, "child processes that step a slow environment; the run is the same", high=256, incidental=True, formerly=0
     )
+
+    def check(self) -> None:
+        require_order(vars(self), "env_processes", "envs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingSettings(ParallelSettings):
     warmup: int = option(1000, "steps before learning starts")
     update_every: int = option(4, "steps between updates", low=1)
     target_every: int = option(1000, "steps between copies of the target network", low=1)

@@ -72,6 +72,8 @@ PIXELS = {"observation": (2, 12, 13), "scale": 1 / 255, "convolutions": ((4, 4, 
         PIXELS | {"hidden": (8,), "layer_norm": True, "slope": 0.1},
         PIXELS | {"batch_norm": True, "goal_size": 3, "branch": 6, "dueling": True},
         PIXELS | {"branch": 6, "dueling": True, "noise": 0.5, "atoms": 11},
+        PIXELS | {"channel_norm": True, "hidden": (8,), "dueling": True, "quantiles": 5},
+        PIXELS | {"hidden": (8,), "dueling": True, "quantiles": 5, "implicit": True},
     ],
 )
 def test_every_part_of_our_networks(layout):

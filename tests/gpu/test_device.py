@@ -46,6 +46,9 @@ RUNS = {
     "nature": ("nature", PIXELS),
     "rainbow": ("rainbow", PIXELS | {"hidden": 16}),
     "quick": ("quick", PIXELS | {"envs": 2}),
+    "qr-dqn": ("mlp", REPLAY | {"quantiles": 4}),
+    "iqn": ("mlp", REPLAY | {"quantiles": 4, "implicit": True}),
+    "pqn": ("pqn", {"env": BEACON, "stack": 1, "envs": 2, "rollout": 8, "batch_size": 8, "hidden": 16}),
 }
 
 
@@ -181,7 +184,7 @@ def test_the_legacy_agents_update_matches_chainer_1(gpu):
     assert agent.target_q_func.device == agent.q_func.device and agent.get_action(before[0], False) in range(9)
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in ("curriculum", "pqn")])
 def test_what_crosses_the_bus(gpu, quick_start, ledger, name):
     kind, settings = RUNS[name]
     greedy = {"epsilon_start": 0, "epsilon_end": 0, "random_warmup": False} if "warmup" in settings else {}
@@ -198,5 +201,5 @@ def test_what_crosses_the_bus(gpu, quick_start, ledger, name):
     # The targets were copied meanwhile, and that cost nothing.
     assert ledger.synchronisations == action_batches + updates * bool(recipe.settings.get("alpha", 0))
     # All else goes through pinned memory; only noise is drawn on the host during a pass.
-    assert bool(ledger.uploads) == (name == "rainbow")
+    assert bool(ledger.uploads) == (name in ("rainbow", "iqn"))
     assert loop.learner.target.device == device.chainer

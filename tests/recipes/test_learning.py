@@ -56,6 +56,33 @@ def test_quick_learns_the_beacon():
     assert chainerdqn.evaluate("run", 100).mean > 0.7
 
 
+class Lottery(gymnasium.Env):
+    """One step, which pays 0.6, or a number from 0 to 1."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), self.np_random.random() if action else 0.6, True, False, {}
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+def test_quantiles_learn_the_spread_of_a_reward(implicit):
+    settings = {"quantiles": 4, "implicit": implicit, "huber": 0.01, "hidden": 32, "update_every": 1, "epsilon_end": 1}
+    run = chainerdqn.train("mlp", env=Lottery, steps=3000, decay_steps=3000, device="cpu", eval_every=0, **settings)
+    quantiles, _ = run.model.quantiles_of(np.ones((1, 1), np.float32))
+    np.testing.assert_allclose(quantiles.array[0], [[0.6] * 4, [1 / 8, 3 / 8, 5 / 8, 7 / 8]], atol=0.08)
+
+
+def test_pqn_learns_the_beacon():
+    settings = {"steps": 10_000, "epsilon_steps": 4000, "envs": 16, "rollout": 8, "hidden": 64}
+    chainerdqn.train("pqn", env=BEACON, out="run", **SMALL | settings)
+    assert chainerdqn.evaluate("run", 100).mean > 0.7
+
+
 def test_rainbow_learns_the_beacon():
     def framed():
         # Rainbow's two strides of 5 see multiples of 25 pixels, and would miss three corners of 40.
