@@ -59,8 +59,7 @@ class Description(Checked):
         layout = {self.architecture: self.layout.to_mapping()} if self.layout else {}
         fields |= {"environment": self.environment.to_mapping()} if self.environment else {}
         # The lowest version that can hold it, so that the first release opens all that it can play.
-        is_old_environment = self.environment is None or self.environment.fits_version_1
-        version = 1 if is_old_environment and not getattr(self.layout, "standardize", False) else VERSION
+        version = 1 if all(part.fits_version_1 for part in (self.layout, self.environment) if part) else VERSION
         return json.dumps({"version": version, "architecture": self.architecture, **layout, **fields})
 
     def weights(self) -> int:

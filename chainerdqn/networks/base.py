@@ -22,6 +22,11 @@ class BaseLayout(Checked):
         """At least so many, so that a file which describes a huge network is refused before it is built."""
         return 0
 
+    @property
+    def fits_version_1(self) -> bool:
+        """False if a model file needs a later version of the format to describe it."""
+        return True
+
 
 class Network(chainer.Chain):
     """Maps a batch of observations to Q-values. Only `q_values` must be written; the rest has defaults."""

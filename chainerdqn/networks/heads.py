@@ -80,7 +80,8 @@ class QuantileHead(ValueHead):
     """The outputs are quantiles of the return, in the middles of `count` equal shares (QR-DQN; Dabney et al. 2018)."""
 
     def __init__(self, *arguments: Any, count: int, **options: Any) -> None:
-        super().__init__(*arguments, **{"atoms": count} | options)
+        options.setdefault("atoms", count)
+        super().__init__(*arguments, **options)
         self.count = count
 
     def forward(self, features: Any, noise: Noise = None) -> chainer.Variable:

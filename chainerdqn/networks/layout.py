@@ -17,6 +17,7 @@ MAX_QUANTILES = 256
 COSINES = 64
 
 NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
+_SINCE_VERSION_2 = ("standardize", "channel_norm", "quantiles", "implicit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +76,14 @@ class Layout(BaseLayout):
 
     def to_mapping(self) -> dict[str, Any]:
         values = super().to_mapping()
-        for name in ("standardize", "channel_norm", "quantiles", "implicit"):
+        for name in _SINCE_VERSION_2:
             if not values[name]:
                 del values[name]  # so that the first release can read the file
         return {"stream" if name == "branch" else name: value for name, value in values.items()}
+
+    @property
+    def fits_version_1(self) -> bool:
+        return not any(getattr(self, name) for name in _SINCE_VERSION_2)
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
         """Channels, height and width of the input and after each convolution."""

@@ -14,14 +14,14 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.shaping import ShapedUpdates
 from chainerdqn.loops.updates import ReplayUpdates
-from chainerdqn.networks import Layout, Network, QNetwork
+from chainerdqn.networks import Network, QNetwork
 from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.recipes.mlp import VectorGame
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import MunchausenLoss
 from chainerdqn.settings.base import Settings
 from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.network import QuantileSettings
+from chainerdqn.settings.network import QuantileSettings, layout_for
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 from chainerdqn.settings.run import EvaluationSettings, RunSettings
@@ -60,8 +60,7 @@ class GeneralNetwork(QuantileSettings):
 
     def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
         """Its convolutions take images of any type as they are."""
-        task = {"observation": stream.observation_shape, "actions": stream.actions, "goal_size": stream.goal_size}
-        return QNetwork(Layout(**task, **self.head(), **self.layers(stream, spec)), rng)
+        return QNetwork(layout_for(stream, **self.head(), **self.layers(stream, spec)), rng)
 
 
 @dataclass(frozen=True, kw_only=True)

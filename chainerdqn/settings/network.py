@@ -57,8 +57,11 @@ def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers:
         layers["scale"] = 1 / brightest if 1 < brightest <= 2**16 else 1.0
     elif "convolutions" in layers:
         require_pixels(stream, spec)
-    layout = Layout(observation=stream.observation_shape, actions=stream.actions, goal_size=stream.goal_size, **layers)
-    return QNetwork(layout, rng)
+    return QNetwork(layout_for(stream, **layers), rng)
+
+
+def layout_for(stream: Stream, **layers: Any) -> Layout:
+    return Layout(observation=stream.observation_shape, actions=stream.actions, goal_size=stream.goal_size, **layers)
 
 
 def require_pixels(stream: Stream, spec: EnvSpec) -> None:

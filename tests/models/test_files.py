@@ -136,3 +136,16 @@ def test_a_chainerrl_agent_plays_once_it_is_told_the_game(cli):
     np.savez("model.npz", **chainerrl_weights("nips"))
     cli("eval", ".").refused("--env")
     assert "in 5 steps" in cli("play", ".", "--env", "MsPacman", "--steps", 5).out
+
+
+def test_a_stored_quantile_model_gives_its_q_values():
+    model = load_model(DATA / "model_v2_quantiles.npz")
+    assert_allclose(model(np.arange(36, dtype=np.uint8).reshape(1, 1, 6, 6)).array, [[-0.009429, -0.004188]], atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("extra", "version"), [({}, 1), ({"standardize": True}, 2), ({"channel_norm": True}, 2), ({"quantiles": 2}, 2)]
+)
+def test_a_model_has_the_lowest_version_that_can_describe_it(extra, version):
+    save_model(QNetwork(Layout(observation=(1, 3, 3), actions=2, convolutions=((2, 3, 1, 0),), **extra)), "model.npz")
+    assert json.loads(np.load("model.npz")["__chainerdqn__"].item())["version"] == version
