@@ -1,6 +1,8 @@
 import importlib.util
 import itertools
 import json
+import subprocess
+import sys
 
 import chainer
 import numpy as np
@@ -18,10 +20,14 @@ from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 
+from ..support import COMMAND
+
 
 def test_measures_and_names_a_missing_peer(monkeypatch, capsys):
     find_spec = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda n, *a: None if n == "torch" else find_spec(n, *a))
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: None if n in ("torch", "optax") else find_spec(n, *a)
+    )
     switches = ops.get_threads(), ops.kernels_enabled()
     result = json.loads(json.dumps(update.run(["mlp"], threads=[1], seconds=0.01)))
     (case,) = result["cases"]
@@ -31,15 +37,21 @@ def test_measures_and_names_a_missing_peer(monkeypatch, capsys):
     assert not capsys.readouterr().out
 
 
-def test_measures_pytorch():
-    pytest.importorskip("torch")
-    result = update.run(["mlp"], threads=[1], seconds=0.01)
-    assert result["cases"][0]["update_ms"]["PyTorch"] > 0
+# JAX runs in children only: once it has started its threads, it warns at every fork.
+needs_jax = pytest.mark.skipif(not importlib.util.find_spec("optax"), reason="needs JAX")
+
+
+@needs_jax
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_measures_the_peers():
+    command = [*COMMAND, "bench", "update", "--networks", "mlp", "--threads", "1", "--seconds", "0.01", "--json"]
+    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert result["cases"][0]["update_ms"].keys() >= {"PyTorch", "JAX"}
     assert not result["skipped"]
 
 
 def test_the_table_compares_with_the_quicker_pytorch():
-    times = {"chainerdqn": 2, "stock Chainer": 50, "PyTorch": 9, "PyTorch channels-last": 7}
+    times = {"chainerdqn": 2, "stock Chainer": 50, "PyTorch": 9, "PyTorch channels-last": 7, "JAX": 3}
     case = {"network": "quick", "threads": 1, "batch": 32, "update_ms": times, "action_ms": times}
     loop = {
         "threads": 1,
@@ -51,7 +63,7 @@ def test_the_table_compares_with_the_quicker_pytorch():
     result["screens"] = "random pixels"
     result["nature_loops"] = [{"threads": 2, "chainerdqn": 180, "Stable-Baselines3": 80}]
     text = update.table(result | {"cases": [case | {"gflops": 30, "peak_gflops": 50}]}).replace(" ", "")
-    assert "|quick|1|32|2|50|7|25.0x|3.5x|60%|" in text
+    assert "|quick|1|32|2|50|7|3|25.0x|3.5x|1.5x|60%|" in text
     assert "|stockChainer|1|3|40.0x|900|" in text
     assert "|MsPacman|2|180|80|2.2x|" in text
 
@@ -70,6 +82,28 @@ def test_pytorch_does_the_same_work(name):
     loss = agent.update(batch).item()
     learner.update(batch)
     assert loss == pytest.approx(learner.mean_loss(), rel=1e-4)
+
+
+SAME_WORK = """
+import json
+from chainerdqn.bench.peers.jax_twin import Agent
+from chainerdqn.bench.update.benchmark import JAX_NETWORKS, learner_and_batch
+for name in JAX_NETWORKS:
+    learner, batch = learner_and_batch(name, noise=True)
+    learner.optimizer.eps = 1e-8  # the two Adams place it differently
+    agent = Agent(learner.model, learner.optimizer, learner.objective)
+    for _ in range(2):
+        learner.update(batch)
+        print(json.dumps([learner.mean_loss(), agent.update(batch).item()]))
+"""
+
+
+@needs_jax
+def test_jax_does_the_same_work():
+    lines = subprocess.run([sys.executable, "-c", SAME_WORK], capture_output=True, check=True).stdout.splitlines()
+    ours, theirs = np.array([json.loads(line) for line in lines]).T
+    np.testing.assert_allclose(theirs[::2], ours[::2], rtol=1e-4)
+    np.testing.assert_allclose(theirs[1::2], ours[1::2], rtol=0.02)
 
 
 def test_a_batch_holds_different_screens_of_a_game_unless_noise_is_asked_for():

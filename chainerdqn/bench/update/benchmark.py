@@ -1,4 +1,4 @@
-"""Times an update and a greedy action of each recipe's network, beside stock Chainer and PyTorch."""
+"""Times an update and a greedy action of each recipe's network, beside stock Chainer, PyTorch and JAX."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update import nature_loop
 from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
 from chainerdqn.bench.update.mspacman_loop import measure_loop
-from chainerdqn.bench.update.report import LOOPS, OURS, SB3, STOCK, TORCH, table
+from chainerdqn.bench.update.report import JAX, LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.runtime import kernels_switched
 from chainerdqn.recipes import find_recipe
@@ -31,6 +31,7 @@ from chainerdqn.replay import Batch
 __all__ = ["NETWORKS", "run", "table"]
 
 NETWORKS = ("mspacman", "dueling", "async", "mlp", "nature", "rainbow", "quick")
+JAX_NETWORKS = ("async", "mlp", "nature", "quick")
 ROUNDS = 7
 # Long enough for the threads of BLAS and OpenMP to stop spinning.
 PAUSE = 0.05
@@ -56,12 +57,12 @@ def run(
             raise InputError(f"{name} has no network of its own; choose from {', '.join(NETWORKS)}")
     if not threads or not all(1 <= count <= 64 for count in threads) or not 0 < seconds <= 60:
         raise InputError("threads must be from 1 to 64, and seconds above 0 and at most 60")
-    peers = {TORCH: "torch"} | ({SB3: "stable_baselines3"} if "nature" in networks else {})
+    peers = {TORCH: "torch", JAX: "optax"} | ({SB3: "stable_baselines3"} if "nature" in networks else {})
     missing = [peer for peer, module in peers.items() if importlib.util.find_spec(module) is None]
-    has_torch = TORCH not in missing
+    present = peers.keys() - missing
     result: dict[str, Any] = {
         "hardware": {**hardware(), "instruction_set": ops.instruction_set()},
-        "versions": _versions(has_torch),
+        "versions": _versions(present),
         "screens": "random pixels" if noise else "MsPacman",
         "cases": [],
         "loops": [],
@@ -73,8 +74,8 @@ def run(
         for count in threads:
             ops.set_threads(count)
             peak = _peak_gflops(seconds)
-            result["cases"] += [_compare(name, count, peak, has_torch, seconds, noise) for name in networks]
-            if "nature" in networks and not missing:
+            result["cases"] += [_compare(name, count, peak, present, seconds, noise) for name in networks]
+            if SB3 in present:
                 print(f"nature's training loop, threads: {count}", file=sys.stderr, flush=True)
                 result["nature_loops"].append({"threads": count} | nature_loop.steps_per_second(count, 10 * seconds))
     if "mspacman" in networks:
@@ -82,12 +83,14 @@ def run(
     return result
 
 
-def _compare(name: str, threads: int, peak: float, has_torch: bool, seconds: float, noise: bool) -> dict[str, Any]:
+def _compare(name: str, threads: int, peak: float, peers: set[str], seconds: float, noise: bool) -> dict[str, Any]:
     print(f"{name}, threads: {threads}", file=sys.stderr, flush=True)
     case = functools.partial(learner_and_batch, name, noise)
     learner, batch = case()
     contenders = {OURS: _chainer(*case(), kernels=True), STOCK: _chainer(*case(), kernels=False)}
-    if has_torch:
+    if JAX in peers and name in JAX_NETWORKS:
+        contenders[JAX] = _jax(*case())
+    if TORCH in peers:
         contenders[TORCH] = _torch(*case(), threads, channels_last=False)
         if batch.observations.ndim == 4:
             contenders[f"{TORCH} channels-last"] = _torch(*case(), threads, channels_last=True)
@@ -132,6 +135,14 @@ def _torch(learner: Learner, batch: Batch, threads: int, channels_last: bool) ->
     return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), setting)
 
 
+def _jax(learner: Any, batch: Batch) -> Contender:
+    """JAX cannot change its threads once it runs, so it always has every core."""
+    from chainerdqn.bench.peers.jax_twin import Agent
+
+    agent, state = Agent(learner.model, learner.optimizer, learner.objective), batch.observations[:1]
+    return Contender(lambda: agent.update(batch), lambda: int(agent.values(state).argmax()), contextlib.nullcontext)
+
+
 def _time_in_turns(contenders: dict[str, Contender], job: str, seconds: float) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for turn in range(1 + ROUNDS):
@@ -166,7 +177,8 @@ def _compare_loops(threads: int, seconds: float) -> dict[str, Any]:
     return {"threads": threads} | {name: measure_loop(name, threads, seconds) for name in LOOPS}
 
 
-def _versions(has_torch: bool) -> dict[str, str]:
+def _versions(peers: set[str]) -> dict[str, str]:
     versions = {module.__name__: module.__version__ for module in (chainerdqn, chainer, np)}
     versions["python"] = platform.python_version()
-    return versions | ({"torch": importlib.metadata.version("torch")} if has_torch else {})
+    packages = [package for peer, package in ((TORCH, "torch"), (JAX, "jax")) if peer in peers]
+    return versions | {package: importlib.metadata.version(package) for package in packages}

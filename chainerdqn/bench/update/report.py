@@ -4,9 +4,9 @@ from typing import Any
 
 from chainerdqn._support.tables import markdown, rounded
 
-OURS, STOCK, TORCH, SB3 = "chainerdqn", "stock Chainer", "PyTorch", "Stable-Baselines3"
+OURS, STOCK, TORCH, JAX, SB3 = "chainerdqn", "stock Chainer", "PyTorch", "JAX", "Stable-Baselines3"
 LOOPS = (OURS, "chainerdqn, kernels off", STOCK)
-_COMPARISON = [OURS, STOCK, TORCH, "stock / ours", f"{TORCH} / ours"]
+_COMPARISON = [OURS, STOCK, TORCH, JAX, "stock / ours", f"{TORCH} / ours", f"{JAX} / ours"]
 
 
 def table(result: dict[str, Any]) -> str:
@@ -42,7 +42,7 @@ def table(result: dict[str, Any]) -> str:
 def _compared(times: dict[str, float]) -> list[str]:
     """PyTorch counts with the quicker of its memory formats."""
     torch = min((time for name, time in times.items() if name.startswith(TORCH)), default=None)
-    peers = times[STOCK], torch
+    peers = times[STOCK], torch, times.get(JAX)
     return [
         rounded(times[OURS]),
         *("-" if time is None else rounded(time) for time in peers),
