@@ -94,6 +94,7 @@ class Learner(Stateful):
         self._given[name] = rate  # a schedule needs no storing
 
     def copy_target(self) -> None:
+        """Make the target network equal to the online one."""
         if self.model.is_recordable:  # in place, since a GPU's graphs hold the target's addresses
             self.target.copyparams(self.model)
         else:  # its passes may depend on any attribute
@@ -105,7 +106,7 @@ class Learner(Stateful):
         return copy
 
     def mean_loss(self) -> float | None:
-        """Over the updates since the last call."""
+        """The mean loss of the updates since the last call, or None if there were none."""
         total, count = float(self._loss_sum), self._loss_count
         self._loss_sum, self._loss_count = 0.0, 0
         if not np.isfinite(total):

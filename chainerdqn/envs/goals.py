@@ -10,9 +10,10 @@ from chainerdqn._support.errors import InputError
 
 
 class Goal(NamedTuple):
+    """Something to achieve, for a GoalWrapper. `reached(unwrapped_env)` is asked after every step."""
+
     name: str
     reached: Callable[[Any], bool]
-    """Asked after every step, with the unwrapped environment."""
 
 
 class GoalWrapper(gymnasium.Wrapper):

@@ -17,6 +17,8 @@ from chainerdqn.ops.devices import select_device, working_on
 
 
 class Strategy(abc.ABC):
+    """How a DQN explores. Subclass it and write both methods."""
+
     @abc.abstractmethod
     def get_action(self, v_act: Any, is_train: bool = True) -> Any:
         """Choose from one state's Q-values."""
@@ -27,8 +29,11 @@ class Strategy(abc.ABC):
 
 
 class Agent(abc.ABC):
+    """Anything that chooses actions from states."""
+
     @abc.abstractmethod
-    def get_action(self, st: Any, is_train: bool = True) -> Any: ...
+    def get_action(self, st: Any, is_train: bool = True) -> Any:
+        """The action for one state. It explores only if `is_train`."""
 
 
 class EpsilonGreedy(Strategy):
@@ -71,6 +76,7 @@ class DQN(Agent):
         return int(self.strategy.get_action(values[0], is_train))
 
     def stock_experience(self, st: Any, act: Any, r: float, st_next: Any, is_term: bool) -> None:
+        """Remember one transition. A full memory forgets its oldest."""
         self.memory.append((st, act, r, st_next, is_term))
 
     def train(self) -> None:
@@ -84,6 +90,7 @@ class DQN(Agent):
         self.step += 1
 
     def experience_replay(self) -> None:
+        """Learn from the whole memory once, in shuffled batches of `n_batch`."""
         with working_on(self.q_func.device):
             for columns in self.memory.shuffled(self.n_batch):
                 self.q_func.cleargrads()

@@ -38,6 +38,7 @@ def kernels_switched(enabled: bool) -> Iterator[None]:
 
 
 def instruction_set() -> str:
+    """The name of the vector instructions that the kernels use."""
     return kernels.instruction_set()
 
 
