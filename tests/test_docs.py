@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -17,12 +18,48 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 
 @pytest.mark.filterwarnings("ignore:.*MsPacman-v0 is out of date")
 @pytest.mark.parametrize(
-    "page", ["api.md", "extending.md", "environments.md", "export.md", "old-code.md", "dueling.md"]
+    "page", ["api.md", "extending.md", "environments.md", "export.md", "old-code.md", "dueling.md", "formats.md"]
 )
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks
     exec("\n".join(blocks), {"__name__": "example"})
+
+
+# The later flag wins, so these cut each command short and leave the rest of it as the page has it.
+SHORTER = {
+    "train": "--steps 40 --device cpu",
+    "resume": "--steps 60",
+    "eval": "--episodes 1",
+    "play": "--steps 3",
+}
+OPEN_WITH_COMMANDS = ["async", "atari", "dueling", "environments", "general", "mlp", "mspacman", "runs", "studies"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in OPEN_WITH_COMMANDS)])
+def test_the_opening_commands_run(page, cli, no_curve):
+    block = re.search(r"(?s)```\w*\n(.*?)```", (ROOT / page).read_text())[1].replace("\\\n", "")
+    commands = [shlex.split(line, comments=True)[1:] for line in block.splitlines() if line.startswith("chainerdqn ")]
+    assert commands
+    for command in commands:
+        seeds = ["--seeds", 1] if "--seeds" in command else []
+        result = cli(*command, *SHORTER.get(command[0], "").split(), *seeds)
+        assert result.status == 0, result
+
+
+def test_the_interface_page_lists_what_the_pages_call():
+    manual = (ROOT / "docs" / "api.md").read_text()
+    pages = "".join(page.read_text() for page in PAGES if page.name != "architecture.md")
+    names = set(re.findall(r"\b(?:chainerdqn|ops)\.(?:\w+\.)*(\w+)\(", pages))
+    assert "set_threads" in names and not [name for name in names if not re.search(rf"[`.]{name}[`(]", manual)]
+
+
+@pytest.mark.parametrize(
+    "module", [chainerdqn, chainerdqn.agent, chainerdqn.envs, chainerdqn.legacy, chainerdqn.replay]
+)
+def test_public_names_have_docstrings(module):
+    # Python makes one up from the signature of a dataclass or a named tuple.
+    assert not [name for name in module.__all__ if (getattr(module, name).__doc__ or f"{name}(").startswith(f"{name}(")]
 
 
 def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(cli, monkeypatch, no_curve):
