@@ -41,12 +41,18 @@ class _Arguments(chainer.FunctionHook):
         self.of[function] = in_data
 
 
+class _Input(chainer.Variable):
+    def __array__(self, *arguments: Any, **options: Any) -> np.ndarray:
+        # NumPy would fail too, but only after making a Variable of every pixel.
+        raise TypeError("a Variable is no array")
+
+
 def trace(forward: Callable[..., chainer.Variable], inputs: Mapping[str, np.ndarray]) -> tuple[list[Call], Value]:
     """The calls that lead from the inputs to the result, in order."""
     with kernels_switched(False), chainer.using_config("train", False), chainer.force_backprop_mode():
         try:
             with _Arguments() as arguments:
-                result = forward(*map(chainer.Variable, inputs.values()))
+                result = forward(*map(_Input, inputs.values()))
         except Exception:  # some chains take only bare arrays, which they wrap themselves
             with _Arguments() as arguments:
                 result = forward(*inputs.values())
