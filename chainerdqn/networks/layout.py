@@ -61,7 +61,7 @@ class Layout(BaseLayout):
         if self.quantiles and self.atoms > 1:
             raise InputError("a head has either atoms or quantiles", "leave one out")
         if self.implicit and not self.quantiles:
-            raise InputError("an implicit head needs a number of quantiles", "add --quantiles 8")
+            raise InputError("an implicit head needs a number of quantiles", "set quantiles")
         if (weights := self.weights()) > MAX_WEIGHTS:
             raise InputError(
                 f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"

@@ -44,10 +44,12 @@ class QuantileSettings(QNetworkSettings):
     quantiles: int = option(
         0, "learn this many quantiles of each return (QR-DQN); 0: its mean", high=MAX_QUANTILES, fixed=True, formerly=0
     )
-    implicit: bool = option(False, "draw the quantiles' fractions at random (IQN)", fixed=True, formerly=False)
+    implicit: bool = option(
+        False, "draw the quantiles' fractions at random (IQN); 8, unless quantiles is set", fixed=True, formerly=False
+    )
 
     def head(self) -> dict[str, Any]:
-        return super().head() | {"quantiles": self.quantiles, "implicit": self.implicit}
+        return super().head() | {"quantiles": self.quantiles or (8 if self.implicit else 0), "implicit": self.implicit}
 
 
 def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
