@@ -3,6 +3,8 @@
 #pragma once
 #include "conv_changes.h"
 #include "conv_image.h"
+#include "conv_repeats.h"
+#include "conv_sparse.h"
 
 /* Pooling leaves a gradient at the winners only. When they are few, each adds its patch to its filter's
  * gradient. A patch is read as `spans`: vectors along its contiguous lines, SPAN_GROUP of them at a time. */
@@ -18,13 +20,15 @@ typedef struct { float gradient; dim patch; } winning_patch;
 typedef struct {
     const conv_call *call;
     dim parts;
-    bool sparse;
+    enum { WHOLE, WINNERS, ACTIVE, CHANGED } read; /* which patches are read for gw */
     image_layout image, input_gradient;
     const dim *patches;
     patch_spans spans;
     product to_weights, to_input;
-    buffers part_gw, part_gb;
-    buffers images, gated, unpooled, padded_gx; /* one per thread, as are the next two */
+    repeat_finder repeats;
+    buffers part_gw, part_gb, part_unchanged;
+    buffers images, gated, unpooled, padded_gx; /* one per thread, as are the next three */
+    marks *active;
     winning_patch *lists;
     dim *lengths;
 } conv_backward_job;
@@ -110,6 +114,16 @@ static void spread_to_input(const conv_backward_job *job, dim item, dim images, 
         scale_floats(gx + y * length, padded + (y + c->pad.y) * layout.row + c->pad.x * layout.pixel, length, c->scale);
 }
 
+/* The gradients at an image's unchanged patches are added to `unchanged`, and meet the common image once. */
+static void add_changed_patches(const conv_backward_job *job, float *gw, float *unchanged, dim item, float *g, int thread) {
+    const conv_call *c = job->call;
+    changed_patches found = find_changed_patches(&job->repeats, item, thread);
+    product p = job->to_weights;
+    p.steps = found.count, p.a = found.image, p.a_steps = found.starts, p.b = g, p.b_steps = found.outputs, p.c = gw;
+    if (found.count) multiply(&p);
+    set_aside_unchanged(c, unchanged, g, found.outputs, found.count);
+}
+
 static void conv_backward_task(const void *context, dim part, int thread) {
     const conv_backward_job *job = context;
     const conv_call *c = job->call;
@@ -118,17 +132,25 @@ static void conv_backward_task(const void *context, dim part, int thread) {
     float *g = is_pooled(c) ? buffer(job->unpooled, thread) : gated;
     zero(gw, job->part_gw.stride);
     zero(gb, job->part_gb.stride);
+    zero(buffer(job->part_unchanged, part), job->part_unchanged.stride);
     dim first = c->batch * part / job->parts, end = c->batch * (part + 1) / job->parts;
     for (dim item = first, images; item < end; item += images) {
         images = min(images_at_once(c), end - item);
         dim start = item * output_size(c);
         gate_rows(gated, gb, c->gy + start, c->y + start, images * area(c->output), c->filters, c->slope);
         if (is_pooled(c)) {
-            if (item == first || !job->sparse) zero(g, area(c->convolved) * c->filters);
+            if (item == first || job->read != WINNERS) zero(g, area(c->convolved) * c->filters);
             unpool(c, g, gated, c->winners + start);
         }
-        if (c->gx) spread_to_input(job, item, images, g, buffer(job->padded_gx, thread));
-        if (job->sparse) {
+        if (c->gx && job->read != ACTIVE) spread_to_input(job, item, images, g, buffer(job->padded_gx, thread));
+        if (job->read == ACTIVE) {
+            const dim at = item * input_size(c);
+            marks *active = job->active + thread * images_at_once(c) * area(c->convolved);
+            sparse_images s = {job->patches, g, (const float *)c->x + at, job->to_input.b, c->gx + at, gw, active};
+            differentiate_sparse(c, s, images);
+        } else if (job->read == CHANGED) {
+            add_changed_patches(job, gw, buffer(job->part_unchanged, part), item, g, thread);
+        } else if (job->read == WINNERS) {
             copy_image(c, item, job->image, spare); /* Spans reach beyond the image. */
             add_winning_patches(job, gw, spare, g, c->winners + start, thread);
         } else {
@@ -190,12 +212,18 @@ static void conv_backward(workspace *space, const void *call) {
     job.patches = patch_offsets(space, c, job.image, images_at_once(c));
     if (is_pooled(c)) {
         job.spans = cut_into_spans(space, c, job.image);
-        job.sparse = 2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES);
+        if (2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES)) job.read = WINNERS;
+    } else if (has_sparse_outputs(c)) {
+        job.read = ACTIVE;
+    } else if (images_at_once(c) == 1 && prepare_repeats(space, c, job.image, &job.repeats)) {
+        job.read = CHANGED;
     }
-    if (!job.sparse) job.to_weights = weight_product(space, c, job.image, job.patches);
+    if (job.read == WHOLE || job.read == CHANGED) job.to_weights = weight_product(space, c, job.image, job.patches);
     if (c->gx) job.to_input = input_product(space, c, job.input_gradient);
-    job.part_gw = take_buffers(space, job.parts, c->filters * (job.sparse ? job.spans.count * LANES : taps));
+    job.part_gw = take_buffers(space, job.parts, c->filters * (job.read == WINNERS ? job.spans.count * LANES : taps));
     job.part_gb = take_buffers(space, job.parts, c->filters);
+    job.part_unchanged = take_buffers(space, job.parts, job.read == CHANGED ? output_size(c) : 1);
+    job.active = take(space, threads * images_at_once(c) * pixels, sizeof(marks));
     job.images = take_buffers(space, threads, job.image.size + LANES);
     job.gated = take_buffers(space, threads, images_at_once(c) * output_size(c));
     job.unpooled = take_buffers(space, threads, is_pooled(c) ? pixels * c->filters : 1);
@@ -208,8 +236,16 @@ static void conv_backward(workspace *space, const void *call) {
     sum_buffers(job.part_gw, job.parts);
     sum_buffers(job.part_gb, job.parts);
     memcpy(c->gb, job.part_gb.memory, c->filters * sizeof(float));
-    if (job.sparse)
+    if (job.read == CHANGED) {
+        sum_buffers(job.part_unchanged, job.parts);
+        product p = job.to_weights;
+        p.steps = pixels, p.a = job.repeats.common, p.b = job.part_unchanged.memory, p.c = job.part_gw.memory;
+        multiply(&p);
+    }
+    if (job.read == WINNERS)
         spans_to_weights(c, job.spans, job.part_gw.memory);
+    else if (job.read == ACTIVE)
+        sparse_sums_to_weights(c, job.part_gw.memory);
     else
         transpose(c->gw, taps, job.part_gw.memory, c->filters, taps, c->filters);
 }

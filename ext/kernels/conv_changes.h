@@ -210,6 +210,14 @@ static void add_weight_gradient(const change_finder *f, changes found, const flo
     });
 }
 
+/* Adds one image's gradient to `unchanged`, but for the pixels at `outputs`, which are cleared. */
+static void set_aside_unchanged(const conv_call *c, float *restrict unchanged, float *restrict g, const dim *outputs, dim count) {
+    const dim filters = c->filters, size = output_size(c);
+    for (dim i = 0; i < count; i++)
+        for (dim f = 0; f < filters; f += LANES) store_up_to(g + outputs[i] + f, splat(0), filters - f);
+    for (dim i = 0; i < size; i++) unchanged[i] += g[i];
+}
+
 static void changes_backward_task(const void *context, dim part, int thread) {
     const changes_backward_job *job = context;
     const conv_call *c = job->finder.call;
@@ -223,8 +231,7 @@ static void changes_backward_task(const void *context, dim part, int thread) {
         gate_rows(g, gb, c->gy + item * size, c->y + item * size, area(c->output), filters, c->slope);
         changes found = find_changes(&job->finder, item, thread);
         add_weight_gradient(&job->finder, found, g, gw);
-        for (dim i = 0; i < found.count; i++) zero(g + found.outputs[i], filters);
-        for (dim i = 0; i < size; i++) unchanged[i] += g[i];
+        set_aside_unchanged(c, unchanged, g, found.outputs, found.count);
     }
 }
 

@@ -89,7 +89,7 @@ static bool convolve_by_filter(workspace *space, const conv_call *c, bool repeat
                       c->filters, kernel);
     else
         transpose(weights, c->filters, c->w, taps, c->filters, taps);
-    if (may_repeat(c) && convolve_repeats(space, c, image, job.product)) return true;
+    if (convolve_repeats(space, c, image, job.product)) return true;
     if (repeats_only) return false;
     run_tasks(space, by_filter_task, &job, ceil_div(c->batch, images), conv_cycles(c));
     return true;

@@ -10,12 +10,12 @@ INLINE double dense_cycles(const dense_call *d) {
 }
 
 static void add_bias_and_activate(const dense_call *d, dim first, dim count) {
-    for (dim j = 0; j < count; j += LANES) {
-        dim left = count - j;
-        vec bias = d->b ? load_up_to(d->b + first + j, left) : splat(0);
-        for (dim item = 0; item < d->batch; item++) {
-            float *y = d->y + item * d->outputs + first + j;
-            store_up_to(y, activate(load_up_to(y, left) + bias, d->slope), left);
+    const float *b = d->b, slope = d->slope;
+    for (dim item = 0; item < d->batch; item++) {
+        float *y = d->y + item * d->outputs + first;
+        for (dim j = 0; j < count; j += LANES) {
+            vec bias = b ? load_up_to(b + first + j, count - j) : splat(0);
+            store_up_to(y + j, activate(load_up_to(y + j, count - j) + bias, slope), count - j);
         }
     }
 }

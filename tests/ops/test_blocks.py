@@ -82,6 +82,16 @@ def test_conv_block_on_alike_images_with_any_padding_and_overlap(seed):
     check_against_stock(partial(ops.conv_block, slope=pick(rng, None, 0.2)), [x], [filled(link, rng)], rng, 1e-4)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_conv_block_whose_relu_leaves_few_outputs(seed):
+    rng = np.random.default_rng(seed)
+    kernel, stride = (tuple(rng.integers(1, 5, size=2).tolist()) for _ in range(2))
+    x = eighths(rng, pick(rng, 2, 9, 20), *rng.integers(8, 22, 2), pick(rng, 4, 16, 32, 48)).transpose(0, 3, 1, 2)
+    link = filled(L.Convolution2D(x.shape[1], pick(rng, 5, 32, 64, 65), kernel, stride), rng)
+    link.b.array -= np.quantile(link(x).array, pick(rng, 0.75, 0.9, 0.99), method="lower")
+    check_against_stock(partial(ops.conv_block, slope=0.0), [x], [link], rng)
+
+
 @pytest.mark.parametrize("convolution", [(16, 4, 4), (32, 5, 5), (32, 8, 4), (16, 5, 2), (32, 3, 1, 1)])
 def test_the_output_for_a_screen_does_not_depend_on_the_rest_of_its_batch(convolution):
     rng = np.random.default_rng(0)
