@@ -18,8 +18,11 @@ from libc.string cimport memmove
 from numpy cimport NPY_FLOAT32, NPY_UINT8, ndarray, npy_intp
 from posix.stdlib cimport posix_memalign
 
+from numpy import float32
+
 include "kernels/calls.pxi"
 include "kernels/arrays.pxi"
+include "kernels/losses.pxi"
 
 cdef extern from "numpy/arrayobject.h":
     npy_intp PyArray_OverflowMultiplyList(npy_intp *, int)

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from numpy import ndarray
+from numpy import float32, ndarray
 
 _Gradients: TypeAlias = tuple[ndarray | None, ...]
 _Tensors: TypeAlias = Iterable[tuple[float, ndarray, ndarray, Iterable[ndarray]]]
@@ -13,6 +13,7 @@ def instruction_set() -> str: ...
 def use_instruction_set(name: str) -> None: ...
 def get_threads() -> int: ...
 def set_threads(count: int) -> None: ...
+def aligned(array: ndarray) -> ndarray: ...
 
 class Convolution:
     y: ndarray
@@ -98,6 +99,18 @@ class Dueling:
     def __init__(self, value: ndarray, advantage: ndarray) -> None: ...
     def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
 
+def q_learning_loss(
+    values: ndarray,
+    next_values: ndarray | None,
+    chooser: ndarray | None,
+    actions: ndarray,
+    returns: ndarray,
+    discounts: ndarray,
+    weights: ndarray,
+    huber: float | None,
+    munchausen: float | None,
+    divisor: float,
+) -> tuple[float32, ndarray, ndarray]: ...
 def adam_step(
     tensors: _Tensors, beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...

@@ -18,6 +18,7 @@ from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import to_host
 from chainerdqn.ops.graph import backward_from
 from chainerdqn.ops.optimizer_state import attach, changed_settings, given_settings, repeat_changes
+from chainerdqn.ops.runtime import align
 from chainerdqn.replay import Batch, ReplayBuffer
 
 
@@ -103,6 +104,8 @@ class Learner(Stateful):
     def _frozen_copy(self) -> Network:
         copy = snapshot(self.model)
         copy.freeze_statistics(True)
+        if copy.is_recordable:
+            align(copy.params())
         return copy
 
     def mean_loss(self) -> float | None:

@@ -89,7 +89,7 @@ def q_learning_loss(
 
 @falls_back_to(q_learning_loss)
 def fused_q_learning_loss(values: Array, *others: Any) -> Loss:
-    """The same in one kernel, for a GPU, where each array operation would be a launch."""
+    """The same in one kernel. On arrays this small, each operation costs more to call than to do."""
     return Loss(*kernel("q_learning_loss", values)(values, *others))
 
 

@@ -81,14 +81,14 @@ class QLearning(Objective):
                         chooser = online.q_values(batch.next_observations, batch.goals, rng).array
         values = online.q_values(batch.observations, batch.goals, rng)
         rejoin()
-        loss = losses.q_learning_loss if type(values.array) is np.ndarray else losses.fused_q_learning_loss
         columns = batch.actions, batch.returns, batch.discounts, batch.weights
         divisor = values.shape[1] if self.mean_over_actions else 1
         if (allowed := batch.extras.get(NEXT_MASK)) is not None:
             next_values, chooser = masked(next_values, allowed), masked(chooser, allowed)
         # Munchausen's policy is over the allowed actions too. The one that was taken is among them.
         own = masked(values.array, batch.extras.get(MASK)) if self.munchausen else values.array
-        return values, loss(own, next_values, chooser, *columns, self.huber, self.munchausen, divisor)
+        options = self.huber, self.munchausen, divisor
+        return values, losses.fused_q_learning_loss(own, next_values, chooser, *columns, *options)
 
     def _regress_quantiles(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None

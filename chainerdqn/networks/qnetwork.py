@@ -12,6 +12,8 @@ from chainerdqn.networks.base import Composed, Noise
 from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
+from chainerdqn.ops.plans import planned
+from chainerdqn.ops.runtime import align
 
 
 class QNetwork(Composed):
@@ -33,6 +35,7 @@ class QNetwork(Composed):
             self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, scale=layout.scale, **norms)
             self.dense_torso = DenseTorso(layout.shared_widths(), rng, layer_norm=layout.layer_norm, slope=layout.slope)
             self.head = _head(layout, rng)
+        align(self.params())
 
     @property
     def is_recordable(self) -> bool:
@@ -42,20 +45,25 @@ class QNetwork(Composed):
         return self.head.q_values(self.outputs(observations, goals, noise))
 
     def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
-        return self.head.forward(self._features(observations, goals), noise)
+        return planned(QNetwork._outputs, self, self._inputs(observations), goals, noise)
 
     def quantiles_of(self, observations: Any, goals: Any = None, noise: Noise = None) -> tuple[chainer.Variable, Any]:
-        return self.head.quantiles_of(self._features(observations, goals), noise)
+        features = planned(QNetwork._features, self, self._inputs(observations), goals, noise)
+        return self.head.quantiles_of(features, noise)
 
-    def _features(self, observations: Any, goals: Any) -> chainer.Variable:
-        # The parts' `forward` is called directly, since Chainer's `__call__` costs as much as a small layer.
-        layout, h = self.layout, self._checked(observations)
+    def _inputs(self, observations: Any) -> Any:
+        layout, x = self.layout, self._checked(observations)
         if layout.standardize:
-            h = self.standardizer.forward(h)
-        if layout.convolutions:
-            h = self.conv_torso.forward(h)
-        elif layout.scale != 1:
-            h = h * np.float32(layout.scale)
+            x = self.standardizer.forward(x)
+        return x if layout.convolutions or layout.scale == 1 else x * np.float32(layout.scale)
+
+    def _outputs(self, x: Any, goals: Any, noise: Noise) -> chainer.Variable:
+        return self.head.forward(self._features(x, goals, noise), noise)
+
+    def _features(self, x: Any, goals: Any, noise: Noise) -> chainer.Variable:
+        # The parts' `forward` is called directly, since Chainer's `__call__` costs as much as a small layer.
+        layout = self.layout
+        h = self.conv_torso.forward(x) if layout.convolutions else x
         if layout.goal_size:
             if goals is None:
                 raise InputError(f"this model needs a goal of {layout.goal_size} values", "call model(x, goal)")

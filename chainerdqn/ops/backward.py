@@ -104,6 +104,10 @@ def _is_rectified(x: VariableNode) -> bool:
     layer = getattr(x._creator_node, "layer", None)
     if type(layer) is Reshape:
         return _is_rectified(x._creator_node.inputs[0])
+    return rectifies(layer)
+
+
+def rectifies(layer: Any) -> bool:
     return isinstance(layer, Activation | Convolution | Dense | Normalization) and layer.slope == 0
 
 

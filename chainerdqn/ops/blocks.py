@@ -13,7 +13,7 @@ from chainer import Variable
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn.ops import stock
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
-from chainerdqn.ops.graph import array_of, record
+from chainerdqn.ops.graph import apply, array_of, record
 from chainerdqn.ops.layers import Product, SwappedAxes
 from chainerdqn.ops.stock import Tensor
 
@@ -36,20 +36,15 @@ def conv_block(
     """Convolves uint8 or float `x` times `scale`, activates, and max-pools with `pool` = (window, stride)."""
     _require_plain(link, L.Convolution2D)
     require(link.groups == 1 and link.dilate == (1, 1), "groups or dilation")
-    images, w, b, differentiable = array_of(x), link.W, link.b, chainer.config.enable_backprop
-    layer = kernel("Convolution", images)(
-        images, array_of(w), array_of(b), link.stride, link.pad, slope, pool, scale, differentiable
-    )
-    return record(layer, x if images.dtype == np.float32 else None, w, b)
+    images, options = array_of(x), (link.stride, link.pad, slope, pool, scale, chainer.config.enable_backprop)
+    return apply(kernel("Convolution", images), (x if images.dtype == np.float32 else images, link.W, link.b), *options)
 
 
 @falls_back_to(stock.dense)
 def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
     """Flattens all axes but the first."""
     _require_plain(link, L.Linear)
-    inputs, w, b = array_of(x), link.W, link.b
-    # The commonest call of all, so the parameters' arrays are read in place.
-    return record(kernel("Dense", inputs)(inputs, w._data[0], None if b is None else b._data[0], slope), x, w, b)
+    return apply(kernel("Dense", array_of(x)), (x, link.W, link.b), slope)
 
 
 @falls_back_to(stock.noisy_dense)
@@ -88,16 +83,13 @@ def update_statistics(layer: Any, mean: Any, variance: Any, decay: float) -> Non
 def layer_norm(x: Tensor, link: L.LayerNormalization, *, slope: float | None = None) -> Variable:
     """Normalises each row of a matrix, or the channels of each pixel of NCHW images."""
     _require_plain(link, L.LayerNormalization)
-    inputs, gamma, beta = array_of(x), link.gamma, link.beta
-    layer = kernel("Normalization", inputs)(inputs, array_of(gamma), array_of(beta), link.eps, slope, True, None)
-    return record(layer, x, gamma, beta)
+    return apply(kernel("Normalization", array_of(x)), (x, link.gamma, link.beta), link.eps, slope, True, None)
 
 
 @falls_back_to(stock.dueling)
 def dueling(value: Tensor, advantage: Tensor) -> Variable:
     """value + advantage - its mean over axis 1, for [B, 1] and [B, A], or [B, 1, atoms] and [B, A, atoms]."""
-    values = array_of(value)
-    return record(kernel("Dueling", values)(values, array_of(advantage)), value, advantage)
+    return apply(kernel("Dueling", array_of(value)), (value, advantage))
 
 
 @falls_back_to(stock.product)

@@ -4,7 +4,10 @@
 same graph directly, and `backward.py` walks it, through private fields of Chainer 7.8.1, the last release.
 """
 
-from typing import Any
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import chainer
 import numpy as np
@@ -22,7 +25,7 @@ class Output(Variable):
     """A block's output: a Variable with two short cuts."""
 
     def reshape(self, *shape: Any) -> Variable:
-        return record(Reshape(self._data[0], *shape), self)
+        return apply(Reshape, (self,), *shape)
 
     def backward(self, *options: Any, **named_options: Any) -> None:
         gradient = self.grad
@@ -58,3 +61,37 @@ def record(layer: Layer, *operands: Tensor) -> Output:
     if _config.enable_backprop:
         LayerNode().join(layer, operands, y)
     return y
+
+
+class Call(NamedTuple):
+    kind: Callable[..., Layer]
+    operands: tuple[Tensor, ...]
+    options: tuple[Any, ...]
+    layer: Layer
+    output: Output
+
+
+class _Thread(threading.local):
+    calls: list[Call] | None = None
+
+
+_thread = _Thread()
+
+
+def apply(kind: Callable[..., Layer], operands: tuple[Tensor, ...], *options: Any) -> Output:
+    """Runs and records a layer that has no other effect, so that a plan may repeat it."""
+    layer = kind(*map(array_of, operands), *options)
+    y = record(layer, *operands)
+    if _thread.calls is not None:
+        _thread.calls.append(Call(kind, operands, options, layer, y))
+    return y
+
+
+@contextlib.contextmanager
+def noting_calls() -> Iterator[list[Call]]:
+    """Lists this thread's calls of `apply`."""
+    before, _thread.calls = _thread.calls, []
+    try:
+        yield _thread.calls
+    finally:
+        _thread.calls = before

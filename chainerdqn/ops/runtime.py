@@ -3,7 +3,8 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import threadpoolctl
 
@@ -52,6 +53,13 @@ def set_threads(count: int) -> None:
 
 def get_threads() -> int:
     return kernels.get_threads()
+
+
+def align(parameters: Iterable[Any]) -> None:
+    """Moves their arrays to where the kernels read them fastest. Only for those whose arrays nobody else holds."""
+    for parameter in parameters:
+        with contextlib.suppress(kernels.Unsupported):
+            parameter.array = kernels.aligned(parameter.array)
 
 
 def _wanted_instruction_set() -> str:

@@ -148,3 +148,11 @@ cdef ndarray in_rows_of_channels(ndarray array):
     if array.ndim != 4:
         return array
     return transposed(array, new_like(array, True), array.shape[1], array.shape[2] * array.shape[3])
+
+
+def aligned(array):
+    """A copy of a float32 array. A large one starts on a cache line, so that no vector of it lies across two."""
+    require(checked(array).ndim <= 4)
+    cdef ndarray copy = new_like(array)
+    copy[...] = array
+    return copy
