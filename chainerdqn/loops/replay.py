@@ -19,6 +19,8 @@ class ReplayTiming:
     target_every: int
     # If set, the target is copied by episodes instead.
     target_episodes: int | None = None
+    # Updates wait for the end of a round, and so never for an environment.
+    overlap: bool = False
 
 
 class ReplayLoop(Loop):
@@ -33,6 +35,7 @@ class ReplayLoop(Loop):
         self._timing = timing
         # The actions of the streams that have yet to step in this round.
         self._actions: list[int] = []
+        self._updates_due = 0
 
     def advance(self, limit: Limit) -> list[Record]:
         timing, experience = self._timing, self.experience
@@ -48,8 +51,9 @@ class ReplayLoop(Loop):
         records = [self._episode_record(episode, **self.actor.explorer.report(self.steps))] if episode else []
         self._choose_actions()
         if self.steps >= timing.warmup:
-            if self.steps % timing.update_every == 0 and len(experience.buffer):
-                self.updates.make(self.learner, experience.buffer, self.steps)
+            self._updates_due += self.steps % timing.update_every == 0 and len(experience.buffer) > 0
+            if len(self._actions) == len(experience.streams) or not timing.overlap:
+                self._make_updates()
             if timing.target_episodes is None:
                 target_is_due = self.steps % timing.target_every == 0
             else:
@@ -57,6 +61,11 @@ class ReplayLoop(Loop):
             if target_is_due:
                 self.learner.copy_target()
         return records
+
+    def _make_updates(self) -> None:
+        while self._updates_due and len(self.experience.buffer):
+            self._updates_due -= 1
+            self.updates.make(self.learner, self.experience.buffer, self.steps)
 
     def _choose_actions(self) -> None:
         if not self._actions:
@@ -67,11 +76,12 @@ class ReplayLoop(Loop):
         return {**self.actor.explorer.report(self.steps), "loss": self.learner.mean_loss()}
 
     def get_state(self) -> State:
-        return {**super().get_state(), "actions": list(self._actions)}
+        return {**super().get_state(), "actions": list(self._actions), "updates_due": self._updates_due}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
         streams = self.experience.streams
+        self._updates_due = min(max(int(state.get("updates_due", 0)), 0), len(streams))
         actions = indices(state["actions"], streams[0].actions)[: len(streams)]
         due = streams[len(streams) - len(actions) :]
         # A new episode may forbid what was chosen for the old one, and a vector begins only whole rounds.

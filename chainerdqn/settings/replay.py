@@ -75,6 +75,9 @@ class TimingSettings(ParallelSettings):
     update_every: int = option(4, "steps between updates", low=1)
     target_every: int = option(1000, "steps between copies of the target network", low=1)
     target_episodes: int | None = option(None, "copy the target every so many episodes instead", low=1)
+    overlap: bool = option(
+        False, "put updates off until all envs have stepped, and make them while the envs step again", formerly=False
+    )
 
     def build(self) -> ReplayTiming:
         return ReplayTiming(
@@ -82,4 +85,5 @@ class TimingSettings(ParallelSettings):
             update_every=self.update_every,
             target_every=self.target_every,
             target_episodes=self.target_episodes,
+            overlap=self.overlap,
         )

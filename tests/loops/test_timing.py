@@ -63,6 +63,11 @@ def test_replay_loop_waits_for_the_warm_up(calendar):
     assert copies == [120]
 
 
+def test_overlapping_updates_wait_for_the_end_of_a_round(calendar):
+    _, updates, _, _ = calendar("mlp", 132, warmup=100, update_every=5, envs=12, n_step=1, overlap=True)
+    assert [step for step, _ in updates] == [108] * 2 + [120] * 3 + [132] * 2
+
+
 def test_target_by_episodes(calendar):
     _, _, copies, episodes = calendar("mlp", 500, warmup=0, target_episodes=10)
     assert copies and copies == [episode["step"] for episode in episodes[9::10]]
