@@ -37,7 +37,7 @@ RUNS = {
     "mlp": ("mlp", GRID | EVALUATED | {"alpha": 0.5}),
     "nature": ("nature", PONG | {"update_every": 20}),
     "rainbow": ("rainbow", PONG | {"hidden": 16, "update_every": 3}),
-    "quick": ("quick", PONG | {"envs": 3, "update_every": 2, "overlap": True, "epsilon_steps": 50, "detours": 0.9}),
+    "quick": ("quick", PONG | {"envs": 2, "update_every": 1, "overlap": True, "epsilon_steps": 50, "detours": 0.9}),
     "qr-dqn": ("mlp", GRID | EVALUATED | {"quantiles": 4, "alpha": 0.5}),
     "iqn": ("quick", PONG | {"envs": 2, "hidden": 16, "quantiles": 4, "implicit": True}),
     "pqn": ("pqn", {"env": "Pong", "max_steps": 40, "envs": 3, "rollout": 8, "batch_size": 10, "hidden": 16}),
