@@ -12,6 +12,9 @@ ARGS ?=
 run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
 	$(BIN)/python scripts/reproduce_mspacman.py $(ARGS)
 
+# Many images forbid bytecode files, and then each of the tests' subprocesses would compile Chainer anew.
+test sanitize: export PYTHONDONTWRITEBYTECODE :=
+
 test: $(VENV)/.with-test
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
