@@ -111,6 +111,19 @@ def q_learning_loss(
     munchausen: float | None,
     divisor: float,
 ) -> tuple[float32, ndarray, ndarray]: ...
+def quantile_loss(
+    quantiles: ndarray,
+    fractions: ndarray,
+    following: ndarray,
+    values: ndarray | None,
+    chooser: ndarray,
+    actions: ndarray,
+    returns: ndarray,
+    discounts: ndarray,
+    weights: ndarray,
+    huber: float | None,
+    munchausen: float | None,
+) -> tuple[float32, ndarray, ndarray]: ...
 def adam_step(
     tensors: _Tensors, beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...

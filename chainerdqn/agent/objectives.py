@@ -11,7 +11,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.masks import MASK, NEXT_MASK, masked
-from chainerdqn.agent.quantiles import greedy_quantiles, quantile_loss, soft_quantiles
+from chainerdqn.agent.quantiles import fused_quantile_loss
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops.branches import beside, rejoin
@@ -93,22 +93,18 @@ class QLearning(Objective):
     def _regress_quantiles(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:
-        with inference():
+        with inference(), beside():
             following = target.quantiles_of(batch.next_observations, batch.goals, rng)[0].array
             if self.double and not self.munchausen:
-                values = online.q_values(batch.next_observations, batch.goals, rng).array
+                chooser = online.q_values(batch.next_observations, batch.goals, rng).array
             else:
-                values = following.mean(axis=2)
-        values, returns = masked(values, batch.extras.get(NEXT_MASK)), batch.returns
+                chooser = following.mean(axis=2)
         quantiles, fractions = online.quantiles_of(batch.observations, batch.goals, rng)
-        if self.munchausen:
-            following = soft_quantiles(following, values, self.munchausen)
-            own = masked(quantiles.array.mean(axis=2), batch.extras.get(MASK))
-            returns = returns + losses.munchausen_bonus(own, batch.actions, self.munchausen)
-        else:
-            following = greedy_quantiles(following, values)
-        targets = returns[:, None] + batch.discounts[:, None] * following
-        return quantiles, quantile_loss(quantiles.array, fractions, batch.actions, targets, batch.weights, self.huber)
+        values = masked(quantiles.array.mean(axis=2), batch.extras.get(MASK)) if self.munchausen else None
+        rejoin()
+        outputs = quantiles.array, fractions, following, values, masked(chooser, batch.extras.get(NEXT_MASK))
+        columns = batch.actions, batch.returns, batch.discounts, batch.weights
+        return quantiles, fused_quantile_loss(*outputs, *columns, self.huber, self.munchausen)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 Quantiles have the shape [batch, actions, N], and their mean over the last axis is the Q-value.
 """
 
+from typing import Any
+
 from chainer.backend import get_array_module
 
-from chainerdqn.agent.losses import Array, Loss, soft_maximum
+from chainerdqn.agent.losses import Array, Loss, munchausen_bonus, soft_maximum
+from chainerdqn.ops.dispatch import falls_back_to, kernel
 
 
 def greedy_quantiles(quantiles: Array, values: Array) -> Array:
@@ -41,3 +44,34 @@ def quantile_loss(
     gradient = xp.zeros_like(quantiles)
     gradient[rows, actions] = (shares * slopes).sum(axis=2)
     return Loss((shares * losses).sum(), gradient, abs(differences.mean(axis=(1, 2))))
+
+
+def quantile_q_learning_loss(
+    quantiles: Array,
+    fractions: Array,
+    following: Array,
+    values: Array | None,
+    chooser: Array,
+    actions: Array,
+    returns: Array,
+    discounts: Array,
+    weights: Array,
+    huber: float | None,
+    munchausen: float | None,
+) -> Loss:
+    """The functions above, put together. `following` are the next observations' quantiles.
+
+    The Q-values `chooser` pick or weigh the next action. Munchausen's bonus needs the present ones, `values`.
+    """
+    if munchausen:
+        following = soft_quantiles(following, chooser, munchausen)
+        returns = returns + munchausen_bonus(values, actions, munchausen)
+    else:
+        following = greedy_quantiles(following, chooser)
+    targets = returns[:, None] + discounts[:, None] * following
+    return quantile_loss(quantiles, fractions, actions, targets, weights, huber)
+
+
+@falls_back_to(quantile_q_learning_loss)
+def fused_quantile_loss(quantiles: Array, *others: Any) -> Loss:
+    return Loss(*kernel("quantile_loss", quantiles)(quantiles, *others))

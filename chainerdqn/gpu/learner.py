@@ -37,7 +37,8 @@ class GpuLearner(Learner):
         self, model: Any, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
     ) -> None:
         super().__init__(model, optimizer, objective, rng)
-        is_fused = type(objective) is QLearning and not self.model.quantiles
+        # An implicit head draws its fractions on the host.
+        is_fused = type(objective) is QLearning and not getattr(self.model.layout, "implicit", False)
         self._is_pure = is_fused and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
         self._parameters = list(model.params())
         self._weights = [parameter.array for parameter in self._parameters]

@@ -97,7 +97,7 @@ class QuantileHead(ValueHead):
         return F.mean(outputs, axis=2)
 
     def _middles(self) -> Any:
-        return (self.xp.arange(self.count, dtype=np.float32)[None] + 0.5) / self.count
+        return self.xp.arange(1, 2 * self.count, 2, dtype=np.float32)[None] / (2 * self.count)
 
 
 class ImplicitQuantileHead(QuantileHead):

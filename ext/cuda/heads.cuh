@@ -1,4 +1,4 @@
-// The dueling head, and the loss of Q-learning.
+// The dueling head, and the losses of Q-learning.
 
 // out = x - its mean over the actions + shift, for x of [items, actions, atoms]. `shift` and `sums` are optional.
 KERNEL centre_actions(int items, int actions, int atoms, const float *x, const float *shift, float *out, float *sums) {
@@ -51,6 +51,57 @@ KERNEL q_learning_loss(int rows, int actions, float huber, float temperature, co
         sum += share * (huber ? slope * (difference - 0.5f * slope) : difference * difference);
         for (int each = 0; each < actions; each++) gradient[start + each] = each == action ? share * slope : 0;
         errors[row] = fabsf(difference);
+    }
+    sum = block_sum(sum);
+    if (threadIdx.x == 0) *loss = sum;
+}
+
+// The targets [rows, size] of `quantile_loss`, from the next observations' quantiles [rows, actions, size].
+// The twin is the first part of `quantile_q_learning_loss` in agent/quantiles.py.
+KERNEL quantile_targets(int rows, int actions, int size, float temperature, const float *following, const float *values,
+                        const float *chooser, const long long *taken, const float *returns, const float *discounts,
+                        float *targets) {
+    int index = thread_number(), row = index / size, start = row * actions;
+    if (row >= rows) return;
+    float reward = returns[row], next;
+    if (temperature) {
+        float soft_value = next = soft_maximum(chooser + start, actions, temperature);
+        for (int action = 0; action < actions; action++) {
+            const float *own = following + (start + action) * size;
+            float sum = 0;
+            for (int j = 0; j < size; j++) sum += own[j];
+            next += expf((chooser[start + action] - soft_value) / temperature) * (own[index % size] - sum / size);
+        }
+        long long action = taken[row];
+        float value = action >= 0 && action < actions ? values[start + action] : nanf("");
+        reward += 0.9f * clipped(value - soft_maximum(values + start, actions, temperature), 1);
+    } else {
+        next = following[(start + best_action(chooser + start, actions)) * size + index % size];
+    }
+    targets[index] = reward + discounts[row] * next;
+}
+
+// One block. `fractions` has a row for each transition, or with a `fraction_stride` of 0, one for all.
+KERNEL quantile_loss(int rows, int actions, int size, float huber, const float *quantiles, const float *fractions,
+                     int fraction_stride, const long long *taken, const float *targets, const float *weights,
+                     float *loss, float *gradient, float *errors) {
+    float sum = 0;
+    for (int index = threadIdx.x; index < rows * size; index += THREADS) {
+        int row = index / size, i = index % size;
+        long long action = taken[row];
+        bool is_known = action >= 0 && action < actions;
+        const float *own = quantiles + (row * actions + (is_known ? action : 0)) * size;
+        float value = is_known ? own[i] : nanf(""), fraction = fractions[row * fraction_stride + i];
+        float scale = 2 * weights[row] / rows / size / size, slopes = 0, error = 0;
+        for (int j = 0; j < size; j++) {
+            float difference = value - targets[row * size + j], share = scale * fabsf(fraction - (difference > 0));
+            float slope = huber ? clipped(difference, huber) : 2 * difference;
+            sum += share * (huber ? slope * (difference - 0.5f * slope) : difference * difference);
+            slopes += share * slope;
+            error += own[j] - targets[row * size + j];
+        }
+        for (int each = 0; each < actions; each++) gradient[(row * actions + each) * size + i] = each == action ? slopes : 0;
+        if (i == 0) errors[row] = fabsf(error / size);
     }
     sum = block_sum(sum);
     if (threadIdx.x == 0) *loss = sum;

@@ -10,10 +10,11 @@ import pytest
 
 from chainerdqn import ops
 from chainerdqn.agent import losses
+from chainerdqn.agent.quantiles import fused_quantile_loss, quantile_q_learning_loss
 from chainerdqn.ops import stock
 from chainerdqn.ops.devices import to_host
 
-from ..ops.oracle import SLOPES, assert_close, eighths, filled, normal, pick
+from ..ops.oracle import SLOPES, assert_close, eighths, filled, normal, pick, quantile_arguments
 
 pytestmark = pytest.mark.gpu
 
@@ -113,6 +114,18 @@ def test_the_loss(cupy, in_both_orders, seed):
 
     for result, wanted in zip(in_both_orders(fused), losses.q_learning_loss(*arrays, *settings), strict=True):
         assert_close(result, np.asarray(wanted))
+    assert not ops.fallbacks()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_quantile_loss(cupy, in_both_orders, seed):
+    *arrays, huber, temperature = arguments = quantile_arguments(np.random.default_rng(seed))
+
+    def fused():
+        return [to_host(each) for each in fused_quantile_loss(*map(cupy.asarray, arrays), huber, temperature)]
+
+    for result, wanted in zip(in_both_orders(fused), quantile_q_learning_loss(*arguments), strict=True):
+        assert_close(result, np.asarray(wanted), 1e-4)
     assert not ops.fallbacks()
 
 

@@ -31,6 +31,17 @@ def filled(link, rng, draw=eighths):
     return link
 
 
+def quantile_arguments(rng):
+    rows, actions, size = pick(rng, 1, 5, 64, 70), pick(rng, 1, 2, 18), pick(rng, 1, 8, 33)
+    quantiles, following = 3 * eighths(rng, 2, rows, actions, size)
+    fractions, chooser = rng.random((pick(rng, 1, rows), size), np.float32), following.mean(axis=2)
+    if pick(rng, False, True):  # as masks do
+        chooser[:, 1::2] = -np.inf
+    columns = rng.integers(actions, size=rows), *normal(rng, 3, rows)
+    settings = pick(rng, None, 1.0, 0.3), pick(rng, None, 0.03, 2.0)
+    return quantiles, fractions, following, quantiles.mean(axis=2), chooser, *columns, *settings
+
+
 def in_any_layout(rng, array):
     layout = pick(rng, "c", "c", "channels last", "channels last", "strided", "reversed", "misaligned")
     if layout == "channels last":

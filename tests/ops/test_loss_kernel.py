@@ -4,8 +4,9 @@ import pytest
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.agent import losses
+from chainerdqn.agent.quantiles import quantile_q_learning_loss
 
-from .oracle import assert_close, eighths, normal, pick
+from .oracle import assert_close, eighths, normal, pick, quantile_arguments
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -59,3 +60,21 @@ def test_an_aligned_copy(shape):
     np.testing.assert_array_equal(copy, array)
     assert copy.flags.c_contiguous
     assert copy.size < 1024 or copy.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_compiled_quantile_loss_equals_its_twin(seed):
+    arguments = quantile_arguments(np.random.default_rng(seed))
+    for result, wanted in zip(kernels.quantile_loss(*arguments), quantile_q_learning_loss(*arguments), strict=True):
+        assert_close(np.asarray(result), np.asarray(wanted), 1e-4)
+
+
+@pytest.mark.parametrize("place", range(9))
+@pytest.mark.parametrize("spoil", [lambda a: a[:2], lambda a: a[..., None], lambda a: a.astype(np.float16), list])
+def test_quantiles_that_do_not_fit_are_refused(place, spoil):
+    shapes = (3, 2, 4), (3, 4), (3, 2, 4), (3, 2), (3, 2), 3, 3, 3, 3
+    arguments = [np.ones(shape, np.int64 if index == 5 else np.float32) for index, shape in enumerate(shapes)]
+    kernels.quantile_loss(*arguments, 1.0, 0.03)
+    arguments[place] = spoil(arguments[place])
+    with pytest.raises(kernels.Unsupported):
+        kernels.quantile_loss(*arguments, 1.0, 0.03)

@@ -1,4 +1,4 @@
-"""The dueling head, and the loss of Q-learning."""
+"""The dueling head, and the losses of Q-learning."""
 
 import numpy as np
 
@@ -44,4 +44,33 @@ def q_learning_loss(
     columns = [checked(actions, (rows,), (np.int64,)), *(checked(c, (rows,)) for c in (returns, discounts, weights))]
     settings, results = (float(huber or 0), float(temperature or 0)), (new(), new(rows, count), new(rows))
     launch("q_learning_loss", 1, rows, count, *settings, values, *following, *columns, 1 / weight_divisor, *results)
+    return results
+
+
+def quantile_loss(
+    quantiles: Array,
+    fractions: Array,
+    following: Array,
+    values: Array | None,
+    chooser: Array,
+    actions: Array,
+    returns: Array,
+    discounts: Array,
+    weights: Array,
+    huber: float | None,
+    temperature: float | None,
+) -> tuple[Array, Array, Array]:
+    """The loss, its gradient with respect to `quantiles`, and each transition's error."""
+    quantiles, fractions = checked(quantiles), checked(fractions)
+    require(quantiles.ndim == 3, "shapes that do not fit")
+    rows, count, size = shape = quantiles.shape
+    require(fractions.shape in ((1, size), (rows, size)), "shapes that do not fit")
+    following, chooser = checked(following, shape), checked(chooser, (rows, count))
+    values, actions = checked(values, (rows, count)) if temperature else None, checked(actions, (rows,), (np.int64,))
+    returns, discounts, weights = (checked(column, (rows,)) for column in (returns, discounts, weights))
+    targets, results = new(rows, size), (new(), new(*shape), new(rows))
+    sources = following, values, chooser, actions, returns, discounts
+    launch("quantile_targets", blocks_for(targets), *shape, float(temperature or 0), *sources, targets)
+    predictions = quantiles, fractions, size if len(fractions) > 1 else 0
+    launch("quantile_loss", 1, *shape, float(huber or 0), *predictions, actions, targets, weights, *results)
     return results
