@@ -104,7 +104,7 @@ _SMALL_PIXELS = _SMALL_REPLAY | {"env": BEACON, "stack": 1}
 # A run of each recipe that makes updates within 40 steps, in a few milliseconds.
 SHORT_RUNS = {
     "mlp": _SMALL_REPLAY | {"hidden": 8, "alpha": 0.5},
-    "quick": _SMALL_PIXELS | {"envs": 3, "hidden": 8},
+    "quick": _SMALL_PIXELS | {"envs": 3, "hidden": 8, "update_every": 6},
     "dueling": _SMALL_PIXELS | {"hidden": 8},
     "nature": _SMALL_PIXELS,
     "rainbow": _SMALL_PIXELS | {"hidden": 8, "n_step": 2, "update_every": 8},

@@ -14,6 +14,7 @@ from chainerdqn.models import foreign
 from chainerdqn.models.archive import Archive, open_archive
 from chainerdqn.models.description import ENTRY, Description
 from chainerdqn.models.foreign import Arrays
+from chainerdqn.models.quantiles import with_quantiles_of
 from chainerdqn.networks import as_network
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import select_device
@@ -31,7 +32,7 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
     with open_archive(model_file(path), MAX_BYTES) as archive, _about(archive.path):
         description = _description(archive)
         if into is not None:
-            model, arrays = into, _arrays_for(into, archive, description)
+            model, arrays = into, with_quantiles_of(into, _arrays_for(into, archive, description), description)
         else:
             description, arrays = _contents(archive, description)
             if description.weights() > 2 * sum(array.size for array in arrays.values()) + 10**6:

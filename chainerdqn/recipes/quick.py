@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import option
+from chainerdqn._support.limits import usable_threads
+from chainerdqn._support.schema import convert, option
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
@@ -52,17 +53,33 @@ class MunchausenLoss(QLearningSettings):
         return QLearning(self.double, self.huber, munchausen=self.munchausen)
 
 
-class Quick(DqnRecipe):
-    """An Atari agent within half an hour on two CPU cores: one emulates while the other learns."""
+# Emulating and learning take about as long as each other.
+_HALF_THE_CORES = min(usable_threads() // 2, 4)
+_AT_MOST = (("batch_size", "capacity"), ("n_step", "capacity"), ("envs", "capacity"), ("emulator_processes", "envs"))
 
-    run = RunSettings(steps=500_000, threads=1)
-    game = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=1)
-    network = QuickNetwork()
-    loss = MunchausenLoss(double=False, huber=None)
-    optimizer = AdamSettings(
-        learning_rate=5e-4, final_learning_rate=2e-5, decay_steps=500_000, adam_eps=1.5e-4, clip_norm=10.0
+
+class Quick(DqnRecipe):
+    """An agent for any Atari game, within 20 minutes on two CPU cores."""
+
+    run = RunSettings(steps=1_600_000, threads=max(_HALF_THE_CORES, 1))
+    # On two cores, a second emulator takes the time that the learner leaves.
+    game = ParallelAtariSettings(
+        subtract_background=True, sticky=0.25, noops=0, emulator_processes=_HALF_THE_CORES and max(_HALF_THE_CORES, 2)
     )
-    exploration = ExplorationSettings(epsilon_end=0.003, epsilon_steps=30_000, detours=0.04)
-    replay = ReplaySettings(capacity=400_000, n_step=3, rewards="power")
-    timing = TimingSettings(envs=16, warmup=5000, update_every=6, target_every=2000)
-    evaluation = EvaluationSettings(eval_every=100_000, eval_episodes=5)
+    network = QuickNetwork(quantiles=8)
+    loss = MunchausenLoss(double=False, huber=1.0)
+    optimizer = AdamSettings(
+        learning_rate=5e-4, final_learning_rate=2e-5, decay_steps=1_600_000, adam_eps=5e-5, clip_norm=10.0
+    )
+    exploration = ExplorationSettings(epsilon_end=0.003, epsilon_steps=60_000, detours=0.04)
+    replay = ReplaySettings(capacity=1_000_000, batch_size=64, n_step=5, rewards="power", beta_steps=1_600_000)
+    timing = TimingSettings(envs=32, warmup=5000, update_every=16, target_every=4000, overlap=True)
+    evaluation = EvaluationSettings(eval_every=400_000, eval_episodes=5)
+
+    def __init__(self, /, **settings: Any) -> None:
+        """Defaults give way to a small `capacity` or few `envs`."""
+        defaults = {name: value for group in self.groups().values() for name, value in vars(group).items()}
+        for name, bound in _AT_MOST:
+            most = convert(bound, settings.get(bound, defaults[bound]), int, self.rules()[bound])
+            settings.setdefault(name, min(defaults[name], most))
+        super().__init__(**settings)

@@ -143,6 +143,26 @@ def test_a_stored_quantile_model_gives_its_q_values():
     assert_allclose(model(np.arange(36, dtype=np.uint8).reshape(1, 1, 6, 6)).array, [[-0.009429, -0.004188]], atol=2e-6)
 
 
+@pytest.mark.parametrize("save", [save_model, lambda model, path: chainer.serializers.save_npz(path, model)])
+@pytest.mark.parametrize("head", [{}, {"dueling": True, "branch": 5}])
+@pytest.mark.parametrize(("given", "wanted"), [(0, 8), (8, 0), (4, 3), (4, 4)])
+def test_weights_fit_a_network_with_other_quantiles(given, wanted, head, save):
+    theirs, ours = (QNetwork(Layout(observation=(3,), actions=2, quantiles=n, **head)) for n in (given, wanted))
+    x = np.random.default_rng(0).standard_normal((5, 3), np.float32)
+    save(theirs, "model.npz")
+    if save is save_model or given in (0, wanted):
+        assert_allclose(load_model("model.npz", into=ours)(x).array, theirs(x).array, atol=1e-6)
+    else:
+        with pytest.raises(InputError, match="where this network needs"):
+            load_model("model.npz", into=ours)
+
+
+def test_more_actions_are_not_taken_for_quantiles():
+    save_model(QNetwork(Layout(observation=(3,), actions=4)), "model.npz")
+    with pytest.raises(InputError, match="as many actions"):
+        load_model("model.npz", into=QNetwork(Layout(observation=(3,), actions=2, quantiles=2)))
+
+
 @pytest.mark.parametrize(
     ("extra", "version"), [({}, 1), ({"standardize": True}, 2), ({"channel_norm": True}, 2), ({"quantiles": 2}, 2)]
 )

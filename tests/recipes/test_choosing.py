@@ -78,8 +78,8 @@ def test_a_resume_continues_bit_for_bit():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pong"])
 def test_schedules_stretch_with_the_length(env):
-    short, long = (choose({"env": env, "steps": steps}, None).settings for steps in ("300k", 3_000_000))
-    assert short["decay_steps"] == 300_000
+    short, long = (choose({"env": env, "steps": steps}, None).settings for steps in ("400k", 4_000_000))
+    assert short["decay_steps"] == 400_000
     for name in {"decay_steps", "epsilon_steps", "novelty_steps", "eval_every"} & short.keys():
         assert long[name] == 10 * short[name]
 

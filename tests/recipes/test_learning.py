@@ -51,7 +51,7 @@ def test_async_learns_the_beacon(round_robin):
 
 
 def test_quick_learns_the_beacon():
-    settings = {"steps": 6000, "epsilon_steps": 2000, "n_step": 2, "hidden": 64}
+    settings = {"steps": 6000, "epsilon_steps": 2000, "n_step": 2, "hidden": 64, "envs": 16, "update_every": 4}
     chainerdqn.train("quick", env=BEACON, out="run", **SMALL_REPLAY | settings)
     assert chainerdqn.evaluate("run", 100).mean > 0.7
 

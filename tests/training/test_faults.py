@@ -99,10 +99,10 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, number):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_to_every_process_of_the_job_still_saves(number):
     settings = flags({"device": "cpu", "capacity": 500, "envs": 2, "max_steps": 20, "flush_seconds": 0})
-    with start("train", "quick", "--out", "run", *settings) as process:
+    with start("train", "quick", "--out", "run", "--emulator-processes", "2", *settings) as process:
         wait_for(lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size, process)
-        (emulator,) = psutil.Process(process.pid).children()
-        emulator.send_signal(number)
+        for emulator in psutil.Process(process.pid).children():
+            emulator.send_signal(number)
         time.sleep(0.2)
         process.send_signal(number)
         assert "Saved at step" in process.communicate()[1]

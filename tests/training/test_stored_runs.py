@@ -5,6 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -34,6 +35,20 @@ def test_version_1_goes_on_as_its_own_release_did(capsys, name, actions):
     assert ours.pop("__chainerdqn__") == theirs.pop("__chainerdqn__")
     for entry, array in theirs.items():
         assert_allclose(ours[entry], array, atol=1e-4)  # rounding differs between processors
+
+
+def test_quick_starts_from_a_model_of_version_1():
+    file = DATA / "runs_v1" / "quick" / "model-at-110.npz"
+    old, settings = chainerdqn.load_model(file), read_config(file.parent).settings
+    shape = {name: settings[name] for name in ("env", "stack", "channels", "hidden")}
+    new = chainerdqn.train("quick", init=str(file), steps=1, envs=1, **shape).model
+    x = np.random.default_rng(0).integers(256, size=(3, *old.observation_shape), dtype=np.uint8)
+    assert (old.quantiles, new.quantiles) == (0, 8)
+    assert_allclose(new(x).array, old(x).array, atol=1e-5)
+
+
+def test_quick_still_takes_the_smallest_settings_that_it_took():
+    assert chainerdqn.train("quick", env="Pong", capacity=32, envs=1, warmup=20, steps=50, eval_every=0).steps == 50
 
 
 def test_version_1_of_apex_goes_on():

@@ -23,7 +23,9 @@ def _weights(model: QNetwork) -> Weights:
     return {name: jnp.array(each.array.transpose(axes[each.ndim])) for name, each in model.namedparams()}
 
 
-def _q_values(layout: Layout, weights: Weights, x: jax.Array) -> jax.Array:
+def _outputs(layout: Layout, weights: Weights, x: jax.Array) -> jax.Array:
+    """Q-values, or quantiles [batch, actions, quantiles]."""
+
     def dense(name: str, h: jax.Array) -> jax.Array:
         return h @ weights[f"{name}/W"] + weights[f"{name}/b"]
 
@@ -42,8 +44,15 @@ def _q_values(layout: Layout, weights: Weights, x: jax.Array) -> jax.Array:
             gamma, beta = (weights[f"/layer_norm/{index}/{name}"] for name in ("gamma", "beta"))
             x = jax.nn.standardize(x, epsilon=1e-6) * gamma + beta
         x = jax.nn.relu(x)
-    advantage = dense("/advantage/0", x)
-    return advantage + dense("/value/0", x) - advantage.mean(1, keepdims=True) if layout.dueling else advantage
+    rows = (len(x), -1, layout.quantiles) if layout.quantiles else (len(x), -1)
+    advantage = dense("/advantage/0", x).reshape(rows)
+    if not layout.dueling:
+        return advantage
+    return advantage + dense("/value/0", x).reshape(rows) - advantage.mean(1, keepdims=True)
+
+
+def _mean(outputs: jax.Array) -> jax.Array:
+    return outputs if outputs.ndim == 2 else outputs.mean(2)
 
 
 def _transformation(optimizer: Any) -> optax.GradientTransformation:
@@ -73,7 +82,7 @@ class Agent:
         return loss.block_until_ready()
 
     def _values(self, weights: Weights, observations: jax.Array) -> jax.Array:
-        return _q_values(self._layout, weights, observations)
+        return _mean(_outputs(self._layout, weights, observations))
 
     def _step(self, online: Weights, state: Any, target: Weights, *batch: jax.Array) -> tuple[Weights, Any, jax.Array]:
         loss, gradients = jax.value_and_grad(self._loss)(online, target, *batch)
@@ -83,14 +92,23 @@ class Agent:
     def _loss(self, online: Weights, target: Weights, *batch: jax.Array) -> jax.Array:
         observations, actions, returns, discounts, next_observations, weights = batch
         objective, rows = self._objective, jnp.arange(len(actions))
-        values, following = self._values(online, observations), self._values(target, next_observations)
+        outputs, later = _outputs(self._layout, online, observations), _outputs(self._layout, target, next_observations)
+        values, following = _mean(outputs), _mean(later)
         if temperature := objective.munchausen:
             chosen = temperature * jax.nn.logsumexp(following / temperature, axis=1)
+            if self._layout.quantiles:
+                policy = jax.nn.softmax(following / temperature)[:, :, None]
+                chosen = chosen[:, None] + (policy * (later - following[:, :, None])).sum(1)
             log_policy = temperature * jax.nn.log_softmax(values / temperature)[rows, actions]
             returns = returns + 0.9 * jnp.maximum(log_policy, -1)
         else:
             chooser = self._values(online, next_observations) if objective.double else following
-            chosen = following[rows, chooser.argmax(1)]
-        errors = values[rows, actions] - jax.lax.stop_gradient(returns + discounts * chosen)
+            chosen = later[rows, chooser.argmax(1)]
+        taken, targets = outputs[rows, actions], jax.lax.stop_gradient(returns + discounts * chosen.T).T
+        if count := self._layout.quantiles:
+            errors = taken[:, :, None] - targets[:, None]
+            weights = 2 * weights[:, None, None] * abs((jnp.arange(count)[:, None] + 0.5) / count - (errors > 0))
+        else:
+            errors = taken - targets
         losses = errors**2 if objective.huber is None else optax.huber_loss(errors, delta=objective.huber)
         return (weights * losses).mean()

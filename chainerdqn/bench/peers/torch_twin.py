@@ -91,7 +91,7 @@ def _stream(model: QNetwork, links: chainer.ChainList) -> nn.Module:
 
 
 class Network(nn.Module):
-    """Returns Q-values, or logits [batch, actions, atoms]. A module with weights names its Chainer `link`."""
+    """Returns Q-values, or logits or quantiles [batch, actions, atoms]. A module with weights names its `link`."""
 
     def __init__(self, model: ConvNet | QNetwork, channels_last: bool = False) -> None:
         super().__init__()
@@ -99,7 +99,7 @@ class Network(nn.Module):
         if isinstance(model, ConvNet):
             self.body = nn.Sequential(*_convnet(model))
         else:
-            self.scale, self.atoms = model.layout.scale, model.layout.atoms
+            self.scale, self.atoms = model.layout.scale, model.quantiles or model.layout.atoms
             self.body, self.advantage = nn.Sequential(*_body(model)), _stream(model, model.advantage)
             self.value = _stream(model, model.value) if model.layout.dueling else None
         self.memory_format = torch.channels_last if channels_last else torch.preserve_format
@@ -138,8 +138,10 @@ class Agent:
             self._optimizer = torch.optim.RMSprop(
                 self._parameters, optimizer.lr, optimizer.alpha, optimizer.eps**0.5, centered=True
             )
-        if self.online.atoms > 1:
-            self._support = torch.linspace(*model.layout.support, self.online.atoms, device=device)
+        self._has_quantiles, atoms = bool(model.quantiles), self.online.atoms
+        self._fractions = (torch.arange(atoms, device=device)[:, None] + 0.5) / atoms
+        if model.support:
+            self._support = torch.linspace(*model.support, atoms, device=device)
 
     def values(self, observations: np.ndarray) -> np.ndarray:
         return self.values_on_device(observations).cpu().numpy()
@@ -166,7 +168,7 @@ class Agent:
             following = self.online.prepare(batch.next_observations, self._device)
             outputs = self.target(following)
             if temperature:
-                chosen = temperature * (outputs / temperature).logsumexp(1)
+                chosen = self._soft_values(outputs, temperature)
             else:
                 best = self._values(self.online(following) if self._objective.double else outputs).argmax(1)
                 chosen = _of_actions(outputs, best)
@@ -174,11 +176,14 @@ class Agent:
         all_actions = self.online(observations)
         taken = _of_actions(all_actions, actions)
         if temperature:
-            log_policy = temperature * _of_actions((all_actions.detach() / temperature).log_softmax(1), actions)
+            logits = self._values(all_actions.detach()) / temperature
+            log_policy = temperature * _of_actions(logits.log_softmax(1), actions)
             returns = returns + 0.9 * log_policy.clamp_(min=-1)
         if isinstance(self._objective, CategoricalQLearning):
             targets = self._project(returns, discounts, chosen.softmax(1))
             losses = functional.cross_entropy(taken, targets, reduction="none")
+        elif self._has_quantiles:
+            losses = self._quantile_losses(taken, torch.addcmul(returns[:, None], discounts[:, None], chosen))
         else:
             losses = self._td_losses(taken, torch.addcmul(returns, discounts, chosen))
             if self._objective.mean_over_actions:
@@ -198,7 +203,20 @@ class Agent:
             norm.training = training
 
     def _values(self, outputs: torch.Tensor) -> torch.Tensor:
-        return outputs if outputs.ndim == 2 else outputs.softmax(2) @ self._support
+        if outputs.ndim == 2:
+            return outputs
+        return outputs.mean(2) if self._has_quantiles else outputs.softmax(2) @ self._support
+
+    def _soft_values(self, outputs: torch.Tensor, temperature: float) -> torch.Tensor:
+        if outputs.ndim == 2:
+            return temperature * (outputs / temperature).logsumexp(1)
+        log_policy = (outputs.mean(2, keepdim=True) / temperature).log_softmax(1)
+        return (log_policy.exp() * (outputs - temperature * log_policy)).sum(1)
+
+    def _quantile_losses(self, quantiles: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        own, wanted = torch.broadcast_tensors(quantiles[:, :, None], targets[:, None])
+        shares = torch.where(own > wanted, 1 - self._fractions, self._fractions)
+        return 2 * (shares * self._td_losses(own, wanted)).mean((1, 2))
 
     def _td_losses(self, values: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         if self._objective.huber is None:
