@@ -19,7 +19,7 @@ class ReplayTiming:
     target_every: int
     # If set, the target is copied by episodes instead.
     target_episodes: int | None = None
-    # Updates wait for the end of a round, and so never for an environment.
+    # Updates are put off to the end of a round, when the environments have a whole round to work on.
     overlap: bool = False
 
 
@@ -44,16 +44,17 @@ class ReplayLoop(Loop):
         if experience.streams[turn].is_waiting:
             experience.wake(turn)
             del self._actions[0]
+            self._act_and_learn()
             return []
         episode = experience.step(turn, self._actions[0]).episode
         del self._actions[0]  # only now, so that a step that raises is made again on resume
         self.steps += 1
         records = [self._episode_record(episode, **self.actor.explorer.report(self.steps))] if episode else []
-        self._choose_actions()
-        if self.steps >= timing.warmup:
-            self._updates_due += self.steps % timing.update_every == 0 and len(experience.buffer) > 0
-            if len(self._actions) == len(experience.streams) or not timing.overlap:
-                self._make_updates()
+        is_warm = self.steps >= timing.warmup
+        if is_warm and self.steps % timing.update_every == 0 and len(experience.buffer):
+            self._updates_due += 1
+        self._act_and_learn()
+        if is_warm:
             if timing.target_episodes is None:
                 target_is_due = self.steps % timing.target_every == 0
             else:
@@ -62,8 +63,10 @@ class ReplayLoop(Loop):
                 self.learner.copy_target()
         return records
 
-    def _make_updates(self) -> None:
-        while self._updates_due and len(self.experience.buffer):
+    def _act_and_learn(self) -> None:
+        may_learn = not (self._timing.overlap and self._actions)
+        self._choose_actions()
+        while may_learn and self._updates_due and len(self.experience.buffer):
             self._updates_due -= 1
             self.updates.make(self.learner, self.experience.buffer, self.steps)
 

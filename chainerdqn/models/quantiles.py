@@ -17,16 +17,18 @@ def with_quantiles_of(model: chainer.Link, arrays: Arrays, description: Descript
     if not isinstance(model, QNetwork) or any(map(_has_another_head, (model.layout, theirs))):
         return arrays
     given, wanted = getattr(theirs, "quantiles", 0) or 1, model.quantiles or 1
-    if isinstance(theirs, Layout) and theirs.actions != model.actions and given != wanted:
+    if given == wanted:
+        return arrays
+    if isinstance(theirs, Layout) and theirs.actions != model.actions:
         cause = f"it has {theirs.actions} actions, where this network has {model.actions}"
         raise InputError(cause, "give a file of the same network, for as many actions")
     fitted = dict(arrays)
-    for branch in ("advantage", "value") if given != wanted else ():
-        links = getattr(model.head, branch)
-        for path, parameter in links[-1].namedparams() if len(links) else ():
-            name, (rows, *columns) = f"{branch}/{len(links) - 1}{path}", parameter.shape
-            if name in arrays and arrays[name].shape == (rows // wanted * given, *columns):
-                fitted[name] = arrays[name].reshape(-1, given, *columns).mean(axis=1).repeat(wanted, axis=0)
+    for branch, outputs in {"advantage": model.actions, "value": 1}.items():
+        last = len(getattr(model.head, branch)) - 1
+        for name in arrays.keys() & {f"{branch}/{last}/W", f"{branch}/{last}/b"}:
+            if arrays[name].shape[:1] == (outputs * given,):
+                by_output = arrays[name].reshape(outputs, given, *arrays[name].shape[1:])
+                fitted[name] = by_output.mean(axis=1).repeat(wanted, axis=0)
     return fitted
 
 

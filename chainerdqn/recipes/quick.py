@@ -16,7 +16,7 @@ from chainerdqn.settings.loss import QLearningSettings
 from chainerdqn.settings.network import QuantileSettings
 from chainerdqn.settings.optimizer import AdamSettings
 from chainerdqn.settings.replay import ReplaySettings, TimingSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
+from chainerdqn.settings.run import LENGTHS, EvaluationSettings, RunSettings
 
 
 def small_torso(channels: tuple[int, int], spec: EnvSpec) -> dict[str, Any]:
@@ -54,18 +54,20 @@ class MunchausenLoss(QLearningSettings):
 
 
 # Emulating and learning take about as long as each other.
-_HALF_THE_CORES = min(usable_threads() // 2, 4)
+_CORES = min(usable_threads(), 8)
+_THREADS = max(_CORES // 2, 1)
+# On two cores, a second emulator takes the time that the learner leaves.
+_EMULATORS = max(_CORES // 2, 2) if _CORES > 1 else 0
+# The schedules shrink with a shorter run, but to no less than in a run of this length.
+_SHORT_RUN = 400_000
 _AT_MOST = (("batch_size", "capacity"), ("n_step", "capacity"), ("envs", "capacity"), ("emulator_processes", "envs"))
 
 
 class Quick(DqnRecipe):
     """An agent for any Atari game, within 20 minutes on two CPU cores."""
 
-    run = RunSettings(steps=1_600_000, threads=max(_HALF_THE_CORES, 1))
-    # On two cores, a second emulator takes the time that the learner leaves.
-    game = ParallelAtariSettings(
-        subtract_background=True, sticky=0.25, noops=0, emulator_processes=_HALF_THE_CORES and max(_HALF_THE_CORES, 2)
-    )
+    run = RunSettings(steps=1_600_000, threads=_THREADS)
+    game = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=_EMULATORS)
     network = QuickNetwork(quantiles=8)
     loss = MunchausenLoss(double=False, huber=1.0)
     optimizer = AdamSettings(
@@ -77,8 +79,12 @@ class Quick(DqnRecipe):
     evaluation = EvaluationSettings(eval_every=400_000, eval_episodes=5)
 
     def __init__(self, /, **settings: Any) -> None:
-        """Defaults give way to a small `capacity` or few `envs`."""
+        """Defaults give way to a shorter run, a small `capacity` or few `envs`."""
         defaults = {name: value for group in self.groups().values() for name, value in vars(group).items()}
+        length = self.run.updated({name: settings[name] for name in LENGTHS if name in settings}).steps or _SHORT_RUN
+        share = min(max(length, _SHORT_RUN) / defaults["steps"], 1)
+        for name in ("decay_steps", "beta_steps", "eval_every"):
+            settings.setdefault(name, round(defaults[name] * share))
         for name, bound in _AT_MOST:
             most = convert(bound, settings.get(bound, defaults[bound]), int, self.rules()[bound])
             settings.setdefault(name, min(defaults[name], most))

@@ -98,7 +98,8 @@ def _runs_that_fit(run: Path) -> int:
         observation = read_model(run)[0].build().observation_shape or ()
     frame = math.prod(observation) * (4 if len(observation) == 1 else 1) // settings.get("stack", 1)
     memory = psutil.Process().memory_info().rss + settings.get("capacity", 0) * (frame + 64)
-    return max(min(usable_cores() // settings.get("actors", 1), free_memory() // memory), 1)
+    cores = max(settings.get("actors", 1), settings.get("threads") or 1)
+    return max(min(usable_cores() // cores, free_memory() // memory), 1)
 
 
 class _Workers:

@@ -67,3 +67,16 @@ def test_a_vector_with_no_single_environments_in_it():
     position, speed = batch.observations.T[:2]
     assert np.allclose(batch.next_observations[:, 0], position + 0.02 * speed, atol=1e-6) and (batch.returns == 1).all()
     assert records("run", "episode")
+
+
+def test_overlapping_updates_keep_pace_though_the_last_lane_waits():
+    behind = []
+
+    class Watch(chainerdqn.Callback):
+        def on_step(self, run):
+            behind.append(run.steps - 19 - optimizer.t)
+
+    settings = SETTINGS | {"overlap": True, "warmup": 20, "update_every": 1, "n_step": 1, "steps": 150}
+    vector, optimizer = SyncVectorEnv([lambda: Clock("info")] * 3), chainerdqn.ops.Adam()
+    chainerdqn.train("mlp", env=vector, optimizer=optimizer, callbacks=Watch(), **settings | {"eval_every": 0})
+    assert max(behind) == 2

@@ -45,14 +45,23 @@ def one_pass(model, x):
         ({"quantiles": 4, "implicit": True}, False),
     ],
 )
-def test_a_planned_pass_has_the_bits_of_the_first(layout, is_planned):
+def test_a_planned_pass_has_the_bits_of_any_other(layout, is_planned, monkeypatch):
     planned, fresh, rng = network(**layout), network(**layout), np.random.default_rng(1)
     first, second = normal(rng, 2, 32, *planned.observation_shape)
-    one_pass(planned, first)
-    (label, results), (fresh_label, expected) = one_pass(planned, second), one_pass(fresh, second)
-    assert (label == "PlannedPass") == is_planned
-    assert fresh_label != "PlannedPass"
-    np.testing.assert_equal(results, expected)
+    (first_label, _), (label, results) = one_pass(planned, first), one_pass(planned, second)
+    assert label == first_label and (label == "PlannedPass") == is_planned
+    monkeypatch.setattr("chainerdqn.networks.qnetwork.planned", lambda forward, *arguments: forward(*arguments))
+    np.testing.assert_equal(results, one_pass(fresh, second)[1])
+
+
+def test_layers_without_a_bias():
+    model, x = network(), normal(np.random.default_rng(1), 8, 5)
+    model.hidden[0], model.hidden[1] = L.Linear(5, 64, nobias=True), L.Linear(64, 32, nobias=True)
+    label, results = one_pass(model, x)
+    ops.set_kernels(False)
+    assert label == "PlannedPass"
+    for result, expected in zip(results, one_pass(model, x)[1], strict=True):
+        assert_close(result, expected)
 
 
 def test_two_passes_may_wait_for_one_backward_pass():
@@ -105,16 +114,22 @@ def test_a_change_to_the_network_or_to_a_copy_is_heeded(change, duplicate):
     assert not np.allclose(before, after)
 
 
-def test_a_part_of_the_users_own_is_always_called():
+@pytest.mark.parametrize("kind", ["subclass", "sequence", "patched"])
+def test_a_part_of_the_users_own_is_always_called(kind):
+    def count(h):
+        calls.append(len(h))
+        return h
+
     class Counting(chainer.Link):
-        def forward(self, h):
-            calls.append(len(h))
-            return h
+        forward = staticmethod(count)
 
     model, calls = network(hidden=(5,)), []
+    part = {"subclass": Counting(), "sequence": chainer.Sequential(count), "patched": model.dense_torso}[kind]
+    if kind == "patched":
+        part.forward = count
     del model.dense_torso
     with model.init_scope():
-        model.dense_torso = Counting()
+        model.dense_torso = part
     for _ in range(3):
         predict(model, np.ones((2, 5), np.float32))
     assert calls == [2, 2, 2]
@@ -122,8 +137,10 @@ def test_a_part_of_the_users_own_is_always_called():
 
 def test_a_plan_does_not_keep_its_network_alive():
     model = network()
+    model.optimizer = ops.Adam().setup(model)
     predict(model, np.ones((2, 5), np.float32))
     remains = [weakref.ref(model), weakref.ref(model.hidden[0].W)]
     del model
     gc.collect()
+    gc.collect()  # the plans go with the network, and only then their parameters
     assert [each() for each in remains] == [None, None]

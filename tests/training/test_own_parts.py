@@ -64,6 +64,17 @@ def test_every_recipe_takes_them_and_resumes_exactly(recipe):
     assert_same_run("whole", "parts")
 
 
+def test_a_loss_of_several_passes_resumes_exactly():
+    def three_passes(online, target, batch):
+        loss, errors = squared(online, target, batch)
+        return loss + sum(chainer.functions.mean(online(batch.observations * n) ** 2) for n in (2, 3)), errors
+
+    train("whole", 80, loss=three_passes)
+    train("parts", 50, loss=three_passes)
+    chainerdqn.resume("parts", steps=80, loss=three_passes)
+    assert_same_run("whole", "parts")
+
+
 def test_our_loss_and_one_written_by_hand_learn_the_same():
     def ours_wrapped(online, target, batch):
         loss, errors = QLearning()(online, target, batch)

@@ -47,6 +47,19 @@ def test_quick_starts_from_a_model_of_version_1():
     assert_allclose(new(x).array, old(x).array, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("given", "decay_steps", "eval_every"),
+    [
+        ({"steps": "500k"}, 500_000, 125_000),
+        ({"steps": 100_000}, 400_000, 100_000),
+        ({"episodes": 9}, 400_000, 100_000),
+    ],
+)
+def test_a_quick_run_as_short_as_it_used_to_be_still_settles_and_is_evaluated(given, decay_steps, eval_every):
+    recipe = RECIPES["quick"](**given)
+    assert (recipe.optimizer.decay_steps, recipe.evaluation.eval_every) == (decay_steps, eval_every)
+
+
 def test_quick_still_takes_the_smallest_settings_that_it_took():
     assert chainerdqn.train("quick", env="Pong", capacity=32, envs=1, warmup=20, steps=50, eval_every=0).steps == 50
 
