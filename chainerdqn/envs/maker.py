@@ -3,7 +3,7 @@
 import copy
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -101,14 +101,16 @@ class EnvMaker:
     def _single(self) -> gymnasium.Env:
         if self._is_function:
             env, self._spare = self._spare or self._call_function(), None
-        elif hasattr(self._own, "env_fns"):
+        elif _can_make_a_lane(self._own):
             env = self._own
+        elif isinstance(self._own, gymnasium.vector.SyncVectorEnv):
+            env = _copy_of(self._own.envs[0])
         elif self._lent or isinstance(self._own, VectorEnv):
             env = _copy_of(self._own)
         else:
             env, self._lent = self._own, True
         is_borrowed = env is self._own
-        if hasattr(env, "env_fns"):  # Gymnasium's own vectors, unwrapped, know how to make one more
+        if _can_make_a_lane(env):
             if not is_borrowed:
                 env.close()
             env, is_borrowed = env.env_fns[0](), False
@@ -123,6 +125,11 @@ class EnvMaker:
             raise InputError("your function gave the same environment twice", "let it make a new one at each call")
         self._made.append(inner)
         return env
+
+
+def _can_make_a_lane(env: Any) -> bool:
+    """Gymnasium's own vectors keep the functions that they were given, but a generator of them is spent."""
+    return isinstance(getattr(env, "env_fns", None), Sequence)
 
 
 def _copy_of(env: Any) -> Any:

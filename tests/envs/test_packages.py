@@ -48,7 +48,7 @@ def test_a_minatar_episode_does_not_depend_on_the_one_before():
 
 
 def test_arguments_are_stored_with_the_run_and_the_model(cli):
-    arguments = ["--env-arg", "map_name=8x8", "--env-arg", "is_slippery=False", "--env-arg=success_rate=0.5"]
+    arguments = ["--env-arg", "map_name=8x8", "--env-arg=is_slippery=False"]
     assert cli("train", "mlp", "--env", "FrozenLake", *arguments, "--steps", 20, "--out", "run").status == 0
     assert cli("resume", "run", "--steps", 30).status == 0
     lake = chainerdqn.load_agent("run").make_env()

@@ -180,6 +180,15 @@ def test_a_vector_and_an_environment_that_cannot_be_copied():
     assert (stored("alone")["envs"], stored("alone")["eval_every"]) == (1, 0)
 
 
+def test_a_vector_made_from_a_generator_is_evaluated():
+    def vector():
+        return gymnasium.vector.SyncVectorEnv(lambda: gymnasium.make("CartPole-v1") for _ in range(3))
+
+    for out, env in {"object": vector(), "function": vector}.items():
+        chainerdqn.train(env=env, steps=60, eval_every=30, eval_episodes=1, out=out, **QUIET)
+        assert Path(out, "best.npz").exists()
+
+
 def test_initial_weights_keep_their_standardization():
     first = chainerdqn.train(env="CartPole-v1", steps=100, eval_every=0, out="first", **QUIET).model
     second = chainerdqn.train(
