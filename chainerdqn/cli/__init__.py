@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 import chainerdqn
+from chainerdqn._support.desktop import has_display
 from chainerdqn._support.errors import InputError, RunError, did_you_mean
 from chainerdqn.cli import commands, run
 from chainerdqn.cli.parsing import Parser
@@ -27,6 +28,11 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    is_whole_program = argv is None
+    if is_whole_program and not has_display():
+        # Or SDL, under Gymnasium's renderers, prints errors of its own as it looks for a screen and a sound card.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     return exit_status(lambda: _dispatch(list(sys.argv[1:] if argv is None else argv)))
 
 

@@ -9,6 +9,8 @@ from chainerdqn._support.errors import InputError, did_you_mean
 from chainerdqn._support.schema import Checked
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
+# What the same flag is called in Chainer's examples.
+_KNOWN_ELSEWHERE = {"--gpu": "--device", "--outdir": "--out"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -33,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         for word in others:
             flag = word.partition("=")[0]
             if flag.startswith("--"):
-                meant = did_you_mean(flag, self._option_string_actions)
+                meant = did_you_mean(_KNOWN_ELSEWHERE.get(flag, flag), self._option_string_actions)
                 raise InputError(f"unknown flag {flag!r:.80}", f"{meant or ''} `{self.prog} --help` lists all".strip())
             self.error(f"unexpected argument {word!r:.80}")
         return vars(found)

@@ -50,10 +50,10 @@ def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
         ):
             remedy = 'let it take render_mode="rgb_array" and give a picture from render(), or use eval'
             raise InputError(f"{name} cannot be drawn", remedy) from error
-        remedy = "check its --env-arg values" if spec.env_args else "mend that"
+        remedy = "check its --env-arg values" if spec.env_args else "mend that, or use another environment"
         if isinstance(error, ModuleNotFoundError):
-            remedy = "install it or put its folder on PYTHONPATH"
-        raise InputError(f"cannot make {name}: {first_line(error)}", f"{remedy}, or choose another --env") from error
+            remedy = "install it, or put its folder on PYTHONPATH: for this folder, type PYTHONPATH=. first"
+        raise InputError(f"cannot make {name}: {first_line(error)}", remedy) from error
     if not is_old_style(env.unwrapped):
         return mended(env)
     # The wrappers that `make` has added would call it in the new way.

@@ -53,4 +53,5 @@ def canonical_id(name: str) -> str:
     if versions:
         return max(versions, key=lambda known: gymnasium.registry[known].version or 0)
     remedy = did_you_mean(name, [*ids, *map(title, _games().values())])
-    raise InputError(f"unknown environment {name!r}", remedy or "if a package registers it, write package:ID")
+    own = "if a package or a file on PYTHONPATH registers it, write package:ID, as in grid:Grid-v0 for grid.py"
+    raise InputError(f"unknown environment {name!r}", remedy or own)

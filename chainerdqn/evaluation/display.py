@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import sys
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
+from chainerdqn._support.desktop import has_display
 from chainerdqn._support.errors import InputError, first_line
 
 # Gymnasium's own renderers import pygame too, and its greeting would land among our results.
@@ -46,7 +46,7 @@ class Window:
     @classmethod
     def open(cls, title: str, rate: int) -> Self | None:
         """None where there is no display. SDL would then succeed, and show nothing."""
-        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        if not has_display():
             return None
         # Or SDL would turn Ctrl-C and SIGTERM into a request to close the window.
         os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from chainerdqn.evaluation.games import ModelSource, Move, env_maker, open_netwo
 from chainerdqn.evaluation.video import Video
 
 _PANEL_WIDTH = 220
+_LONG_WAIT = 2000
 
 
 class Playback(NamedTuple):
@@ -61,12 +62,22 @@ def play(
                 tell(f"There is no display, so the game goes to {video}")
             screen = stack.enter_context(Video(video, frame_rate(game)))
         names = getattr(game.unwrapped, "action_names", None)
-        for move in play_game(network, game, maker.spec, seed, 0):
+        for move in _noting_a_long_wait(play_game(network, game, maker.spec, seed, 0)):
             rgb = picture(game)
             is_open = screen.show(np.hstack([rgb, _panel(move, names, len(rgb))]) if q_values else rgb)
             if not is_open or move.steps == steps:
                 break
     return Playback(move.score, move.steps, Path(video) if video else None)
+
+
+def _noting_a_long_wait(moves: Iterator[Move]) -> Iterator[Move]:
+    """A young agent may never serve the ball, and its game then lasts until the time limit."""
+    for _, at_one_score in itertools.groupby(moves, lambda move: move.score):
+        for waited, move in enumerate(at_one_score):
+            if waited == _LONG_WAIT:
+                advice = "if the agent is stuck, --epsilon 0.05 may free it, and --steps N cuts the game short"
+                tell(f"The score has stood still for {_LONG_WAIT:,} steps; {advice}")
+            yield move
 
 
 def _unused_video_name(source: ModelSource) -> Path:

@@ -16,7 +16,7 @@ from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
 Arrays = dict[str, np.ndarray]
 
 CHAINERRL_ENVIRONMENT = EnvSpec(stack=4, epsilon=0.05)
-LOAD_INTO = "load it in Python with chainerdqn.load_model(path, into=your_chain)"
+LOAD_INTO = "load it in Python with chainerdqn.load_model(path, into=your_chain), which play and evaluate then take"
 _LAYERS_SHOWN = 12
 
 

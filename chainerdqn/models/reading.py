@@ -62,7 +62,9 @@ def model_file(path: StrPath) -> Path:
     with contextlib.suppress(OSError):
         if path.is_dir():
             if not (path / "model.npz").exists():
-                raise InputError(f"the folder {path} has no model.npz", "give a model file, or the folder of a run")
+                inner = min(path.glob("*/model.npz"), default=None)
+                remedy = "give a model file, or the folder of a run" + (f", such as {inner.parent}" if inner else "")
+                raise InputError(f"the folder {path} has no model.npz", remedy)
             return path / "model.npz"
     return path
 

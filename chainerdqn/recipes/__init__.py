@@ -32,5 +32,6 @@ def find_recipe(name: object) -> type[Recipe]:
     if not isinstance(name, str):
         raise InputError("the recipe is not named", choices)
     if name not in RECIPES:
-        raise InputError(f"unknown recipe {name!r:.80}", did_you_mean(name, RECIPES) or choices)
+        remedy = did_you_mean(name, RECIPES) or f"{choices}; a game or environment goes after --env"
+        raise InputError(f"unknown recipe {name!r:.80}", remedy)
     return RECIPES[name]

@@ -1,9 +1,12 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import chainer
+import gymnasium
 import imageio_ffmpeg
 import numpy as np
 import pytest
@@ -50,6 +53,42 @@ def test_with_no_display_the_game_goes_to_a_new_video_and_says_so(cli):
     assert "no display" in outcome.err and "game-2.mp4" in outcome.out
     assert imageio_ffmpeg.count_frames_and_secs("game-2.mp4")[0] == 26
     assert Path("game.mp4").read_text() == "mine"
+
+
+def test_with_no_display_an_environment_that_draws_with_pygame_prints_no_error():
+    chainerdqn.train("mlp", steps=10, out="run", quiet=True)
+    unset = ("DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER")
+    headless = {name: value for name, value in os.environ.items() if name not in unset}
+    command = [sys.executable, "-m", "chainerdqn", "play", "run", "--steps", "2", "--video", "game.gif"]
+    assert subprocess.run(command, env=headless, capture_output=True, text=True, check=True).stderr == ""
+
+
+def test_an_agent_that_never_serves_is_pointed_out(capsys):
+    class Idle(chainer.Chain):
+        def forward(self, screens):
+            return chainer.Variable(np.eye(1, 2, dtype="f").repeat(len(screens), 0))
+
+    class Waiting(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+        def reset(self, **options):
+            return np.zeros(1, "f"), {}
+
+        def step(self, action):
+            return np.zeros(1, "f"), 0.0, False, False, {}
+
+        def render(self):
+            return np.zeros((224, 16, 3), np.uint8)
+
+    for steps, notices in {1999: 0, 2100: 1}.items():
+        chainerdqn.play(Idle(), env=Waiting, steps=steps, video=f"{steps}.mp4")
+        assert capsys.readouterr().err.count("has stood still") == notices
+
+
+def test_a_folder_of_agents_names_one_of_them(cli):
+    Path("result/best").mkdir(parents=True)
+    Path("result/best/model.npz").touch()
+    assert "such as result/best" in cli("eval", "result").err
 
 
 def test_a_gif_with_q_values_needs_no_system_ffmpeg(cli, monkeypatch):
