@@ -1,0 +1,137 @@
+# Convolution and pooling.
+
+cdef pair checked_pair(value, dim least) except *:
+    y, x = value if isinstance(value, (tuple, list)) and len(value) == 2 else (value, value)
+    require(hasattr(y, "__index__") and hasattr(x, "__index__") and least <= y <= MAX_STEP and least <= x <= MAX_STEP)
+    return pair(y, x)
+
+
+cdef dim convolved_size(dim size, dim kernel, dim stride, dim pad) except -1:
+    require(size + 2 * pad >= kernel)
+    return (size + 2 * pad - kernel) // stride + 1
+
+
+cdef dim pooled_size(dim size, dim window, dim stride) except -1:
+    """The last window may hang over the edge. With gaps between windows, it could miss the image."""
+    require(stride <= window < size + stride, "a pooling window that could miss the image")
+    return (size - window + stride - 1) // stride + 1
+
+
+@cython.final
+cdef class Convolution:
+    """Patches that a batch's images share are convolved once if they are bytes, or with `seek_changes`."""
+
+    cdef conv_call call
+    cdef ndarray x, w, winners
+    cdef readonly ndarray y
+
+    def __cinit__(self, x, w, b, stride, pad, slope, pool, double scale, bint differentiable, bint seek_changes=False):
+        cdef conv_call *c = &self.call
+        c.bytes = type(x) is ndarray and cnp.PyArray_TYPE(x) == NPY_UINT8
+        c.seek_changes = seek_changes or c.bytes
+        self.x, self.w = checked(x, NPY_UINT8 if c.bytes else NPY_FLOAT32), in_c_order(checked(w))
+        require(self.x.ndim == self.w.ndim == 4 and self.x.shape[1] == self.w.shape[1])
+        c.batch, c.channels, c.filters = self.x.shape[0], self.x.shape[1], self.w.shape[0]
+        c.input, c.kernel = pair(self.x.shape[2], self.x.shape[3]), pair(self.w.shape[2], self.w.shape[3])
+        c.stride, c.pad = checked_pair(stride, 1), checked_pair(pad, 0)
+        c.window = c.window_stride = pair(1, 1)
+        if pool is not None:
+            window, window_stride = pool
+            c.window = checked_pair(window, 1)
+            c.window_stride = c.window if window_stride is None else checked_pair(window_stride, 1)
+        c.convolved.y = convolved_size(c.input.y, c.kernel.y, c.stride.y, c.pad.y)
+        c.convolved.x = convolved_size(c.input.x, c.kernel.x, c.stride.x, c.pad.x)
+        c.output.y = pooled_size(c.convolved.y, c.window.y, c.window_stride.y)
+        c.output.x = pooled_size(c.convolved.x, c.window.x, c.window_stride.x)
+        require(<double>max(c.channels, c.filters) * (c.input.y + 2 * c.pad.y) * (c.input.x + 2 * c.pad.x) < MAX_SIZE)
+        c.scale, c.slope = scale, checked_slope(slope)
+        cdef ndarray bias = None if b is None else checked_vector(b, c.filters)
+
+        c.channels_last = not cnp.PyArray_ISCARRAY_RO(self.x) and is_channels_last(self.x)
+        if not c.channels_last:
+            self.x = in_c_order(self.x)
+        self.y = new_array(4, [c.batch, c.filters, c.output.y, c.output.x], True)
+        if differentiable and c.window.y * c.window.x > 1:
+            self.winners = new_like(self.y)
+        c.x, c.w, c.b, c.y = floats(self.x), floats(self.w), floats(bias), floats(self.y)
+        c.winners = <int32_t *>floats(self.winners)
+        run(active.conv_forward, c)
+
+    @property
+    def slope(self):
+        return self.call.slope
+
+    @property
+    def is_bare(self):
+        """Whether it neither activates nor pools."""
+        return self.call.slope == 1 and self.call.window.y * self.call.window.x == 1
+
+    def backward(self, gy, bint want_gx):
+        if self.winners is None and self.call.window.y * self.call.window.x > 1:
+            raise ValueError("this layer was not made differentiable")
+        return self.differentiate(self.call, checked_gradient(gy, self.y), want_gx)
+
+    def backward_through(self, slope, Pooling pooling not None, gy, bint want_gx):
+        """The backward pass of this bare convolution, an activation and a max pooling of that, all in one."""
+        cdef conv_call c = self.call
+        cdef pool_call *p = &pooling.call
+        require(self.is_bare and pooling.can_fuse)
+        require(p.batch == c.batch and p.channels == c.filters and p.input.y == c.output.y and p.input.x == c.output.x)
+        c.slope, c.window, c.output = checked_slope(slope), p.window, p.output
+        c.y, c.winners = floats(pooling.maxima), p.winners
+        return self.differentiate(c, checked_gradient(gy, pooling.maxima), want_gx)
+
+    cdef tuple differentiate(self, conv_call c, ndarray gy, bint want_gx):
+        gy = in_rows_of_channels(gy)
+        gx = new_array(4, [c.batch, c.channels, c.input.y, c.input.x], True) if want_gx else None
+        gw, gb = new_array(4, [c.filters, c.channels, c.kernel.y, c.kernel.x]), new_vector(c.filters)
+        c.gy, c.gx, c.gw, c.gb = floats(gy), floats(gx), floats(gw), floats(gb)
+        run(active.conv_backward, &c)
+        return gx, gw, gb
+
+
+cdef dim padded_pooled_size(dim size, dim window, dim stride, dim pad, bint cover_all) except -1:
+    cdef dim reach = size + 2 * pad - window + (stride - 1 if cover_all else 0)
+    require(reach >= 0)
+    require(pad < window and reach // stride * stride - pad < size, "a pooling window that misses the image")
+    return reach // stride + 1
+
+
+@cython.final
+cdef class Pooling:
+    """The maximum or average of each window. With `cover_all`, the last may hang over the padding's edge."""
+
+    cdef pool_call call
+    # `maxima` is a copy of y, which its owner may change before the backward pass.
+    cdef ndarray winners, maxima
+    cdef readonly ndarray y
+    cdef readonly bint can_fuse
+
+    def __cinit__(self, x, window, stride, pad, bint cover_all, bint average, bint differentiable):
+        cdef pool_call *p = &self.call
+        cdef ndarray images = checked(x)
+        require(images.ndim == 4)
+        p.batch, p.channels, p.input = images.shape[0], images.shape[1], pair(images.shape[2], images.shape[3])
+        p.window, p.stride, p.pad = checked_pair(window, 1), checked_pair(stride, 1), checked_pair(pad, 0)
+        p.output.y = padded_pooled_size(p.input.y, p.window.y, p.stride.y, p.pad.y, cover_all)
+        p.output.x = padded_pooled_size(p.input.x, p.window.x, p.stride.x, p.pad.x, cover_all)
+        images = in_rows_of_channels(images)
+        self.y = new_array(4, [p.batch, p.channels, p.output.y, p.output.x], True)
+        if differentiable and not average:
+            self.winners = new_like(self.y)
+        p.average, p.x, p.y, p.winners = average, floats(images), floats(self.y), <int32_t *>floats(self.winners)
+        run(active.pool_forward, p)
+        self.can_fuse = self.winners is not None and p.window.y * p.window.x > 1
+        if self.can_fuse:
+            self.maxima = new_like(self.y, True)
+            memmove(floats(self.maxima), p.y, cnp.PyArray_NBYTES(self.y))
+
+    def backward(self, gy, bint want_gx):
+        cdef pool_call p = self.call
+        if self.winners is None and not p.average:
+            raise ValueError("this layer was not made differentiable")
+        gy = in_rows_of_channels(checked_gradient(gy, self.y))
+        gx = new_array(4, [p.batch, p.channels, p.input.y, p.input.x], True)
+        p.gy, p.gx = floats(gy), floats(gx)
+        run(active.pool_backward, &p)
+        return (gx,)
