@@ -41,7 +41,8 @@ class Progress(Callback):
             self._show(run)
 
     def on_end(self, run: LiveRun) -> None:
-        self._show(run)
+        if run.steps > self._first_step:
+            self._show(run)
         with contextlib.suppress(OSError):
             self._bar.close()
 

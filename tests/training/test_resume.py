@@ -93,7 +93,9 @@ def test_a_run_cannot_change_what_its_state_means(cli, name, edit):
 
 def test_a_length_in_episodes_is_extended_in_steps(cli):
     steps = chainerdqn.train("mlp", episodes=3, out="run").steps
-    assert "reached its length" in cli("resume", "run").err
+    said = cli("resume", "run").err
+    assert "reached its length" in said
+    assert "steps/s" not in said
     cli("resume", "run", "--steps", 5).refused(f"made {steps} steps already")
     assert cli("resume", "run", "--steps", "0.3k").out.startswith("trained for 300 steps")
 
