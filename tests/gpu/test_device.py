@@ -156,7 +156,7 @@ def test_apex_trains_and_resumes_on_the_gpu(gpu, monkeypatch, tmp_path):
     assert chainerdqn.evaluate("run", 2, device=gpu).scores == chainerdqn.evaluate("run", 2).scores
 
 
-def test_free_threads_share_the_gpu(gpu):
+def test_free_threads_share_the_gpu(gpu, quick_start):
     assert train("async", gpu, 24, "run", round_robin=False).steps == 24
 
 

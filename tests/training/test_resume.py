@@ -69,24 +69,23 @@ def test_a_config_repeats_its_run_and_another_seed_does_not(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "edit"),
+    ("name", "edits"),
     [
-        *(("quick", edit) for edit in ({"env": "Alien"}, {"rewards": "clip"}, {"subtract_background": False})),
-        ("quick", {"envs": 3}),
+        ("quick", {"env": "Alien", "rewards": "clip", "subtract_background": False, "envs": 3}),
         ("rainbow", {"support": [-1, 1]}),
-        ("async", {"actors": 2}),
-        ("async", {"width": 83}),
+        ("async", {"actors": 2, "width": 83}),
         ("goals", {"goal_count": 1}),
         ("curriculum", {"agent_per_goal": False}),
     ],
 )
-def test_a_run_cannot_change_what_its_state_means(cli, name, edit):
+def test_a_run_cannot_change_what_its_state_means(cli, name, edits):
     recipe, settings = RUNS[name]
     chainerdqn.train(recipe, steps=20, out="run", **settings)
     config = Path("run/config.json")
     original = config.read_text()
-    config.write_text(json.dumps(json.loads(original) | edit))
-    cli("resume", "run", "--steps", 30).refused(f"began with {next(iter(edit))}")
+    for setting, value in edits.items():
+        config.write_text(json.dumps(json.loads(original) | {setting: value}))
+        cli("resume", "run", "--steps", 30).refused(f"began with {setting}")
     config.write_text(original)
     assert cli("resume", "run", "--steps", 30).status == 0
 
