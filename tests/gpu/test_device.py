@@ -41,7 +41,10 @@ RUNS = {
         "dueling",
         REPLAY | {"goals": "corners", "agent_per_goal": True, "mastery": 0, "mastery_tries": 3, "hidden": 16},
     ),
-    "async": ("async", {"env": BEACON, "actors": 2, "round_robin": True, "update_every": 8, "target_every": 16}),
+    "async": (
+        "async",
+        {"env": BEACON, "stack": 1, "actors": 2, "round_robin": True, "update_every": 8, "target_every": 16},
+    ),
     "mlp": ("mlp", REPLAY),
     "nature": ("nature", PIXELS),
     "rainbow": ("rainbow", PIXELS | {"hidden": 16}),

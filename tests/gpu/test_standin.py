@@ -25,16 +25,17 @@ def on_standin(*command, fault="", **variables):
     "selection",
     ["test_kernels or test_emulator", "test_learner", "test_device and resumes", "test_device and not resumes"],
 )
-def test_the_gpu_tests_pass_on_the_standin(selection):
-    pytest_flags = "-q", "-m", "gpu", "-k", selection, "-p", "no:cacheprovider"
+def test_the_gpu_tests_pass_on_the_standin(selection, tmp_path):
+    # With no --basetemp, it would spend many seconds on deleting the folders of earlier runs.
+    pytest_flags = "-q", "-m", "gpu", "-k", selection, "-p", "no:cacheprovider", "--basetemp", tmp_path / "inner"
     result = on_standin(sys.executable, "-m", "pytest", *pytest_flags, STANDIN.parent)
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr
 
 
 @needs_compiler
-def test_the_gpu_check_writes_its_report_and_says_that_it_was_no_gpu():
+def test_the_gpu_check_writes_its_report_and_says_that_it_was_no_gpu(tmp_path):
     command = sys.executable, ROOT / "scripts" / "check_gpu.py", "--rehearse", "--out", "report.md"
-    result = on_standin(*command, PYTEST_ADDOPTS="-k dueling_head")
+    result = on_standin(*command, PYTEST_ADDOPTS=f"-k dueling_head --basetemp '{tmp_path}/inner'")
     assert result.returncode == 0, result.stdout + result.stderr
     report = Path("report.md").read_text()
     assert all(words in report for words in ("not a GPU", "4 passed", "| mlp ", "| mspacman "))
