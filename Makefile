@@ -14,9 +14,12 @@ run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
 
 # Many images forbid bytecode files, and then each of the tests' subprocesses would compile Chainer anew.
 test sanitize: export PYTHONDONTWRITEBYTECODE :=
+# OpenBLAS's idle threads sleep at once; by default they spin for a fifth of a short subprocess's CPU time.
+test sanitize: export OPENBLAS_THREAD_TIMEOUT := 4
 
+# One worker more than there are cores, since many tests wait for other processes.
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
