@@ -30,7 +30,9 @@ CC=$scratch/cc "$python" setup.py --quiet build_ext --inplace
 
 # Python is not instrumented, so the runtime is preloaded; C++ exceptions need libstdc++ beside it.
 # Reports go to the real standard error, which --capture=sys leaves alone.
+# Unlike glibc's, GCC 12's sanitizing allocator can stay locked in a child that was forked while another thread was
+# in it, as np.zeros is without the GIL. The child then hangs, so only `make test` runs the tests that fork so.
 LD_PRELOAD="$runtime $("$compiler" -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=8 \
     UBSAN_OPTIONS=print_stacktrace=1 PYTHONMALLOC=malloc PYTHONPATH=$scratch \
-    "$python" -m pytest -q --capture=sys "$@"
+    "$python" -m pytest -q --capture=sys -m "not forks_beside_threads" "$@"

@@ -30,6 +30,7 @@ def test_callers_in_many_threads_get_the_same_bits():
         assert list(threads.map(convolve, list(range(8)) * 10)) == expected * 10
 
 
+@pytest.mark.forks_beside_threads
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_forked_during_a_call_can_use_threads():
     kernels.set_threads(3)

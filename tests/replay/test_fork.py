@@ -26,6 +26,7 @@ def use(buffer):
     read(buffer)
 
 
+@pytest.mark.forks_beside_threads
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize("work", [lambda buffer: buffer.sample(500), write], ids=["sampling", "extending"])
