@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from chainerdqn._support.files import StrPath
+from chainerdqn._support.messages import ProgressBar
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.reader import split_goal
@@ -62,7 +62,7 @@ def evaluate(
     results: list[Episode] = []
     with contextlib.closing(maker(render=video is not None)) as game, contextlib.ExitStack() as recording:
         film = recording.enter_context(Video(video, frame_rate(game))) if video else None
-        for number in tqdm(range(episodes), unit="game", leave=False, disable=None):
+        for number in ProgressBar(range(episodes), unit="game", leave=False, disable=None):
             for move in play_game(network, game, maker.spec, seed, number):
                 if film and number == 0:
                     film.show(picture(game))

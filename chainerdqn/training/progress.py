@@ -6,9 +6,7 @@ import math
 import sys
 import time
 
-from tqdm import tqdm
-
-from chainerdqn._support.messages import tell
+from chainerdqn._support.messages import ProgressBar, tell
 from chainerdqn.loops.base import Limit, Record
 from chainerdqn.training.callbacks import Callback, LiveRun
 
@@ -27,7 +25,7 @@ class Progress(Callback):
         tell(self._headline + (f"\nresuming at step {run.steps:,}" if run.steps else ""))
         self._start = self._shown_at = time.monotonic()
         self._first_step, self._first_count = run.steps, getattr(run, self._unit)
-        self._bar = tqdm(bar_format="{desc}", disable=not self._is_terminal, dynamic_ncols=True)
+        self._bar = ProgressBar(bar_format="{desc}", disable=not self._is_terminal, dynamic_ncols=True)
 
     def on_record(self, run: LiveRun, record: Record) -> None:
         if record["kind"] == "episode":
@@ -51,7 +49,7 @@ class Progress(Callback):
         elapsed, count = now - self._start, getattr(run, self._unit)
         score = f"score {sum(self._scores) / len(self._scores):.1f}" if self._scores else "no score yet"
         speed = (run.steps - self._first_step) / max(elapsed, 1e-9)
-        line = tqdm.format_meter(
+        line = ProgressBar.format_meter(
             count,
             max(int(getattr(self._limit, self._unit)), count),
             elapsed,
