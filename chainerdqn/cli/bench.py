@@ -20,7 +20,8 @@ def bench_command(parser: Parser, argv: list[str]) -> None:
         raise InputError("name a benchmark right after `bench`: replay, update, chains, learning or loop")
     run = benchmarks[argv[0]]
     parser.prog, parser.description = f"{parser.prog} {argv[0]}", run.__doc__
-    parser.add_argument("--json", action="store_true", default=False, help="print JSON instead of the table")
+    printed = "a line of JSON as each run ends," if run is _learning else "JSON"
+    parser.add_argument("--json", action="store_true", default=False, help=f"print {printed} instead of the table")
     run(parser, argv[1:])
 
 

@@ -54,7 +54,7 @@ def test_a_vector_that_has_run_too_long_starts_new_episodes(monkeypatch, capsys)
 
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_an_asynchronous_vector_trains_and_is_evaluated():
-    vector = AsyncVectorEnv([Clock] * 2)
+    vector = AsyncVectorEnv([Clock] * 2, context="fork")  # any other child could not import the tests
     chainerdqn.train("mlp", env=vector, steps=50, out="run", **SETTINGS)
     vector.close()
     assert_only_true_transitions("run", 50)
