@@ -129,22 +129,22 @@ def test_an_evaluation_cut_short_by_a_signal_is_made_up_for():
     assert [record["step"] for record in records("run", "evaluation")] == [500]
 
 
+# Python heeds a signal that comes just before a sleep only after it, and takes two waiting signals for one.
 STUCK = """
-import gymnasium, time, chainerdqn
+import gymnasium, signal, time, chainerdqn
 class Stuck(gymnasium.Wrapper):
     def step(self, action):
-        print(flush=True)
-        time.sleep(600)
+        signal.raise_signal(signal.SIGINT)
+        print("still here", flush=True)
+        for _ in range(900):
+            time.sleep(0.1)
 chainerdqn.train("mlp", env=Stuck(gymnasium.make("CartPole-v1")), quiet=True)
 """
 
 
 def test_a_second_ctrl_c_exits_at_once():
     with subprocess.Popen([sys.executable, "-c", STUCK], stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(0.5)
+        assert process.stdout.readline() == b"still here\n"
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
 
