@@ -1,11 +1,6 @@
 """Runs on real Ray, each for a process of its own: `python -m tests.distributed.programs NAME`."""
 
-import contextlib
-import signal
 import sys
-import threading
-import time
-from pathlib import Path
 
 import chainer
 import gymnasium
@@ -15,7 +10,6 @@ from ray.cluster_utils import Cluster
 import chainerdqn
 from chainerdqn.distributed.cluster import private_ray
 
-from ..support import records
 from .counting import SETTINGS, Counting
 
 
@@ -27,30 +21,38 @@ def resume():
     chainerdqn.resume("run", env=Counting, steps=sys.argv[2])
 
 
+class LoseTheWorkerNode(chainerdqn.Callback):
+    """Kills it once both actors have reported, and replaces it once the other actor has gone on alone."""
+
+    def __init__(self, cluster):
+        self.cluster, self.worker, self.stage, self.actors = cluster, cluster.add_node(num_cpus=1), "whole", []
+
+    def on_record(self, run, record):
+        if record["kind"] != "episode":
+            return
+        self.actors.append(record["actor"])
+        both_report = min(map(self.actors.count, range(2))) >= 5
+        if self.stage == "whole" and both_report:
+            print("actors on", len({actor["Address"]["NodeID"] for actor in ray._private.state.actors().values()}))
+            self.cluster.remove_node(self.worker, allow_graceful=False)
+            self.stage, self.actors = "halved", []
+        elif self.stage == "halved" and self.actors[-30:] == [record["actor"]] * 30:
+            print("one goes on alone")
+            self.cluster.add_node(num_cpus=1)
+            self.stage, self.actors = "mended", []
+        elif self.stage == "mended" and both_report:
+            print("both are back")
+            run.stop()
+
+
 def two_nodes():
-    """The worker node is killed once both actors have reported. Its actor then finds room on the head."""
-
-    def kill_the_worker():
-        while not Path("run/metrics.jsonl").exists() or Path("run/metrics.jsonl").read_text().count('"actor": 1') < 5:
-            time.sleep(0.05)
-        print("actors on", len({actor["Address"]["NodeID"] for actor in ray._private.state.actors().values()}))
-        cluster.remove_node(worker, allow_graceful=False)
-        while len({each["actor"] for each in records("run", "episode")[-30:]}) != 1:
-            time.sleep(0.05)
-        while len({each["actor"] for each in records("run", "episode")[-30:]}) != 2:
-            time.sleep(0.05)
-        print("both are back")
-        signal.raise_signal(signal.SIGTERM)
-
+    """Each node has room for one actor, so that Ray has no choice of where and when to start them."""
     quick_to_notice = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
     with private_ray():
         cluster = Cluster()
-        cluster.add_node(num_cpus=2, include_dashboard=False, _system_config=quick_to_notice)
-        worker = cluster.add_node(num_cpus=2)
-        threading.Thread(target=kill_the_worker, daemon=True).start()
-        with contextlib.suppress(KeyboardInterrupt):
-            settings = {"address": cluster.address, "steps": 10**9, "flush_seconds": 0}
-            chainerdqn.train("apex", env=Counting, out="run", **settings, **SETTINGS)
+        cluster.add_node(num_cpus=1, include_dashboard=False, _system_config=quick_to_notice)
+        settings = {"address": cluster.address, "steps": 10**9, "callbacks": [LoseTheWorkerNode(cluster)]}
+        chainerdqn.train("apex", env=Counting, out="run", **settings, **SETTINGS)
         cluster.shutdown()
 
 

@@ -28,12 +28,13 @@ def _own_home(tmp_path, monkeypatch):
 
 @contextlib.contextmanager
 def program(*argv):
-    command = [sys.executable, "-m", "tests.distributed.programs", *map(str, argv)]
+    command = [sys.executable, "-u", "-m", "tests.distributed.programs", *map(str, argv)]
     with open("log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:  # noqa: PTH123
         try:
             yield process
         finally:
             process.kill()
+            print(Path("log").read_text())  # shown if the test fails
 
 
 def stored_steps():
@@ -88,7 +89,7 @@ def test_a_private_ray_replaces_killed_actors_and_a_killed_learner_resumes():
 def test_a_run_survives_the_loss_of_its_worker_node():
     with program("two_nodes") as process:
         assert process.wait(180) == 0
-    assert {"actors on 2", "both are back"} <= set(Path("log").read_text().splitlines())
+    assert {"actors on 2", "one goes on alone", "both are back"} <= set(Path("log").read_text().splitlines())
     assert stored_steps() > 500
 
 
