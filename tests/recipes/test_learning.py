@@ -43,13 +43,13 @@ def test_each_goals_agent_is_frozen_saved_and_leads_to_the_next(tmp_path):
     assert chainerdqn.resume("run", env=there_and_back).steps == run.steps
 
 
-@pytest.mark.parametrize("round_robin", [True, False])
-def test_async_learns_the_beacon(round_robin):
+# With no replay the policy wavers to the end, and free threads end somewhere else each time: so their best counts.
+@pytest.mark.parametrize(("round_robin", "model"), [(True, "run"), (False, "run/best.npz")])
+def test_async_learns_the_beacon(round_robin, model):
     settings = {"actors": 4, "epsilon_steps": 1000, "target_every": 400, "round_robin": round_robin}
-    # With no replay the policy wavers to the end, and free threads end somewhere else each time: so the best counts.
     evaluations = {"eval_every": 1000, "eval_episodes": 30}
     chainerdqn.train("async", env=BEACON, steps=9000, out="run", **SMALL | settings | evaluations)
-    assert chainerdqn.evaluate("run/best.npz", 100).mean > 0.7
+    assert chainerdqn.evaluate(model, 100).mean > 0.7
 
 
 def test_quick_learns_the_beacon():
