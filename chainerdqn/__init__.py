@@ -8,9 +8,9 @@ from chainerdqn._support.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chainerdqn.evaluation.agent import load_agent
+    from chainerdqn.evaluation.onnx import export_onnx
     from chainerdqn.evaluation.playback import play
     from chainerdqn.evaluation.scores import evaluate
-    from chainerdqn.export import export_onnx
     from chainerdqn.models import load_model, save_model
     from chainerdqn.studies.comparison import compare
     from chainerdqn.studies.seeds import resume_seeds, train_seeds
@@ -40,7 +40,7 @@ _HOMES = {
     "Callback": "training",
     "compare": "studies.comparison",
     "evaluate": "evaluation.scores",
-    "export_onnx": "export",
+    "export_onnx": "evaluation.onnx",
     "load_agent": "evaluation.agent",
     "load_model": "models",
     "play": "evaluation.playback",

@@ -8,8 +8,8 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn._support.tables import markdown, rounded
 from chainerdqn.bench.reporting import calls_per_second, hardware
-from chainerdqn.distributed.collector import Assignment, Collector
 from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.loops.apex.collector import Assignment, Collector
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.parts import Parts

@@ -9,20 +9,20 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy, Explorer
-from chainerdqn.distributed.collector import Assignment
-from chainerdqn.distributed.loop import ApexLoop, ApexTiming, Source
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
+from chainerdqn.loops.apex.collector import Assignment
+from chainerdqn.loops.apex.loop import ApexLoop, ApexTiming, Source
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.groups.base import Settings, require_order
+from chainerdqn.recipes.groups.game import AtariSettings
+from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import QuickNetwork
-from chainerdqn.settings.base import Settings, require_order
-from chainerdqn.settings.game import AtariSettings
-from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ReplaySettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 class ApexNetwork(QuickNetwork):
@@ -85,8 +85,8 @@ class Apex(Recipe):
     def build(self, parts: Parts) -> ApexLoop:
         if importlib.util.find_spec("ray") is None:
             raise InputError("apex needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
-        from chainerdqn.distributed.cluster import connection
-        from chainerdqn.distributed.fleet import Fleet
+        from chainerdqn.loops.apex.cluster import connection
+        from chainerdqn.loops.apex.fleet import Fleet
 
         def start_fleet(assignments: list[Assignment]) -> Source:
             parts.resources.enter_context(connection(self.fleet.address, self.fleet.actors))

@@ -15,14 +15,14 @@ from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.asynchronous import AsyncLoop, AsyncTiming, Worker
 from chainerdqn.networks import Network
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.exploration import Exploration
+from chainerdqn.recipes.groups.game import GameSettings
+from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.network import NetworkSettings, q_network
+from chainerdqn.recipes.groups.optimizer import OptimizerSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.settings.base import Settings
-from chainerdqn.settings.exploration import Exploration
-from chainerdqn.settings.game import GameSettings
-from chainerdqn.settings.loss import LossSettings
-from chainerdqn.settings.network import NetworkSettings, q_network
-from chainerdqn.settings.optimizer import OptimizerSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 # Mnih et al. 2016, section 8.
 FINAL_EPSILONS, THEIR_CHANCES = (0.1, 0.01, 0.5), (0.4, 0.3, 0.3)

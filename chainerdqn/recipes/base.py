@@ -11,13 +11,13 @@ from chainerdqn.agent.learner import Learner
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
+from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.game import GameSettings
+from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.network import NetworkSettings
+from chainerdqn.recipes.groups.optimizer import OptimizerSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.settings.base import Settings
-from chainerdqn.settings.game import GameSettings
-from chainerdqn.settings.loss import LossSettings
-from chainerdqn.settings.network import NetworkSettings
-from chainerdqn.settings.optimizer import OptimizerSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 # The group that each of the user's own objects takes the place of.
 _REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}

@@ -8,10 +8,10 @@ from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.replay import ReplayLoop
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.groups.base import require_order
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.settings.base import require_order
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.replay import ReplaySettings, TimingSettings
 
 
 class DqnRecipe(Recipe):

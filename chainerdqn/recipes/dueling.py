@@ -16,15 +16,15 @@ from chainerdqn.loops.curriculum import CurriculumLoop, Stage
 from chainerdqn.models import save_model
 from chainerdqn.networks import AgentPerGoal, Network
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.game import ParallelAtariSettings
+from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.recipes.groups.network import QNetworkSettings
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
-from chainerdqn.settings.base import Settings
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.game import ParallelAtariSettings
-from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.network import QNetworkSettings
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ReplaySettings, TimingSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

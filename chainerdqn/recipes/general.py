@@ -16,15 +16,15 @@ from chainerdqn.loops.shaping import ShapedUpdates
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.networks import Network, QNetwork
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.network import QuantileSettings, layout_for
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.mlp import VectorGame
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import MunchausenLoss
-from chainerdqn.settings.base import Settings
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.network import QuantileSettings, layout_for
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ReplaySettings, TimingSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

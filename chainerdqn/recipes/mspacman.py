@@ -19,15 +19,15 @@ from chainerdqn.loops.sweep import SweepLoop, SweepTiming
 from chainerdqn.networks import Network
 from chainerdqn.networks.convnet import ConvNet, pooled_features
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.exploration import Exploration
+from chainerdqn.recipes.groups.game import GameSettings
+from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.network import NetworkSettings, require_pixels
+from chainerdqn.recipes.groups.optimizer import OptimizerSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.settings.base import Settings
-from chainerdqn.settings.exploration import Exploration
-from chainerdqn.settings.game import GameSettings
-from chainerdqn.settings.loss import LossSettings
-from chainerdqn.settings.network import NetworkSettings, require_pixels
-from chainerdqn.settings.optimizer import OptimizerSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.actor import Actor
+from chainerdqn.agent.cuda import faster_device, make_learner
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import Learner
@@ -27,17 +28,16 @@ from chainerdqn.envs.remote import EnvProcess
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.envs.vector import LaneStream
-from chainerdqn.gpu import faster_device, make_learner
 from chainerdqn.models import load_model
 from chainerdqn.models.reading import read_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
+from chainerdqn.recipes.groups.exploration import Exploration
+from chainerdqn.recipes.groups.game import GameSettings
+from chainerdqn.recipes.groups.network import NetworkSettings
+from chainerdqn.recipes.groups.optimizer import OptimizerSettings
+from chainerdqn.recipes.groups.replay import ParallelSettings
 from chainerdqn.recipes.own import Own
-from chainerdqn.settings.exploration import Exploration
-from chainerdqn.settings.game import GameSettings
-from chainerdqn.settings.network import NetworkSettings
-from chainerdqn.settings.optimizer import OptimizerSettings
-from chainerdqn.settings.replay import ParallelSettings
 
 
 @dataclasses.dataclass

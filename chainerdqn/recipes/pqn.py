@@ -13,15 +13,15 @@ from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.replay import ReplayLoop, ReplayTiming
 from chainerdqn.loops.rollouts import RolloutUpdates
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.game import ParallelAtariSettings
+from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.network import QNetworkSettings
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ParallelSettings, ReplaySettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import small_torso
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.game import ParallelAtariSettings
-from chainerdqn.settings.loss import LossSettings
-from chainerdqn.settings.network import QNetworkSettings
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ParallelSettings, ReplaySettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.game import ParallelAtariSettings
-from chainerdqn.settings.loss import QLearningSettings
-from chainerdqn.settings.network import QuantileSettings
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ReplaySettings, TimingSettings
-from chainerdqn.settings.run import LENGTHS, EvaluationSettings, RunSettings
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.game import ParallelAtariSettings
+from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.recipes.groups.network import QuantileSettings
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.run import LENGTHS, EvaluationSettings, RunSettings
 
 
 def small_torso(channels: tuple[int, int], spec: EnvSpec) -> dict[str, Any]:

@@ -8,13 +8,13 @@ from chainerdqn.agent.objectives import CategoricalQLearning, Objective
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.settings.exploration import ExplorationSettings
-from chainerdqn.settings.game import ParallelAtariSettings
-from chainerdqn.settings.loss import LossSettings
-from chainerdqn.settings.network import QNetworkSettings
-from chainerdqn.settings.optimizer import AdamSettings
-from chainerdqn.settings.replay import ReplaySettings, TimingSettings
-from chainerdqn.settings.run import EvaluationSettings, RunSettings
+from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.game import ParallelAtariSettings
+from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.network import QNetworkSettings
+from chainerdqn.recipes.groups.optimizer import AdamSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from typing import Any
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.tables import markdown
-from chainerdqn.settings.run import LENGTHS
+from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.studies.groups import defining, environment_of, find_runs
 from chainerdqn.studies.statistics import CONFIDENCE, estimate
 from chainerdqn.training.config import read_config

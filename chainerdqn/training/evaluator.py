@@ -12,7 +12,7 @@ from chainerdqn.loops.base import Record
 from chainerdqn.models import save_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import snapshot
-from chainerdqn.settings.run import EvaluationSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.folder import writing_to
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.recipes import Recipe, find_recipe
+from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.recipes.own import Own
-from chainerdqn.settings.run import LENGTHS
 from chainerdqn.training.callbacks import Callback
 from chainerdqn.training.config import Config
 from chainerdqn.training.folder import resume_command

@@ -15,8 +15,8 @@ from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.choosing import choose
 from chainerdqn.recipes.general import General
+from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.recipes.own import Own
-from chainerdqn.settings.run import LENGTHS
 from chainerdqn.training.callbacks import Callback, by_name
 from chainerdqn.training.checkpoints import NoCheckpoint
 from chainerdqn.training.config import Config, read_config

@@ -21,7 +21,7 @@ from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import Batch
 
-from ..distributed.direct import direct_loop
+from ..loops.apex.direct import direct_loop
 from ..support import SHORT_RUNS, Tiny, assert_same_run
 from .support import SHORT, Clock, assert_trains_resumes_and_plays, mask_at, stored_items
 

@@ -16,7 +16,7 @@ def gpu(monkeypatch):
     import cupy
 
     # Otherwise a kernel that failed its check would pass every test of a whole run, on stock Chainer.
-    monkeypatch.setattr("chainerdqn.gpu.start._warn_once", pytest.fail)
+    monkeypatch.setattr("chainerdqn.agent.cuda.start._warn_once", pytest.fail)
     return f"cuda:{cupy.cuda.runtime.getDeviceCount() - 1}"
 
 
@@ -67,4 +67,4 @@ def quick_start(gpu, monkeypatch):
     import cupy
 
     if getattr(cupy, "IS_STANDIN", False):
-        monkeypatch.setattr("chainerdqn.gpu.start.trial", lambda *arguments: {})
+        monkeypatch.setattr("chainerdqn.agent.cuda.start.trial", lambda *arguments: {})

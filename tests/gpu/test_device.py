@@ -25,7 +25,7 @@ from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.training.checkpoints import read
 
-from ..distributed.direct import direct_loop
+from ..loops.apex.direct import direct_loop
 from ..support import BEACON, COMMAND, LEGACY, arrays, assert_same_run, flags, legacy_screens, newest_checkpoint
 
 pytestmark = pytest.mark.gpu
@@ -105,7 +105,7 @@ def test_auto_takes_the_faster_device_and_a_resume_keeps_it(gpu, quick_start, mo
         clock.now += 5 if (learner.model.xp is np) == (slow == "cpu") else 1
         return backpropagate(learner, batch)
 
-    monkeypatch.setattr("chainerdqn.gpu.race.time", clock)
+    monkeypatch.setattr("chainerdqn.agent.cuda.race.time", clock)
     monkeypatch.setattr(Learner, "_backpropagate", timed)
     # A graph would skip the clock.
     settings = REPLAY | {"hidden": 8, "kernels": False}

@@ -66,7 +66,7 @@ def reload(learner):
 
 @pytest.mark.parametrize("meddle", [lambda learner: None, freeze, replace_weights, reload])
 def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
 
     assert_equal(in_both_orders(lambda: history(GpuLearner, cupy, meddle)), history(Learner, cupy, meddle))
 
@@ -75,14 +75,14 @@ def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
     ("module", "limit", "value"), [("gpu.frames", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
 )
 def test_nor_does_a_lack_of_room(cupy, monkeypatch, module, limit, value):
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
 
     monkeypatch.setattr(f"chainerdqn.{module}.{limit}", value)
     assert_equal(history(GpuLearner, cupy), history(Learner, cupy))
 
 
 def test_updates_and_all_actors_share_recorded_graphs(cupy):
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
 
     def inspect(learner):
         for seed in range(20):
@@ -94,7 +94,7 @@ def test_updates_and_all_actors_share_recorded_graphs(cupy):
 
 
 def test_a_frame_crosses_the_bus_once(cupy, ledger):
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
 
     rng, buffer = np.random.default_rng(0), ReplayBuffer(12, FRAME, np.uint8, stack=2, seed=0)
     learner = GpuLearner(QNetwork(LAYOUT, rng).to_device("@cupy:1"), ops.Adam(), QLearning(), rng)
@@ -124,7 +124,7 @@ def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, na
 
 @pytest.mark.parametrize("objective", [QLearning(double=True), QLearning(munchausen=0.5)])
 def test_masks_hold_in_a_graph_as_on_the_cpu(cupy, objective):
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
 
     rng, ones = np.random.default_rng(0), np.ones(8, np.float32)
     model = QNetwork(Layout(observation=(3,), actions=4), rng)

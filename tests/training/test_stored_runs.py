@@ -18,7 +18,7 @@ from chainerdqn.recipes.parts import Parts
 from chainerdqn.training.checkpoints import read
 from chainerdqn.training.config import read_config
 
-from ..distributed.direct import direct_loop
+from ..loops.apex.direct import direct_loop
 from ..support import DATA, Tiny, arrays, newest_checkpoint, records
 from .test_callbacks import Counter
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from chainerdqn.distributed.chunks import Chunk
+from chainerdqn.loops.apex.chunks import Chunk
 from chainerdqn.training.checkpoints import read
 
-from ..support import COMMAND, ROOT, newest_checkpoint, records, wait_for
+from ...support import COMMAND, ROOT, newest_checkpoint, records, wait_for
 from .counting import assert_sound
 
 pytest.importorskip("ray")
@@ -28,7 +28,7 @@ def _own_home(tmp_path, monkeypatch):
 
 @contextlib.contextmanager
 def program(*argv):
-    command = [sys.executable, "-u", "-m", "tests.distributed.programs", *map(str, argv)]
+    command = [sys.executable, "-u", "-m", "tests.loops.apex.programs", *map(str, argv)]
     with open("log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:  # noqa: PTH123
         try:
             yield process
@@ -111,7 +111,7 @@ def test_an_atari_run_is_like_any_other_even_under_uv_run(cli):
 
 
 def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch):
-    from chainerdqn.distributed import fleet
+    from chainerdqn.loops.apex import fleet
 
     answers, asked_afresh = iter([("a", 0), ("a", 1), ("a", 3), ("a", 4), ("b", 0), ("b", 1)]), []
 

@@ -11,8 +11,8 @@ from chainerdqn.envs.rewards import Rewards
 from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.replay import ReplayTiming
 from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.recipes.groups.base import Settings, require_order
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.settings.base import Settings, require_order
 
 
 @dataclass(frozen=True, kw_only=True)

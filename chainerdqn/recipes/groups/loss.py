@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import Objective, QLearning
-from chainerdqn.settings.base import Settings
+from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn._support.state import State
 from chainerdqn.agent.learner import Learner
-from chainerdqn.distributed.chunks import Chunk
+from chainerdqn.loops.apex.chunks import Chunk
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.loops.experience import replace_buffer
 from chainerdqn.loops.updates import ReplayUpdates

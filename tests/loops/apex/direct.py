@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import itertools
 
-from chainerdqn.distributed.collector import Collector
+from chainerdqn.loops.apex.collector import Collector
 from chainerdqn.networks.inference import snapshot
 
 

@@ -11,8 +11,8 @@ from ray import cloudpickle
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError, first_line
-from chainerdqn.distributed.chunks import Chunk
-from chainerdqn.distributed.collector import Assignment, Collector
+from chainerdqn.loops.apex.chunks import Chunk
+from chainerdqn.loops.apex.collector import Assignment, Collector
 
 # Chainer makes its links' metaclass on the fly. Unless pickle finds it by name, a script's own chain cannot travel.
 chainer.utils.meta.base_metaclass = type(chainer.Chain)

@@ -7,7 +7,7 @@ import chainer
 from chainerdqn import ops
 from chainerdqn._support.schema import option
 from chainerdqn.agent.schedules import Linear, Schedule
-from chainerdqn.settings.base import Settings
+from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

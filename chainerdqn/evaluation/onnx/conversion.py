@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 
 import chainerdqn
 from chainerdqn._support.errors import InputError, first_line
-from chainerdqn.export.operators import OPSET, Graph, convert
-from chainerdqn.export.tracing import BATCH, trace
+from chainerdqn.evaluation.onnx.operators import OPSET, Graph, convert
+from chainerdqn.evaluation.onnx.tracing import BATCH, trace
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 

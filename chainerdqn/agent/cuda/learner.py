@@ -10,9 +10,9 @@ import cupy
 import numpy as np
 
 from chainerdqn import ops
+from chainerdqn.agent.cuda.frames import FrameCache
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective, QLearning
-from chainerdqn.gpu.frames import FrameCache
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops import branches
 from chainerdqn.ops.cuda.graphs import Layout, Repeated, Repertoire

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from chainerdqn._support.schema import option
 from chainerdqn.loops.base import Limit
-from chainerdqn.settings.base import Settings
+from chainerdqn.recipes.groups.base import Settings
 
 LENGTHS = ("steps", "episodes")
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.export.tracing import BATCH, Call, Value
+from chainerdqn.evaluation.onnx.tracing import BATCH, Call, Value
 
 OPSET = 17
 

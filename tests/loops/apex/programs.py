@@ -1,4 +1,4 @@
-"""Runs on real Ray, each for a process of its own: `python -m tests.distributed.programs NAME`."""
+"""Runs on real Ray, each for a process of its own: `python -m tests.loops.apex.programs NAME`."""
 
 import sys
 
@@ -8,7 +8,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import chainerdqn
-from chainerdqn.distributed.cluster import private_ray
+from chainerdqn.loops.apex.cluster import private_ray
 
 from .counting import SETTINGS, Counting
 

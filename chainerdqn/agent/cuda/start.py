@@ -11,10 +11,10 @@ from chainer.backends import cuda
 from chainerdqn import ops
 from chainerdqn._support.errors import RunError, first_line
 from chainerdqn._support.messages import tell
+from chainerdqn.agent.cuda.check import require_agreement, trial
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective, QLearning
 from chainerdqn.envs.stream import Stream
-from chainerdqn.gpu.check import require_agreement, trial
 from chainerdqn.networks import Network
 from chainerdqn.ops.devices import is_out_of_gpu_memory
 from chainerdqn.ops.dispatch import add_backend, remove_backend
@@ -49,7 +49,7 @@ def make_learner(
 
 
 def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: Stream, rows: int) -> type[Learner]:
-    from chainerdqn.gpu.learner import GpuLearner
+    from chainerdqn.agent.cuda.learner import GpuLearner
     from chainerdqn.ops import cuda as backend
 
     # The user's own parts may keep state or draw random numbers, so ours stand in for them.

@@ -7,7 +7,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent import schedules
 from chainerdqn.agent.exploration import Boltzmann, EpsilonGreedy, Explorer
-from chainerdqn.settings.base import Settings, require_order
+from chainerdqn.recipes.groups.base import Settings, require_order
 
 
 class Exploration(NamedTuple):

@@ -11,9 +11,9 @@ import ray
 
 from chainerdqn._support.errors import RunError
 from chainerdqn._support.messages import tell
-from chainerdqn.distributed.chunks import Chunk
-from chainerdqn.distributed.collector import Assignment
-from chainerdqn.distributed.remote import Failure, RemoteCollector, pack
+from chainerdqn.loops.apex.chunks import Chunk
+from chainerdqn.loops.apex.collector import Assignment
+from chainerdqn.loops.apex.remote import Failure, RemoteCollector, pack
 
 # One to work on while the other travels. A new request goes out only when a chunk is taken.
 REQUESTS_PER_ACTOR = 2

@@ -4,15 +4,15 @@ import chainer
 import numpy as np
 import pytest
 
-from chainerdqn.distributed.chunks import Row, initial_priorities
 from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.loops.apex.chunks import Row, initial_priorities
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
 from chainerdqn.recipes.own import Own
 from chainerdqn.recipes.parts import Parts
 
-from ..training.test_own_parts import squared
+from ...training.test_own_parts import squared
 from .counting import SETTINGS, Counting, assert_sound
 from .direct import direct_loop
 

@@ -173,7 +173,7 @@ def test_refusals(cli, monkeypatch):
         export_onnx(Own(MIDDLES["softmax"]), "a.onnx")
     with pytest.raises(InputError, match=r"fails on .*\(3,\)"):
         export_onnx(Own(MIDDLES["softmax"]), "a.onnx", observation_shape=(3,))
-    monkeypatch.delitem(sys.modules, "chainerdqn.export.conversion")
+    monkeypatch.delitem(sys.modules, "chainerdqn.evaluation.onnx.conversion")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     cli("export", "--out", "a.onnx").refused("onnxruntime is not installed", ".[onnx]")
 

@@ -13,8 +13,8 @@ from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
-from chainerdqn.export.preprocessing import metadata
-from chainerdqn.export.tracing import BATCH
+from chainerdqn.evaluation.onnx.preprocessing import metadata
+from chainerdqn.evaluation.onnx.tracing import BATCH
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 
@@ -31,7 +31,7 @@ def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence
     if path.suffix.lower() != ".onnx":
         raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
     try:
-        from chainerdqn.export.conversion import to_onnx
+        from chainerdqn.evaluation.onnx.conversion import to_onnx
     except ModuleNotFoundError as error:
         raise InputError(
             f"{error.name} is not installed", 'run pip install ".[onnx]" in chainerdqn\'s folder'

@@ -10,7 +10,7 @@ from chainerdqn.envs.atari import AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.settings.base import Settings
+from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

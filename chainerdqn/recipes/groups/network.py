@@ -12,7 +12,7 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Layout, Network, QNetwork
 from chainerdqn.networks.layout import MAX_QUANTILES
-from chainerdqn.settings.base import Settings
+from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
