@@ -15,8 +15,8 @@ from chainerdqn.agent.own import LossFunction, as_objective
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
-from chainerdqn.ops.graph import backward_from
 from chainerdqn.ops.optimizer_state import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.ops.runtime import align
 from chainerdqn.replay import Batch, ReplayBuffer

@@ -12,7 +12,7 @@ from chainerdqn.networks.base import Composed, Noise
 from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
-from chainerdqn.ops.plans import planned
+from chainerdqn.ops.autograd.plans import planned
 from chainerdqn.ops.runtime import align
 
 

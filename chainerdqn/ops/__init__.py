@@ -11,9 +11,9 @@ from chainerdqn.ops.blocks import (
     swap_last_axes,
 )
 from chainerdqn.ops.dispatch import clear_fallbacks, fallback_report, fallbacks
+from chainerdqn.ops.intercept.routing import route_chainer, routed
+from chainerdqn.ops.intercept.rules import forget_moments, make_moments
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves
-from chainerdqn.ops.routing import route_chainer, routed
-from chainerdqn.ops.rules import forget_moments, make_moments
 from chainerdqn.ops.runtime import get_threads, instruction_set, kernels_enabled, set_kernels, set_threads
 
 __all__ = [

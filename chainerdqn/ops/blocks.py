@@ -12,9 +12,9 @@ from chainer import Variable
 
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn.ops import stock
+from chainerdqn.ops.autograd.layers import Product, SwappedAxes
+from chainerdqn.ops.autograd.tape import apply, array_of, record
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
-from chainerdqn.ops.graph import apply, array_of, record
-from chainerdqn.ops.layers import Product, SwappedAxes
 from chainerdqn.ops.stock import Tensor
 
 

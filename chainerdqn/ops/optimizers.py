@@ -14,7 +14,7 @@ import numpy as np
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
 from chainerdqn.ops.dispatch import falls_back_to, kernel, require
-from chainerdqn.ops.rules import require_plain_adam
+from chainerdqn.ops.intercept.rules import require_plain_adam
 from chainerdqn.ops.runtime import kernels_enabled
 
 

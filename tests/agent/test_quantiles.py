@@ -69,7 +69,7 @@ def test_an_update_runs_on_the_kernels_and_agrees_with_stock_chainer(implicit):
         online, target = (network(seed, quantiles=4, implicit=implicit) for seed in (1, 2))
         rng = np.random.default_rng(0)
         output, loss = QLearning(double=True).compute(online, target, batch_of(rng, masks=False), rng)
-        assert isinstance(output.creator_node, ops.nodes.LayerNode) == on_kernels
+        assert isinstance(output.creator_node, ops.autograd.nodes.LayerNode) == on_kernels
         online.cleargrads()
         output.grad = loss.gradient
         output.backward()

@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.ops.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import LayerNode
 
 SLOPES = (None, 0.0, 0.2, 1.5)
 

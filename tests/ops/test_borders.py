@@ -8,7 +8,7 @@ from chainer.utils.type_check import InvalidType
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.ops.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import LayerNode
 
 from .oracle import assert_close, normal
 

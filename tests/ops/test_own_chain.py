@@ -5,7 +5,7 @@ import numpy as np
 
 import chainerdqn
 from chainerdqn import ops
-from chainerdqn.ops.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import LayerNode
 
 
 class Residual(chainer.Chain):

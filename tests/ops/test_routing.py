@@ -18,7 +18,7 @@ from chainer import link_hooks, optimizer_hooks, optimizers
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.ops import dispatch
-from chainerdqn.ops.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import LayerNode
 
 from .oracle import assert_close, eighths, filled, normal
 

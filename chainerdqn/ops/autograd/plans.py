@@ -15,8 +15,8 @@ import numpy as np
 from chainer import Parameter, Variable
 
 from chainerdqn._ext.kernels import Dense, Unsupported
-from chainerdqn.ops.backward import rectifies
-from chainerdqn.ops.graph import Call, noting_calls, record
+from chainerdqn.ops.autograd.backward import rectifies
+from chainerdqn.ops.autograd.tape import Call, noting_calls, record
 from chainerdqn.ops.runtime import kernels_enabled
 
 _MOST_PLANS = 64

@@ -15,8 +15,8 @@ from chainer.utils import force_array
 from chainer.variable import VariableNode, _check_grad_type
 
 from chainerdqn._ext.kernels import Activation, Convolution, Dense, Normalization, Pooling
-from chainerdqn.ops.layers import Reshape, split
-from chainerdqn.ops.nodes import LayerNode, wrap
+from chainerdqn.ops.autograd.layers import Reshape, split
+from chainerdqn.ops.autograd.nodes import LayerNode, wrap
 
 Gradients = dict[VariableNode, Any]
 

@@ -21,10 +21,10 @@ from chainer.functions.pooling.max_pooling_nd import MaxPoolingND
 from numpy import ndarray
 
 from chainerdqn._ext.kernels import Unsupported
-from chainerdqn.ops import layers
+from chainerdqn.ops.autograd import layers
+from chainerdqn.ops.autograd.nodes import Layer
 from chainerdqn.ops.blocks import update_statistics
 from chainerdqn.ops.dispatch import kernel, require
-from chainerdqn.ops.nodes import Layer
 
 _MISFIT = "shapes that do not fit"
 

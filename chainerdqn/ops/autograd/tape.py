@@ -13,9 +13,9 @@ import chainer
 import numpy as np
 from chainer import Variable
 
-from chainerdqn.ops.backward import backpropagate
-from chainerdqn.ops.layers import Reshape
-from chainerdqn.ops.nodes import Layer, LayerNode, wrap
+from chainerdqn.ops.autograd.backward import backpropagate
+from chainerdqn.ops.autograd.layers import Reshape
+from chainerdqn.ops.autograd.nodes import Layer, LayerNode, wrap
 from chainerdqn.ops.stock import Tensor
 
 _config = chainer.config

@@ -16,11 +16,11 @@ from chainer import FunctionNode, UpdateRule, Variable, _backprop
 from chainer.functions.normalization.batch_normalization import FixedBatchNormalization
 
 from chainerdqn._ext.kernels import Unsupported
-from chainerdqn.ops.backward import backpropagate, is_watched
+from chainerdqn.ops.autograd.backward import backpropagate, is_watched
+from chainerdqn.ops.autograd.nodes import LayerNode, wrap
 from chainerdqn.ops.dispatch import falls_back_to, require
-from chainerdqn.ops.nodes import LayerNode, wrap
-from chainerdqn.ops.routes import ROUTES
-from chainerdqn.ops.rules import RULES
+from chainerdqn.ops.intercept.routes import ROUTES
+from chainerdqn.ops.intercept.rules import RULES
 from chainerdqn.ops.stock import Tensor
 
 _config = chainer.config
