@@ -17,8 +17,8 @@ from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
-from chainerdqn.ops.optimizer_state import attach, changed_settings, given_settings, repeat_changes
-from chainerdqn.ops.runtime import align
+from chainerdqn.ops.dispatch import align
+from chainerdqn.ops.optimizers import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.replay import Batch, ReplayBuffer
 
 

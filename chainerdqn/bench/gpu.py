@@ -21,7 +21,7 @@ from chainerdqn.bench.update.cases import built, random_batch
 from chainerdqn.bench.update.report import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device, select_device, working_on
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes import RECIPES
 
 TORCH_GRAPHS = f"{TORCH} with graphs"

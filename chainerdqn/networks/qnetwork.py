@@ -13,7 +13,7 @@ from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, Qua
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
 from chainerdqn.ops.autograd.plans import planned
-from chainerdqn.ops.runtime import align
+from chainerdqn.ops.dispatch import align
 
 
 class QNetwork(Composed):

@@ -10,11 +10,19 @@ from chainerdqn.ops.blocks import (
     product,
     swap_last_axes,
 )
-from chainerdqn.ops.dispatch import clear_fallbacks, fallback_report, fallbacks
+from chainerdqn.ops.dispatch import (
+    clear_fallbacks,
+    fallback_report,
+    fallbacks,
+    get_threads,
+    instruction_set,
+    kernels_enabled,
+    set_kernels,
+    set_threads,
+)
 from chainerdqn.ops.intercept.routing import route_chainer, routed
 from chainerdqn.ops.intercept.rules import forget_moments, make_moments
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves
-from chainerdqn.ops.runtime import get_threads, instruction_set, kernels_enabled, set_kernels, set_threads
 
 __all__ = [
     "Adam",

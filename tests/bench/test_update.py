@@ -16,7 +16,7 @@ from chainerdqn.bench.update import benchmark as update
 from chainerdqn.bench.update import nature_loop
 from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
 from chainerdqn.bench.update.mspacman_loop import measure_loop
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 

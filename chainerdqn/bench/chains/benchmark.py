@@ -16,7 +16,7 @@ from chainerdqn.bench.chains.networks import NatureChain, ResidualChain
 from chainerdqn.bench.reporting import hardware
 from chainerdqn.bench.update.cases import built
 from chainerdqn.loops.base import Limit
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.nature import Nature
 
 ROUTED, STOCK, BUILT_IN = "on the kernels", "stock Chainer", "built-in network"

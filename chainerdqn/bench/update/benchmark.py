@@ -24,7 +24,7 @@ from chainerdqn.bench.update.cases import learner_and_batch, operations_per_upda
 from chainerdqn.bench.update.mspacman_loop import measure_loop
 from chainerdqn.bench.update.report import JAX, LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.networks.inference import predict
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes import find_recipe
 from chainerdqn.replay import Batch
 

@@ -17,7 +17,7 @@ from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.own import Own

@@ -7,7 +7,7 @@ from typing import Any
 import chainer
 import numpy as np
 
-from chainerdqn.ops.runtime import kernels_switched
+from chainerdqn.ops.dispatch import kernels_switched
 
 # No axis of a real network is likely to be this long by chance, with all its rows alike.
 BATCH = 11

@@ -17,7 +17,7 @@ from chainer import Parameter, Variable
 from chainerdqn._ext.kernels import Dense, Unsupported
 from chainerdqn.ops.autograd.backward import rectifies
 from chainerdqn.ops.autograd.tape import Call, noting_calls, record
-from chainerdqn.ops.runtime import kernels_enabled
+from chainerdqn.ops.dispatch import kernels_enabled
 
 _MOST_PLANS = 64
 _STOCK_LINKS = (chainer.ChainList, L.Linear, L.Convolution2D, L.LayerNormalization, L.BatchNormalization)
