@@ -1,22 +1,23 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Paths, files that a crash leaves whole, and the JSON in them."""
 
 import errno
 import fcntl
+import json
 import os
 import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, first_line
 
 StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
-def home_path(path: StrPath) -> Path:
+def as_path(path: StrPath) -> Path:
     """A shell leaves the ~ in `--out=~/runs/a` alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
@@ -76,3 +77,25 @@ def open_regular(path: StrPath) -> BinaryIO:
         raise InputError(f"{path} does not exist", "check the path") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
+
+
+class NewerFormat(InputError):
+    """The file is not damaged: a later release wrote it."""
+
+
+def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -> tuple[int, dict[str, Any]]:
+    """The version, and the object's other keys. Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
+    try:
+        values = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not valid JSON ({first_line(error)})") from None
+    if not isinstance(values, dict):
+        raise InputError("it is not a JSON object")
+    version = values.pop("version", assume)
+    if type(version) is not int or version < 1:
+        raise InputError("it has no valid format version")
+    if version > newest:
+        raise NewerFormat(
+            f"it has format version {version}, and this release reads up to {newest}", "upgrade chainerdqn"
+        )
+    return version, values

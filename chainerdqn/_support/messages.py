@@ -1,4 +1,4 @@
-"""Lines for the person who is watching. They go to standard error, above any progress bar."""
+"""Text for people: lines on the terminal, progress bars, figures and tables."""
 
 import contextlib
 import sys
@@ -22,3 +22,16 @@ def tell(text: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
             ProgressBar.write(text, file=sys.stderr)
+
+
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def markdown(rows: list[list[str]]) -> str:
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return "\n".join(
+        "| " + " | ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
+        for label, *cells in (rows[0], rule, *rows[1:])
+    )

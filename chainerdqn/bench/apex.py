@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn._support.tables import markdown, rounded
+from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.reporting import calls_per_second, hardware
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.apex.collector import Assignment, Collector

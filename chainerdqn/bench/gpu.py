@@ -16,7 +16,7 @@ from typing import Any
 import chainer
 from chainer.backends import cuda
 
-from chainerdqn._support.tables import markdown, rounded
+from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.update.cases import built, random_batch
 from chainerdqn.bench.update.report import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit

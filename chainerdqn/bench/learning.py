@@ -10,7 +10,7 @@ from typing import Any
 
 import chainerdqn
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.tables import markdown
+from chainerdqn._support.messages import markdown
 
 TARGETS = {
     "CartPole-v1": 475,

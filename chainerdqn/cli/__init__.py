@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 import chainerdqn
-from chainerdqn._support.desktop import has_display
 from chainerdqn._support.errors import InputError, RunError, did_you_mean
+from chainerdqn._support.system import has_display
 from chainerdqn.cli import commands, run
 from chainerdqn.cli.parsing import Parser
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import chainerdqn
 from chainerdqn._support.bootstrap import require_chainer
-from chainerdqn._support.files import home_path
+from chainerdqn._support.files import as_path
 from chainerdqn.cli.parsing import Parser
 
 
@@ -31,7 +31,7 @@ def resume(parser: Parser, argv: list[str]) -> None:
     from chainerdqn.cli.train import report_study
     from chainerdqn.studies.groups import runs_within
 
-    if runs_within(home_path(arguments["run"])):
+    if runs_within(as_path(arguments["run"])):
         report_study(chainerdqn.resume_seeds(arguments.pop("run"), **arguments))
     else:
         print(chainerdqn.resume(**arguments))

@@ -11,7 +11,7 @@ from chainerdqn._support.schema import convert
 from chainerdqn.cli.parsing import Parser
 from chainerdqn.recipes import RECIPES, find_recipe
 from chainerdqn.recipes.choosing import CHOSEN_AMONG
-from chainerdqn.training.config import read_config
+from chainerdqn.training.folder import read_config
 
 
 def train_command(parser: Parser, argv: list[str]) -> None:

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import gymnasium
 
-from chainerdqn._support.keywords import as_given
-from chainerdqn._support.schema import Checked, option
+from chainerdqn._support.schema import Checked, as_given, option
 from chainerdqn.envs.atari import Atari, AtariArguments, AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis, in_words
 from chainerdqn.envs.names import atari_game, canonical_id, names_ram

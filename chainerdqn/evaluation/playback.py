@@ -14,9 +14,8 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import OwnEnv
-from chainerdqn.evaluation.display import Window, frame_rate, picture
+from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
 from chainerdqn.evaluation.games import ModelSource, Move, env_maker, open_network, play_game
-from chainerdqn.evaluation.video import Video
 
 _PANEL_WIDTH = 220
 _LONG_WAIT = 2000

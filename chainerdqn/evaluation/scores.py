@@ -13,9 +13,8 @@ from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.reader import split_goal
 from chainerdqn.envs.stream import Episode
-from chainerdqn.evaluation.display import frame_rate, picture
+from chainerdqn.evaluation.display import Video, frame_rate, picture
 from chainerdqn.evaluation.games import ModelSource, env_maker, open_network, play_game
-from chainerdqn.evaluation.video import Video
 
 
 @dataclass(frozen=True)

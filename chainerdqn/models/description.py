@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import parse_versioned
 from chainerdqn._support.schema import Checked, convert, option
-from chainerdqn._support.versions import parse_versioned
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import ARCHITECTURES, AgentPerGoal, BaseLayout, Network
 from chainerdqn.networks.layout import MAX_WEIGHTS

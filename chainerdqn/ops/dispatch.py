@@ -20,7 +20,7 @@ import threadpoolctl
 from chainerdqn._ext import kernels
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.limits import usable_threads
+from chainerdqn._support.system import usable_threads
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

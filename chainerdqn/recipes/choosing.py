@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.limits import usable_threads
 from chainerdqn._support.schema import convert
+from chainerdqn._support.system import usable_threads
 from chainerdqn.envs import survey
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.stream import Stream

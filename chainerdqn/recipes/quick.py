@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.limits import usable_threads
 from chainerdqn._support.schema import convert, option
+from chainerdqn._support.system import usable_threads
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.limits import require_memory
+from chainerdqn._support.system import require_memory
 
 MAX_FRAME_BYTES = 2**30
 MAX_FRAME_AXES = 16

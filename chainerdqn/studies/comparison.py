@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
-from chainerdqn._support.tables import markdown
+from chainerdqn._support.messages import markdown
 from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.studies.groups import defining, environment_of, find_runs
-from chainerdqn.studies.statistics import CONFIDENCE, estimate
-from chainerdqn.training.config import read_config
+from chainerdqn.training.folder import read_config
 from chainerdqn.training.metrics import METRICS, read_metrics
 
 # With fewer, a bootstrap interval is far narrower than it should be.
@@ -183,3 +184,21 @@ def _verdicts(groups: Sequence[Group], fewest_seeds: int) -> list[str]:
         elif others:
             verdicts.append(f"{environment}: the best intervals overlap, so the seeds are too few to tell them apart.")
     return verdicts
+
+
+CONFIDENCE = 0.95
+_RESAMPLES = 10_000
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis: the mean without the lowest and the highest quarter, each rounded down."""
+    cut = scores.shape[-1] // 4
+    return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+
+
+def estimate(strata: Sequence[Sequence[float]]) -> tuple[float, float, float]:
+    """The mean of all runs, and the ends of its interval. Runs are drawn anew within each stratum, or environment."""
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(sorted(runs), (_RESAMPLES, len(runs))) for runs in strata])
+    low, high = np.quantile(interquartile_mean(resampled), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(interquartile_mean(np.concatenate(strata))), float(low), float(high)

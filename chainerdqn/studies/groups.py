@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, home_path
+from chainerdqn._support.files import StrPath, as_path
 from chainerdqn.recipes import RECIPES
-from chainerdqn.training.config import CONFIG, Config, read_config
+from chainerdqn.training.folder import CONFIG, Config, read_config
 
 
 def find_runs(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     """A folder of runs, or of studies, stands for all of them. A run that is named twice counts once."""
     found: dict[str, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        path = home_path(given)
+        path = as_path(given)
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             raise InputError(f"{path} is a file", "give the folder of a run, or a folder of runs")
         for run in runs_within(path) or [path]:

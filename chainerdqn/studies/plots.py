@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, home_path
+from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.schema import LARGEST, Rule, convert
-from chainerdqn.studies.comparison import Comparison
+from chainerdqn.studies.comparison import CONFIDENCE, Comparison
 from chainerdqn.studies.groups import find_runs, group_runs
-from chainerdqn.studies.statistics import CONFIDENCE
 from chainerdqn.training import curves
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -50,7 +49,7 @@ def plot_comparison(comparison: Comparison, out: StrPath) -> None:
 def picture_path(out: StrPath) -> Path:
     if Path(out).suffix.lower() not in _FORMATS:
         raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
-    return home_path(out)
+    return as_path(out)
 
 
 def _draw_mark(axes: Any, mark: str) -> None:

@@ -18,17 +18,15 @@ from typing import Any
 import psutil
 
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.files import StrPath, home_path
-from chainerdqn._support.limits import free_memory, usable_cores, usable_threads
+from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import Rule, convert
+from chainerdqn._support.system import free_memory, on_signals, usable_cores, usable_threads
 from chainerdqn.models.reading import read_model
 from chainerdqn.studies.groups import find_runs
 from chainerdqn.training import Callback, Interrupted, train
 from chainerdqn.training.callbacks import LiveRun
-from chainerdqn.training.config import CONFIG, read_config
-from chainerdqn.training.folder import default_folder, require_unused, resume_command, writing_to
-from chainerdqn.training.signals import on_signals
+from chainerdqn.training.folder import CONFIG, default_folder, read_config, require_unused, resume_command, writing_to
 
 _OWN = ("model", "loss", "explorer", "optimizer", "callbacks")
 
@@ -57,7 +55,7 @@ def train_seeds(
         raise InputError("objects of your own cannot go to other processes", "call train once for each seed")
     if len(numbers) == 1 and not quiet:
         tell(f"warning: this study has the one seed {numbers[0]}; for several, list each, as in --seeds 1 2 3")
-    folder = default_folder(recipe or "study") if out is None else home_path(out)
+    folder = default_folder(recipe or "study") if out is None else as_path(out)
     require_unused(folder)
     # Setting the first run up refuses what is wrong, and settles what is chosen, once for all.
     first = folder / f"seed-{numbers[0]}"
@@ -74,7 +72,7 @@ def train_seeds(
 
 def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path:
     """Finish every run in a folder. `changes` are those of `resume`: steps, episodes, device and threads."""
-    folder, runs = home_path(study), find_runs(study)
+    folder, runs = as_path(study), find_runs(study)
     width = min(len(runs), *(_runs_that_fit(run) for run in runs))
     if "threads" not in changes and read_config(runs[0]).settings.get("threads") is None:
         changes["threads"] = max(min(usable_cores() // width, usable_threads()), 1)

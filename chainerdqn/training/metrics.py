@@ -2,17 +2,18 @@
 
 import contextlib
 import json
+import math
 import os
+import struct
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from chainerdqn._support.files import open_regular
 from chainerdqn._support.messages import tell
 from chainerdqn._support.state import State
 from chainerdqn.loops.base import Record
-from chainerdqn.training import tensorboard
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.folder import writing_to
 
@@ -84,7 +85,7 @@ class Metrics(Callback):
     def _mirror(self, record: Record, wall_time: float) -> None:
         numbers = {name: value for name, value in record.items() if isinstance(value, int | float)}
         values = {f"{record['kind']}/{name}": value for name, value in numbers.items() if name not in _AXES}
-        self._events.write(tensorboard.scalars(wall_time, record["step"], values))
+        self._events.write(_scalars_event(wall_time, record["step"], values))
 
     def _start_events(self, run: LiveRun) -> None:
         """Each start has a file of its own, as TensorBoard expects: it reads them in the order of their names."""
@@ -98,10 +99,62 @@ class Metrics(Callback):
         now = time.time()
         path = home / f"events.out.tfevents.{max([int(now), *stamps])}.{owner}"
         self._events = self._files.enter_context(path.open("wb"))
-        self._events.write(tensorboard.opening(now))
+        self._events.write(_opening_event(now))
         if earlier:
-            self._events.write(tensorboard.restart(now, run.steps + 1 if self.position else 0))
+            self._events.write(_restart_event(now, run.steps + 1 if self.position else 0))
         else:
             for record in read_metrics(self._folder):
                 seconds = record.get("seconds")
                 self._mirror(record, now - run.seconds + seconds if isinstance(seconds, float) else now)
+
+
+_LARGEST_FLOAT32 = 3.4e38
+
+
+def _opening_event(wall_time: float) -> bytes:
+    return _record(b"\x09" + struct.pack("<d", wall_time) + _field(3, b"brain.Event:2"))
+
+
+def _restart_event(wall_time: float, step: int) -> bytes:
+    """Tells TensorBoard to drop what earlier files say from `step` on. Twice, since it ignores the first in a run."""
+    return 2 * _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step) + _field(7, b"\x08\x01"))
+
+
+def _scalars_event(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
+    summary = b"".join(_field(1, _field(1, tag.encode()) + b"\x15" + _float32(value)) for tag, value in values.items())
+    return _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary))
+
+
+def _float32(value: float) -> bytes:
+    return struct.pack("<f", (math.inf if value > 0 else -math.inf) if abs(value) > _LARGEST_FLOAT32 else value)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A protocol buffer field of bytes, text or a message."""
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _record(event: bytes) -> bytes:
+    length = struct.pack("<Q", len(event))
+    return length + _masked_crc32c(length) + event + _masked_crc32c(event)
+
+
+def _crc_table_entry(value: int) -> int:
+    for _ in range(8):
+        value = value >> 1 ^ (0x82F63B78 if value & 1 else 0)
+    return value
+
+
+_CRC_TABLE = [_crc_table_entry(byte) for byte in range(256)]
+
+
+def _masked_crc32c(data: bytes) -> bytes:
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = _CRC_TABLE[(crc ^ byte) & 255] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

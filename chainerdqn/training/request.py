@@ -11,8 +11,7 @@ from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.recipes.own import Own
 from chainerdqn.training.callbacks import Callback
-from chainerdqn.training.config import Config
-from chainerdqn.training.folder import resume_command
+from chainerdqn.training.folder import Config, resume_command
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import chainer
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, home_path
+from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
@@ -19,8 +19,7 @@ from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.recipes.own import Own
 from chainerdqn.training.callbacks import Callback, by_name
 from chainerdqn.training.checkpoints import NoCheckpoint
-from chainerdqn.training.config import Config, read_config
-from chainerdqn.training.folder import claim, default_folder, require_unused, restart_command
+from chainerdqn.training.folder import Config, claim, default_folder, read_config, require_unused, restart_command
 from chainerdqn.training.request import Request, recipe_of
 from chainerdqn.training.session import Run, open_session
 
@@ -64,7 +63,7 @@ def train(
         choice = choose(stored.settings | settings, own.env)
         stored = dataclasses.replace(stored, recipe=choice.recipe, settings=choice.settings | stored.settings)
     chosen, name = recipe_of(stored, settings, own), str(stored.recipe)
-    folder = default_folder(name) if out is None else home_path(out)
+    folder = default_folder(name) if out is None else as_path(out)
     request = Request(name, chosen, folder, own, by_name(callbacks), quiet, stored)
     require_unused(folder)
     with open_session(request, chosen.run.init) as session, claim(folder):
@@ -97,7 +96,7 @@ def resume(
     No code is ever stored, so a run that began with objects of your own needs them again. They may be new ones:
     the weights, the optimizer's moments and the callbacks' states come from the checkpoint.
     """
-    folder, own = home_path(run), Own(env, model, loss, explorer, optimizer)
+    folder, own = as_path(run), Own(env, model, loss, explorer, optimizer)
     if os.path.isfile(folder):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise InputError(f"{run} is a file", "give the run's folder")
     stored = read_config(folder)

@@ -15,6 +15,7 @@ from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.messages import tell
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State
+from chainerdqn._support.system import on_signals
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.stream import RESTARTED
 from chainerdqn.ops.devices import device_of_run, working_on
@@ -23,15 +24,12 @@ from chainerdqn.recipes.parts import Parts
 from chainerdqn.training import curves
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.checkpoints import NoCheckpoint
-from chainerdqn.training.config import Config
 from chainerdqn.training.driver import Driver, LoopFailed
 from chainerdqn.training.evaluator import Evaluator
-from chainerdqn.training.folder import CannotWrite, writing_to
-from chainerdqn.training.live import LiveDisplay
+from chainerdqn.training.folder import CannotWrite, Config, writing_to
 from chainerdqn.training.metrics import METRICS, Metrics, read_metrics
-from chainerdqn.training.progress import Progress
+from chainerdqn.training.progress import LiveDisplay, Progress
 from chainerdqn.training.request import Request
-from chainerdqn.training.signals import on_signals
 
 
 class Run(NamedTuple):

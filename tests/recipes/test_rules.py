@@ -11,7 +11,7 @@ import pytest
 import chainerdqn
 from chainerdqn.recipes import RECIPES
 from chainerdqn.studies.groups import group_runs
-from chainerdqn.training.config import read_config
+from chainerdqn.training.folder import read_config
 
 from ..support import DATA, SHORT_RUNS, records
 

@@ -7,10 +7,10 @@ from PIL import Image
 from scipy import stats
 
 import chainerdqn
+from chainerdqn.studies.comparison import estimate, interquartile_mean
 from chainerdqn.studies.plots import plot_comparison
-from chainerdqn.studies.statistics import estimate, interquartile_mean
 from chainerdqn.training import curves
-from chainerdqn.training.config import Config
+from chainerdqn.training.folder import Config
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 10, 33])

@@ -16,7 +16,7 @@ from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.parts import Parts
 from chainerdqn.training.checkpoints import read
-from chainerdqn.training.config import read_config
+from chainerdqn.training.folder import read_config
 
 from ..loops.apex.direct import direct_loop
 from ..support import DATA, Tiny, arrays, newest_checkpoint, records

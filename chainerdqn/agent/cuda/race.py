@@ -8,8 +8,8 @@ import time
 import chainer
 import numpy as np
 
+from chainerdqn._support.messages import rounded
 from chainerdqn._support.seeds import global_seed
-from chainerdqn._support.tables import rounded
 from chainerdqn.agent.cuda.check import random_replay
 from chainerdqn.agent.cuda.start import make_learner, release_memory
 from chainerdqn.agent.objectives import Objective

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from chainerdqn import ops
-from chainerdqn._support.tables import markdown, rounded
+from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.chains import script
 from chainerdqn.bench.chains.networks import NatureChain, ResidualChain
 from chainerdqn.bench.reporting import hardware

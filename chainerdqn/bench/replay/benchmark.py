@@ -22,7 +22,7 @@ import psutil
 import chainerdqn
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import atomic_write
-from chainerdqn._support.limits import require_memory
+from chainerdqn._support.system import require_memory
 from chainerdqn.bench.replay.contenders import COMPRESSED, CONTENDERS, FOR_FRAMES_ONLY, PEERS, RAW, Contender, Workload
 from chainerdqn.bench.replay.report import chart, table
 from chainerdqn.bench.reporting import hardware

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from chainerdqn._support.files import StrPath, atomic_write
-from chainerdqn._support.tables import markdown, rounded
+from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.replay.contenders import COMPRESSED, RAW
 
 

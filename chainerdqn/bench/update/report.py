@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chainerdqn._support.tables import markdown, rounded
+from chainerdqn._support.messages import markdown, rounded
 
 OURS, STOCK, TORCH, JAX, SB3 = "chainerdqn", "stock Chainer", "PyTorch", "JAX", "Stable-Baselines3"
 LOOPS = (OURS, "chainerdqn, kernels off", STOCK)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, atomic_write, home_path
+from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
@@ -27,7 +27,7 @@ def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence
     `model` is a file, a run folder, a chain, or None for the shipped agent. `observation_shape` is needed only for
     a chain of your own that was not trained here on a named environment. The file is tried in ONNX Runtime first.
     """
-    path = home_path(out)
+    path = as_path(out)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
     try:

@@ -13,7 +13,7 @@ import ray
 from ray._private import node, ray_constants
 
 from chainerdqn._support.errors import InputError, RunError, first_line
-from chainerdqn._support.limits import require_memory
+from chainerdqn._support.system import require_memory
 
 _STORE_BYTES, _ACTOR_BYTES = 2**29, 150 * 10**6
 _UV_SWITCH = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"

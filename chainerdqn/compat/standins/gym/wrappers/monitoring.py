@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from chainerdqn.evaluation.video import Video
+from chainerdqn.evaluation.display import Video
 
 from .. import error
 

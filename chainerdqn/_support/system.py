@@ -1,11 +1,15 @@
-"""The memory and the cores that this process may use, so that what cannot fit is refused at the start."""
+"""All that depends on the operating system: memory, cores, disks, locks, signals, processes and displays."""
 
 import contextlib
 import math
 import os
 import resource
-from collections.abc import Iterator
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
@@ -94,3 +98,31 @@ def _cgroup_room(group: Path, limit_file: str, usage_file: str, prefix: str) -> 
 
 def _amount(size: int) -> str:
     return f"{size / 10**9:,.1f} GB" if size >= 10**9 else f"{size / 10**6:.0f} MB"
+
+
+@contextlib.contextmanager
+def on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
+    """A Ctrl-C that follows any of them exits at once."""
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if received and number == signal.SIGINT:
+            os._exit(130)
+        received.append(number)
+        interrupt()
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

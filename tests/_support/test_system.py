@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from chainerdqn._support import limits
+from chainerdqn._support import system
 from chainerdqn._support.errors import InputError
 
 GB = 10**9
@@ -13,8 +13,8 @@ GB = 10**9
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     """8 GB are available and nothing limits them, until the test writes cgroup files."""
-    monkeypatch.setattr(limits, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(limits, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(system, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(system, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8 * GB))
     monkeypatch.setattr(resource, "getrlimit", lambda _: (resource.RLIM_INFINITY,) * 2)
 
@@ -27,14 +27,14 @@ def machine(tmp_path, monkeypatch):
 
 
 def assert_room(size, limit):
-    limits.require_memory(size - 10**7, "it", "shrink it")
+    system.require_memory(size - 10**7, "it", "shrink it")
     with pytest.raises(InputError, match=limit):
-        limits.require_memory(size + 10**7, "it", "shrink it")
+        system.require_memory(size + 10**7, "it", "shrink it")
 
 
 def test_the_message_gives_need_room_and_remedy(machine):
     with pytest.raises(InputError) as caught:
-        limits.require_memory(26 * GB, "the buffer", "shrink it")
+        system.require_memory(26 * GB, "the buffer", "shrink it")
     assert str(caught.value) == "the buffer needs 26.0 GB of memory, but this machine leaves 8.0 GB; shrink it"
 
 
@@ -66,9 +66,9 @@ def test_the_address_space_limit_counts_what_is_mapped(machine, monkeypatch):
 
 
 def test_the_real_machine_has_some_room_but_not_any():
-    limits.require_memory(10**7, "it", "shrink it")
+    system.require_memory(10**7, "it", "shrink it")
     with pytest.raises(InputError):
-        limits.require_memory(10**16, "it", "shrink it")
+        system.require_memory(10**16, "it", "shrink it")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,6 @@ def test_the_real_machine_has_some_room_but_not_any():
 )
 def test_cores_heed_a_quota_and_the_environment(machine, monkeypatch, files, threads, cores):
     machine(files)
-    monkeypatch.setattr(limits.os, "sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setattr(limits.os, "environ", {"OMP_NUM_THREADS": threads})
-    assert limits.usable_threads() == cores
+    monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.setattr(system.os, "environ", {"OMP_NUM_THREADS": threads})
+    assert system.usable_threads() == cores
