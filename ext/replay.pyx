@@ -16,7 +16,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from chainerdqn._support.errors import InputError, first_line
-from chainerdqn._support.limits import require_memory
+from chainerdqn._support.system import require_memory
 
 cdef extern from *:
     """

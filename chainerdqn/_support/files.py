@@ -1,30 +1,54 @@
 """Paths, files that a crash leaves whole, and the JSON in them."""
 
-import errno
-import fcntl
 import json
 import os
 import secrets
+import shlex
 import stat
+import urllib.parse
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from chainerdqn._support.errors import InputError, first_line
+from chainerdqn._support.messages import printable
+from chainerdqn._support.system import sync
 
+# The type of every path that a user gives. `as_path` turns it into a Path.
 StrPath = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
 def as_path(path: StrPath) -> Path:
-    """A shell leaves the ~ in `--out=~/runs/a` alone."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    """The file that a user means: `~` is the home folder, and `file:///` starts a percent-encoded path.
+
+    A shell leaves the `~` in `--out=~/a` alone. Passing the result through here again changes nothing.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a path is needed, not {type(path).__name__}", "give text or a pathlib.Path")
+    text = os.fsdecode(path)
+    if text.startswith("file:///"):
+        text = os.fsdecode(urllib.parse.unquote_to_bytes(os.fsencode(text.removeprefix("file://"))))
+    if "\0" in text:
+        raise InputError(f"the path {text!r:.80} holds a NUL character", "check the path")
+    result = Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    # Path drops the dot of `./~`, and what is left would be taken for the home folder.
+    return result.absolute() if str(result).startswith("~") else result
+
+
+def as_argument(path: Path) -> str:
+    """`path` as a word of a printed command, which must survive a terminal, a shell and argparse."""
+    text = str(path)
+    if printable(text) != text:
+        return path.absolute().as_uri()
+    return shlex.quote(f"./{text}" if text.startswith(("-", "=", "~")) else text)
 
 
 @contextmanager
 def atomic_path(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path; what the block writes there replaces `path` if the block succeeds."""
+    path = as_path(path)
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a regular file", "give the name of a file to write")
@@ -51,28 +75,13 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
         yield file
 
 
-def sync(path: Path) -> None:
-    """Force a file's content, or a folder's entries, to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-            with suppress(OSError):
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some shared and network drives cannot sync a folder.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
-
-
 def open_regular(path: StrPath) -> BinaryIO:
     """Open a user's file for reading. Pipes and devices, which could block for ever, are refused."""
+    path = as_path(path)
     try:
-        if not stat.S_ISREG(Path(path).stat().st_mode):
+        if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"{path} is not a regular file", "give the path of a file")
-        return Path(path).open("rb")
+        return path.open("rb")
     except FileNotFoundError:
         raise InputError(f"{path} does not exist", "check the path") from None
     except OSError as error:

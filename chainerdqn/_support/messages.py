@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import unicodedata
 
 from tqdm.std import TqdmDefaultWriteLock, tqdm
 
@@ -17,11 +18,30 @@ class ProgressBar(tqdm):
 ProgressBar.set_lock(TqdmDefaultWriteLock.th_lock)
 
 
+def printable(text: object) -> str:
+    """`text` as one line that cannot drive a terminal: control characters are escaped, and spaces of any kind stay."""
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in str(text))
+
+
 def tell(text: str) -> None:
-    # A closed terminal must not end a run.
+    """Write lines to standard error, above any progress bar. A closed terminal must not end a run."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            ProgressBar.write(text, file=sys.stderr)
+            ProgressBar.write(_printable_lines(text), file=sys.stderr)
+
+
+def show(result: object) -> None:
+    """Write a command's result to standard output."""
+    print(_printable_lines(str(result)), flush=True)
+
+
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def format_score(score: float) -> str:
+    """A score or a Q-value to four significant digits, and a large one to its last whole digit."""
+    return f"{score:,.0f}" if 999.95 <= abs(score) < 1e15 else f"{score + 0.0:.4g}"  # -0.0 + 0.0 is 0.0
 
 
 def rounded(value: float) -> str:

@@ -1,12 +1,16 @@
 """All that depends on the operating system: memory, cores, disks, locks, signals, processes and displays."""
 
 import contextlib
+import errno
+import fcntl
 import math
+import multiprocessing
 import os
 import resource
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
@@ -17,6 +21,9 @@ from chainerdqn._support.errors import InputError
 
 OWN_CGROUPS = Path("/proc/self/cgroup")
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+# Ctrl-C, `kill`, and a closed terminal.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PARENT_POLL_SECONDS = 0.2
 
 
 def require_memory(size_in_bytes: int, what: str, remedy: str) -> None:
@@ -31,6 +38,7 @@ def require_memory(size_in_bytes: int, what: str, remedy: str) -> None:
 
 
 def free_memory() -> int:
+    """The bytes that this process can still take, under the tightest of its limits."""
     return min(_limits())[0]
 
 
@@ -100,9 +108,25 @@ def _amount(size: int) -> str:
     return f"{size / 10**9:,.1f} GB" if size >= 10**9 else f"{size / 10**6:.0f} MB"
 
 
+def sync(path: Path) -> None:
+    """Force a file's content, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some shared and network drives cannot sync a folder.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
+
+
 @contextlib.contextmanager
 def on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
-    """A Ctrl-C that follows any of them exits at once."""
+    """Call `interrupt` on each of STOP_SIGNALS within the block. A Ctrl-C that follows any of them exits at once."""
     received: list[int] = []
 
     def handle(number: int, frame: FrameType | None) -> None:
@@ -111,18 +135,45 @@ def on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
         received.append(number)
         interrupt()
 
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        numbers.append(signal.SIGHUP)
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    before = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    with signal_handlers_restored() as handlers:
+        for number, handler in handlers.items():
+            if not (number == signal.SIGHUP and handler == signal.SIG_IGN):  # nohup ignores it
+                signal.signal(number, handle)
         yield
+
+
+@contextlib.contextmanager
+def signal_handlers_restored() -> Iterator[dict[signal.Signals, object]]:
+    """Yield the handlers of STOP_SIGNALS, and put them back after the block. Only the main thread has any."""
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if is_main}
+    try:
+        yield dict(handlers)
     finally:
-        for number, handler in before.items():
+        for number, handler in handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def on_parent_death(callback: Callable[[], object], parent: int | None = None) -> None:
+    """Run `callback` in a daemon thread once the parent process has died, however it died.
+
+    `parent` is its process id. A child of `multiprocessing` knows it. Any other child should be told it, since
+    the system forgets a parent that dies while the child is still starting.
+    """
+    starter = multiprocessing.parent_process()
+    pid = parent or (starter and starter.pid) or os.getppid()
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            # `is_running` sees through a reused id, but counts a dead process that nobody has waited for.
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(_PARENT_POLL_SECONDS)
+        callback()
+
+    threading.Thread(target=watch, name="chainerdqn-parent-watch", daemon=True).start()
+
+
 def has_display() -> bool:
+    """Whether a window could open."""
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))

@@ -2,11 +2,11 @@
 
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Sequence
 
 import chainerdqn
 from chainerdqn._support.errors import InputError, RunError, did_you_mean
+from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.system import has_display
 from chainerdqn.cli import commands, run
 from chainerdqn.cli.parsing import Parser
@@ -69,10 +69,7 @@ def _report_system_error(error: ImportError | OSError | MemoryError) -> int:
 
 
 def _report(message: str, status: int) -> int:
-    # A file's name or content must not break the line or drive the terminal. Its spaces, of any kind, stay.
-    shown = (c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in message)
-    if sys.stderr:
-        print("".join(shown), file=sys.stderr)
+    tell(printable(message))
     return status
 
 

@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.files import PARTIAL_SUFFIX, NewerFormat, open_regular, parse_versioned, sync
+from chainerdqn._support.files import PARTIAL_SUFFIX, NewerFormat, open_regular, parse_versioned
 from chainerdqn._support.messages import tell
 from chainerdqn._support.state import State
+from chainerdqn._support.system import sync
 from chainerdqn.models.archive import open_archive
 from chainerdqn.replay import ReplayBuffer
 from chainerdqn.training.migrations import from_version_1

@@ -2,19 +2,26 @@
 
 import contextlib
 import dataclasses
-import errno
-import fcntl
 import json
 import os
 import secrets
-import shlex
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.files import PARTIAL_SUFFIX, StrPath, as_path, atomic_write, open_regular, parse_versioned
+from chainerdqn._support.files import (
+    PARTIAL_SUFFIX,
+    StrPath,
+    as_argument,
+    as_path,
+    atomic_write,
+    open_regular,
+    parse_versioned,
+)
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import convert
 from chainerdqn.recipes import RECIPES
@@ -88,17 +95,12 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise CannotWrite(f"cannot write {error.filename or folder}: {error.strerror or error}") from error
 
 
-def resume_command(folder: StrPath) -> str:
-    return f"chainerdqn resume {_as_argument(folder)}"
+def resume_command(folder: Path) -> str:
+    return f"chainerdqn resume {as_argument(folder)}"
 
 
-def restart_command(folder: StrPath) -> str:
-    return f"chainerdqn train --config {_as_argument(folder)} --init {_as_argument(folder)}"
-
-
-def _as_argument(folder: StrPath) -> str:
-    path = os.fspath(folder)
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+def restart_command(folder: Path) -> str:
+    return f"chainerdqn train --config {as_argument(folder)} --init {as_argument(folder)}"
 
 
 def default_folder(recipe: str) -> Path:
@@ -124,22 +126,21 @@ def claim(folder: Path) -> Iterator[None]:
     """Be the only process that writes here. The system drops the lock when its holder dies."""
     with _as_input_error(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / _LOCK).open("ab")
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                raise InputError(f"another process is writing {folder}", "stop it first, or wait for it") from None
-            tell(f"warning: {folder} cannot be locked ({error.strerror}); start no second process on this run")
+        (folder / _LOCK).touch()
+    # A soft lock would outlive a killed run, and block its resume.
+    lock = filelock.FileLock(folder / _LOCK, blocking=False, fallback_to_soft=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {folder}", "stop it first, or wait for it") from None
+    except OSError as error:
+        tell(f"warning: {folder} cannot be locked ({error.strerror}); start no second process on this run")
+    try:
         for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
             leftover.unlink()
-        try:
-            yield
-        finally:
-            # A child that the user's environment forked may keep the file open.
-            with contextlib.suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_UN)
+        yield
+    finally:
+        lock.release()
 
 
 @contextlib.contextmanager

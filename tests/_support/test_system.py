@@ -1,4 +1,7 @@
 import resource
+import subprocess
+import sys
+import threading
 from types import SimpleNamespace
 
 import psutil
@@ -86,3 +89,30 @@ def test_cores_heed_a_quota_and_the_environment(machine, monkeypatch, files, thr
     monkeypatch.setattr(system.os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(system.os, "environ", {"OMP_NUM_THREADS": threads})
     assert system.usable_threads() == cores
+
+
+CHILD = """
+import sys, threading
+from chainerdqn._support.system import on_parent_death
+done = threading.Event()
+on_parent_death(done.set, int(sys.argv[1]))
+print("early" if done.wait(0.3) else "waiting", flush=True)
+done.wait()
+print("orphaned")
+"""
+
+
+def test_a_child_hears_of_its_parents_kill_before_anyone_has_waited_for_the_parent():
+    start = f"import os, subprocess, sys; subprocess.run([sys.executable, '-c', {CHILD!r}, str(os.getpid())])"
+    with subprocess.Popen([sys.executable, "-c", start], stdout=subprocess.PIPE, text=True) as parent:
+        assert parent.stdout.readline() == "waiting\n"
+        parent.kill()
+        assert parent.stdout.read() == "orphaned\n"
+
+
+def test_a_parent_that_died_before_the_call_counts():
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as gone:
+        pass
+    heard = threading.Event()
+    system.on_parent_death(heard.set, gone.pid)
+    assert heard.wait(300)
