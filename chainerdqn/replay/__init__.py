@@ -1,7 +1,6 @@
 """Experience replay on NumPy arrays. It imports no Chainer, so it serves PyTorch and JAX as well."""
 
 from chainerdqn._ext.replay import SumTree
-from chainerdqn.replay.batch import Batch
-from chainerdqn.replay.buffer import ReplayBuffer
+from chainerdqn.replay.buffer import Batch, ReplayBuffer
 
 __all__ = ["Batch", "ReplayBuffer", "SumTree"]

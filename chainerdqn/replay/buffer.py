@@ -1,11 +1,12 @@
-"""The replay buffer's public face: signatures, documentation and the lock. The work is compiled."""
+"""The replay buffer and its batches: signatures, documentation and the lock. The work is compiled."""
 
 import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self, SupportsFloat, SupportsIndex
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -14,8 +15,41 @@ from chainerdqn._ext.replay import Sampler
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn.replay import storage
-from chainerdqn.replay.batch import Batch
-from chainerdqn.replay.settings import Settings
+from chainerdqn.replay.settings import BufferSpec
+
+
+class _Fields(NamedTuple):
+    keys: NDArray[np.int64]
+    observations: NDArray[Any]
+    actions: NDArray[Any]
+    returns: NDArray[np.float32]
+    discounts: NDArray[np.float32]
+    next_observations: NDArray[Any]
+    weights: NDArray[np.float32]
+    goals: NDArray[np.float32] | None = None
+
+
+class Batch(_Fields):
+    """Items side by side. The target of Q(observation, action) is return + discount * V(next observation).
+
+    `extras` maps each name to its column. It is no part of the tuple, which always unpacks into eight.
+    """
+
+    extras: Mapping[str, NDArray[Any]] = MappingProxyType({})
+
+    def __new__(cls, *fields: Any, extras: Mapping[str, NDArray[Any]] | None = None, **named: Any) -> Self:
+        batch = super().__new__(cls, *fields, **named)
+        if extras:
+            batch.extras = extras
+        return batch
+
+    if not TYPE_CHECKING:  # so that checkers keep the named tuple's exact signature
+
+        def _replace(self, **changes):
+            return type(self)(**{**self._asdict(), "extras": self.extras, **changes})
+
+        __replace__ = _replace
+
 
 _BUFFERS: "weakref.WeakValueDictionary[int, ReplayBuffer]" = weakref.WeakValueDictionary()
 
@@ -70,20 +104,22 @@ class ReplayBuffer:
         action_dtype: DTypeLike = np.int64,
         extras: Mapping[str, tuple[Sequence[int], DTypeLike]] | None = None,
     ) -> None:
-        settings = Settings.checked(
-            capacity=capacity,
-            frame_shape=frame_shape,
-            dtype=dtype,
-            stack=stack,
-            n_step=n_step,
-            gamma=gamma,
-            alpha=alpha,
-            streams=streams,
-            goal_size=goal_size,
-            compress=compress,
-            action_shape=action_shape,
-            action_dtype=action_dtype,
-            extras=extras,
+        settings = BufferSpec.from_mapping(
+            {
+                "capacity": capacity,
+                "frame_shape": frame_shape,
+                "dtype": dtype,
+                "stack": stack,
+                "n_step": n_step,
+                "gamma": gamma,
+                "alpha": alpha,
+                "streams": streams,
+                "goal_size": goal_size,
+                "compress": compress,
+                "action_shape": action_shape,
+                "action_dtype": action_dtype,
+                "extras": extras,
+            }
         )
         try:
             generator = np.random.default_rng(seed)
@@ -94,7 +130,7 @@ class ReplayBuffer:
         core.random_state = int(generator.integers(2**64, dtype=np.uint64))
         self._adopt(settings, core)
 
-    def _adopt(self, settings: Settings, core: Sampler) -> None:
+    def _adopt(self, settings: BufferSpec, core: Sampler) -> None:
         self._settings, self._core = settings, core
         self._lock = threading.RLock()  # re-entrant, so that a signal handler can save
         _BUFFERS[id(self)] = self
@@ -170,15 +206,20 @@ class ReplayBuffer:
         """
         with self._lock:
             arrays = self._core.sample(size, beta, None if out is None else self._arrays(out), False)
-        return tuple.__new__(Batch, arrays) if len(arrays) == 8 else self._batch(arrays)  # the usual case, quickly
+        return self._batch(arrays)
 
     def _batch(self, arrays: tuple[Any, ...]) -> Batch:
         """The core gives and takes a batch as its eight fields and then its extras."""
-        return Batch(*arrays[:8], extras=dict(zip(self._settings.extras, arrays[8:], strict=True)))
+        batch = tuple.__new__(Batch, arrays[:8])  # Batch(...) takes longer than drawing a small batch
+        if len(arrays) > 8:
+            batch.extras = {name: arrays[place] for place, name in enumerate(self._settings.extras, 8)}
+        return batch
 
     def _arrays(self, batch: Batch) -> tuple[Any, ...]:
         if not isinstance(batch, tuple):
             return ()
+        if not self._settings.extras:
+            return batch[:]
         return (*batch, *map(getattr(batch, "extras", {}).get, self._settings.extras))
 
     def sweep(self, size: int, *, reuse: bool = False) -> Iterator[Batch]:
@@ -241,6 +282,15 @@ class ReplayBuffer:
         serials, streams = np.divmod(names >> 1, self.streams)
         ring_size = self._settings.ring_size
         return np.where(names & 1, -1, streams * ring_size + serials % ring_size)
+
+    @property
+    def bytes_per_step(self) -> float:
+        """The memory that a step takes, on average over those that the buffer holds.
+
+        Compressed frames and the episodes' last frames count as they really are, so an empty buffer leaves them out.
+        """
+        with self._lock:
+            return self._settings.slot_bytes + self._core.pooled_bytes_per_step()
 
     def save(self, path: StrPath) -> None:
         """Write the whole state to one compressed file, atomically. Other threads' calls wait meanwhile."""

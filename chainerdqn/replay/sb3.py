@@ -12,8 +12,7 @@ from stable_baselines3.common import buffers
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.replay.batch import Batch
-from chainerdqn.replay.buffer import ReplayBuffer
+from chainerdqn.replay.buffer import Batch, ReplayBuffer
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):

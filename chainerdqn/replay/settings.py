@@ -1,14 +1,15 @@
-"""A buffer's settings, checked once for the constructor and the file reader alike."""
+"""A buffer's settings, checked once for the constructor and the file reader alike, and the sizes that follow."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, Rule, convert, option
 from chainerdqn._support.system import require_memory
 
 MAX_FRAME_BYTES = 2**30
@@ -27,50 +28,57 @@ class Field(NamedTuple):
     dtype: np.dtype
     is_of_last_step: bool = False
 
+    @property
+    def size(self) -> int:
+        """The bytes of one value, in a batch or a file."""
+        return math.prod(self.shape) * self.dtype.itemsize
 
-@dataclass(frozen=True)
-class Settings:
-    capacity: int
+    @property
+    def stored_size(self) -> int:
+        """The bytes of one value in the buffer, where eight or more booleans take a bit each."""
+        return -(-self.size // 8) if self.dtype == bool and self.size >= 8 else self.size
+
+
+@dataclass(frozen=True, kw_only=True)
+class BufferSpec(Checked):
+    """The arguments of `ReplayBuffer`, but for its seed."""
+
+    capacity: int = option(low=1, high=2**36)
     frame_shape: tuple[int, ...]
     dtype: np.dtype
-    stack: int
-    n_step: int
-    gamma: float
-    alpha: float
-    streams: int
-    goal_size: int
+    stack: int = option(low=1, high=1024)
+    n_step: int = option(low=1, high=4096)
+    gamma: float = option(high=1)
+    alpha: float = option(high=4)
+    streams: int = option(low=1, high=65536)
+    goal_size: int = option(high=2**20)
     compress: bool
     action_shape: tuple[int, ...]
     action_dtype: np.dtype
-    extras: dict[str, tuple[tuple[int, ...], np.dtype]]
+    extras: dict  # each one's shape and dtype, by its name
 
-    @classmethod
-    def checked(cls, **given: Any) -> Self:
-        settings = cls(
-            capacity=_integer("capacity", given["capacity"], 1, 2**36),
-            frame_shape=_shape("frame_shape", given["frame_shape"]),
-            dtype=_dtype("dtype", given["dtype"]),
-            stack=_integer("stack", given["stack"], 1, 1024),
-            n_step=_integer("n_step", given["n_step"], 1, 4096),
-            gamma=_number("gamma", given["gamma"], 1),
-            alpha=_number("alpha", given["alpha"], 4),
-            streams=_integer("streams", given["streams"], 1, 65536),
-            goal_size=_integer("goal_size", given["goal_size"], 0, 2**20),
-            compress=_flag("compress", given["compress"]),
-            action_shape=_shape("action_shape", given["action_shape"]),
-            action_dtype=_dtype("action_dtype", given["action_dtype"]),
-            extras=_extras(given["extras"]),
-        )
-        if settings.capacity < settings.streams:
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("dtype"):
+                value = _dtype(name, value)
+            elif isinstance(value, str):  # which the schema would parse, as it does a flag's
+                raise InputError(f"{name} cannot be the text {value!r:.60}", "leave out the quotes")
+            elif name.endswith("shape"):
+                value = _shape(name, value)
+            elif name == "extras":
+                value = _extras(value)
+            elif isinstance(value, np.floating):
+                value = float(value)  # the schema would take a float32 as it prints
+            object.__setattr__(self, name, value)
+        super().__post_init__()
+        if self.capacity < self.streams:
             raise InputError(
-                f"capacity {settings.capacity} is shared by {settings.streams} streams; "
-                "give each room for at least one item"
+                f"capacity {self.capacity} is shared by {self.streams} streams", "give each room for at least one item"
             )
-        if settings.frame_bytes > MAX_FRAME_BYTES:
-            raise InputError(f"a frame of shape {settings.frame_shape} is over 1 GiB; use smaller frames")
-        if settings.record_bytes > MAX_FRAME_BYTES:
-            raise InputError("a step's action, goal and extras are over 1 GiB; use smaller shapes")
-        return settings
+        if self.frame_bytes > MAX_FRAME_BYTES:
+            raise InputError(f"a frame of shape {self.frame_shape} is over 1 GiB", "use smaller frames")
+        if self.record_bytes > MAX_FRAME_BYTES:
+            raise InputError("a step's action, goal and extras are over 1 GiB", "use smaller shapes")
 
     @property
     def frame_bytes(self) -> int:
@@ -104,56 +112,43 @@ class Settings:
         fields = [Field("goal", "goals", 7, (self.goal_size,), np.dtype(np.float32))] if self.goal_size else []
         if not self.plain_actions:
             fields.append(Field("action", "actions", 2, self.action_shape, self.action_dtype))
-        for place, (name, layout) in enumerate(self.extras.items(), start=8):
-            fields.append(Field(f"extras[{name!r}]", f"extras[{name!r}]", place, *layout, name.startswith("next_")))
+        for place, (name, (shape, dtype)) in enumerate(self.extras.items(), start=8):
+            label = f"extras[{name!r}]"
+            fields.append(Field(label, label, place, shape, dtype, name.startswith("next_")))
         return fields
 
     @property
     def record_bytes(self) -> int:
-        return sum(math.prod(field.shape) * field.dtype.itemsize for field in self.fields)
+        """The bytes of a step's fields in a file."""
+        return sum(field.size for field in self.fields)
+
+    @property
+    def slot_bytes(self) -> int:
+        """The memory of a step but for compressed frames and the episodes' last ones, which come from a pool."""
+        frame = 32 if self.stores_patches else self.frame_bytes + 8  # with the addresses of pooled frames
+        return frame + 24 + (10 if self.alpha else 0) + sum(field.stored_size for field in self.fields)
 
     def require_memory(self, frames: int = 0) -> None:
         """Refuse a buffer that will not fit when full, or when it holds so many frames.
 
         What compressed frames will take is not known, so their store asks again as it grows.
         """
-        if self.stores_patches:
-            frames, slot_bytes = 4 * self.streams + 1, 66  # a step, its share of the sum-tree, and two entries
-        else:
-            frames, slot_bytes = max(self.slots, frames), 42
+        pooled = 4 * self.streams + 1 if self.stores_patches else max(frames - self.slots, 0)
         require_memory(
-            frames * self.frame_bytes + self.slots * (slot_bytes + self.record_bytes),
+            self.slots * self.slot_bytes + pooled * self.frame_bytes,
             f"a replay buffer of {self.capacity:,} steps",
             "lower its capacity or free some memory",
         )
 
 
-def _integer(name: str, value: Any, low: int, high: int) -> int:
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise InputError(f"{name} must be an integer from {low} to {high:,}, not {value!r:.60}")
-    return int(value)
+def _shape(name: str, value: object) -> tuple[int, ...]:
+    shape: tuple[int, ...] = convert(name, value, tuple[int, ...], Rule(low=1, high=MAX_FRAME_BYTES))
+    if len(shape) > MAX_FRAME_AXES:
+        raise InputError(f"{name} must have at most {MAX_FRAME_AXES} axes, not {len(shape)}")
+    return shape
 
 
-def _number(name: str, value: Any, high: int) -> float:
-    if not (isinstance(value, Real) and value <= high and not value < 0):
-        raise InputError(f"{name} must be a number from 0 to {high}, not {value!r:.60}")
-    return float(value)
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
-        raise InputError(f"{name} must be True or False, not {value!r:.60}")
-    return bool(value)
-
-
-def _shape(name: str, value: Any) -> tuple[int, ...]:
-    lengths = [value] if isinstance(value, Integral) else value
-    if not isinstance(lengths, tuple | list) or len(lengths) > MAX_FRAME_AXES:
-        raise InputError(f"{name} must be a tuple of up to {MAX_FRAME_AXES} lengths, not {value!r:.60}")
-    return tuple(_integer(f"each length in {name}", length, 1, MAX_FRAME_BYTES) for length in lengths)
-
-
-def _dtype(name: str, value: Any) -> np.dtype:
+def _dtype(name: str, value: DTypeLike) -> np.dtype:
     try:
         dtype = np.dtype(value)
         if value is not None and dtype.kind in "biufc":
@@ -163,7 +158,7 @@ def _dtype(name: str, value: Any) -> np.dtype:
     raise InputError(f"{name} must be a numeric NumPy type such as uint8 or float32, not {value!r:.60}")
 
 
-def _extras(value: Any) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+def _extras(value: object) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
     if value is None:
         return {}
     if not (

@@ -1,7 +1,9 @@
 """The buffer file: a checked header, then the events that rebuild each stream, through zstd."""
 
+import dataclasses
 import json
 import math
+import os
 import re
 import struct
 import zlib
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from chainerdqn._ext.replay import EVENT, OutOfMemory, Sampler, pack_frames, unpack_frames
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.files import StrPath, atomic_write, open_regular
-from chainerdqn.replay.settings import MIN_PATCHED_BYTES, Settings
+from chainerdqn.replay.settings import MIN_PATCHED_BYTES, BufferSpec
 
 MAGIC = b"\x89CDQNRB\n"
 VERSION = 2
@@ -27,7 +29,7 @@ NEW_IN_VERSION_2 = {"compress": False, "action_shape": (), "action_dtype": "int6
 UINT8 = np.dtype(np.uint8)
 
 
-def save(path: StrPath, settings: Settings, core: Sampler) -> None:
+def save(path: StrPath, settings: BufferSpec, core: Sampler) -> None:
     extents = [core.extent(stream) for stream in range(settings.streams)]
     header = json.dumps(
         {
@@ -50,7 +52,7 @@ def save(path: StrPath, settings: Settings, core: Sampler) -> None:
         file.write(PREFIX.pack(MAGIC, VERSION, len(header), checksum))
 
 
-def _arrays(settings: Settings, core: Sampler, extents: list[tuple[int, int]]) -> Iterator[NDArray[Any]]:
+def _arrays(settings: BufferSpec, core: Sampler, extents: list[tuple[int, int]]) -> Iterator[NDArray[Any]]:
     for stream, (_, events) in enumerate(extents):
         cursor = 0
         for rows in _chunks(settings, events):
@@ -79,7 +81,7 @@ def _compress(arrays: Iterator[NDArray[Any]], frame_bytes: int) -> Iterator[byte
     yield compressor.flush()
 
 
-def _chunks(settings: Settings, events: int) -> Iterator[int]:
+def _chunks(settings: BufferSpec, events: int) -> Iterator[int]:
     """The number of events in each of a stream's chunks."""
     rows = max(1, CHUNK_BYTES // (EVENT.itemsize + settings.record_bytes + settings.frame_bytes))
     return (min(rows, events - start) for start in range(0, events, rows))
@@ -89,7 +91,7 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(UINT8)
 
 
-def _swap_records(records: NDArray[np.uint8], settings: Settings) -> NDArray[np.uint8]:
+def _swap_records(records: NDArray[np.uint8], settings: BufferSpec) -> NDArray[np.uint8]:
     """From this machine's byte order to the file's, or back."""
     if np.little_endian or not records.size:
         return records
@@ -100,13 +102,13 @@ class _Damaged(Exception):
     """The file contradicts itself."""
 
 
-def load(path: StrPath, compress: bool | None) -> tuple[Settings, Sampler]:
+def load(path: StrPath, compress: bool | None) -> tuple[BufferSpec, Sampler]:
     with open_regular(path) as file:
         try:
             version, header = _read_header(file, path)
             settings, extents = _parse_header(version, header)
             if compress is not None:
-                settings = Settings.checked(**vars(settings) | {"compress": compress})
+                settings = dataclasses.replace(settings, compress=compress)
             settings.require_memory(frames=sum(events for _, events in extents))
             return settings, _rebuild(file, version, header, settings, extents)
         except _Damaged as error:
@@ -139,13 +141,13 @@ def _read_header(file: BinaryIO, path: StrPath) -> tuple[int, Any]:
         raise _Damaged("its header is not JSON") from None
 
 
-def _parse_header(version: int, header: Any) -> tuple[Settings, list[tuple[int, int]]]:
+def _parse_header(version: int, header: Any) -> tuple[BufferSpec, list[tuple[int, int]]]:
     try:
         given = header["settings"] | (NEW_IN_VERSION_2 if version == 1 else {})
         dtypes = [given["dtype"], given["action_dtype"], *(dtype for _, dtype in dict(given["extras"]).values())]
         if not all(re.fullmatch(r"bool|(u?int|float|complex)\d+", dtype) for dtype in dtypes):
             raise ValueError("a dtype is unknown")
-        settings = Settings.checked(**given)
+        settings = BufferSpec(**given)
         extents = [(oldest, events) for oldest, events in header["streams"]]
         if len(extents) != settings.streams:
             raise ValueError("the number of streams is wrong")
@@ -156,7 +158,28 @@ def _parse_header(version: int, header: Any) -> tuple[Settings, list[tuple[int, 
     return settings, extents
 
 
-def _rebuild(file: BinaryIO, version: int, header: Any, settings: Settings, extents: list[tuple[int, int]]) -> Sampler:
+def _check_one_frame(file: BinaryIO) -> None:
+    """Walk the body's blocks (RFC 8878, 3.1.1), as zstd's reader would take an unfinished frame, or several."""
+    start = file.tell()
+    head = file.read(18)  # the longest frame header
+    if not head.startswith(zstandard.FRAME_HEADER):
+        raise ValueError("its body is no zstd frame")
+    end, is_last = start + zstandard.frame_header_size(head), False
+    while not is_last:
+        file.seek(end)
+        if len(block_header := file.read(3)) < 3:
+            raise ValueError("its zstd frame is unfinished")
+        bits = int.from_bytes(block_header, "little")
+        is_last, repeats_one_byte, size = bool(bits & 1), bits >> 1 & 3 == 1, bits >> 3
+        end += 3 + (1 if repeats_one_byte else size)
+    if end + 4 * zstandard.get_frame_parameters(head).has_checksum != file.seek(0, os.SEEK_END):
+        raise ValueError("its zstd frame does not end where the file does")
+    file.seek(start)
+
+
+def _rebuild(
+    file: BinaryIO, version: int, header: Any, settings: BufferSpec, extents: list[tuple[int, int]]
+) -> Sampler:
     body = zstandard.ZstdDecompressor(max_window_size=2**MAX_WINDOW_LOG).stream_reader(file, closefd=False)
 
     def read(dtype: np.dtype, *shape: int) -> NDArray[Any]:
@@ -176,6 +199,7 @@ def _rebuild(file: BinaryIO, version: int, header: Any, settings: Settings, exte
 
     core, record_bytes = Sampler(settings), settings.record_bytes
     try:
+        _check_one_frame(file)
         for stream, (oldest, events) in enumerate(extents):
             core.start_at(stream, oldest)
             for rows in _chunks(settings, events):

@@ -71,8 +71,22 @@ cdef cnp.ndarray column(values, str name, cnp.dtype dtype, cnp.npy_intp rows=-1)
     if is_plain(values, dtype, 1, &rows):
         return values
     if dtype is FLOAT64 and is_plain(values, FLOAT32, 1, &rows):
-        return cnp.PyArray_Cast(values, cnp.NPY_FLOAT64)
+        return widened(values, rows)
     return converted(values, name, dtype, (rows,))
+
+
+cdef cnp.ndarray widened(cnp.ndarray singles, cnp.npy_intp rows):
+    """float32 as float64, in a fraction of the time that NumPy takes to set up a cast."""
+    cdef cnp.ndarray doubles = empty(1, &rows, FLOAT64)
+    cdef int64_t row
+    for row in range(rows):
+        (<double*>data(doubles))[row] = (<float*>data(singles))[row]
+    return doubles
+
+
+cdef inline bint is_marked(cnp.ndarray flags, int64_t row) noexcept:
+    """A row of a column of flags that the caller may have left out."""
+    return flags is not None and data(flags)[row]
 
 
 cdef int64_t integer(value, str name, int64_t low, int64_t high) except? -1:
@@ -100,9 +114,11 @@ cdef bint flag(value, str name) except -1:
         raise InputError(f"{name} must be True or False, not {shown(value)}") from None
 
 
-cdef int check_range(double value, str name, double low, double high, int64_t row=-1) except -1:
-    if low <= value <= high:
-        return 0
+cdef inline int check_range(double value, str name, double low, double high, int64_t row=-1) except -1:
+    return 0 if low <= value <= high else refuse_number(value, name, low, high, row)
+
+
+cdef int refuse_number(double value, str name, double low, double high, int64_t row) except -1:
     place = name if row < 0 else f"{name}[{row}]"
     raise InputError(f"{place} is {value}; it must be a finite number from {low:.3g} to {high:.3g}")
 

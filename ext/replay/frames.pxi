@@ -5,10 +5,15 @@
 cdef class FrameStore:
     cdef int64_t frame_bytes
     cdef list memory
+    cdef Pool pool
 
     def __cinit__(self, settings):
         self.frame_bytes = settings.frame_bytes
         self.memory = []
+
+    cdef int64_t pooled_bytes(self) noexcept:
+        """The part of the pool that holds frames."""
+        return self.pool.total_bytes - self.pool.free_count * self.pool.block_bytes
 
     cdef int reserve(self, int64_t frames, int64_t last_frames) except -1:
         """Make room to put so many frames, of which so many at odd positions."""
@@ -34,7 +39,6 @@ cdef class FrameStore:
 cdef class RawFrames(FrameStore):
     cdef char* frames
     cdef char** last_frames
-    cdef Pool pool
 
     def __cinit__(self, settings):
         self.frames = <char*>aligned_zeros(self.memory, settings.slots * self.frame_bytes)
@@ -83,7 +87,6 @@ cdef class CompressedFrames(FrameStore):
     cdef Entry shown  # what `canvas` holds
     cdef char* canvas
     cdef int64_t streams, block_bytes
-    cdef Pool pool
 
     def __cinit__(self, settings):
         self.streams = settings.streams
@@ -93,6 +96,13 @@ cdef class CompressedFrames(FrameStore):
         self.newest_frames = <char*>aligned_zeros(self.memory, self.streams * self.frame_bytes)
         self.canvas = <char*>aligned_zeros(self.memory, self.frame_bytes)
         self.pool = Pool(self.block_bytes)
+
+    cdef int64_t pooled_bytes(self) noexcept:
+        cdef int64_t used = FrameStore.pooled_bytes(self), stream
+        for stream in range(self.streams):
+            if self.newest[stream].block:  # which is still being filled
+                used -= self.block_bytes - self.newest[stream].end
+        return used
 
     cdef int reserve(self, int64_t frames, int64_t last_frames) except -1:
         return self.pool.reserve(min(frames, frames // FRAMES_PER_BLOCK + self.streams))

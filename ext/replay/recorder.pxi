@@ -11,11 +11,13 @@ os.register_at_fork(before=BULK_LOCK.acquire, after_in_parent=BULK_LOCK.release,
 
 
 cdef class Recorder(Rings):
-    cdef cnp.npy_intp frame_dims[32]
+    cdef cnp.npy_intp frame_dims[17]  # rows, then a frame's shape
+    cdef cnp.ndarray every_stream
 
     def __cinit__(self, settings):
         for axis, length in enumerate(self.frame_shape):
-            self.frame_dims[axis] = length
+            self.frame_dims[axis + 1] = length
+        self.every_stream = np.arange(self.stream_count, dtype=INT64)
 
     def begin(self, frame, stream):
         cdef Stream* target = self.stream_at(stream)
@@ -45,39 +47,45 @@ cdef class Recorder(Rings):
 
     def extend(self, actions, rewards, next_frames, terminated, truncated, streams, begins, life_lost,
                goals, priorities, extras):
-        streams = np.arange(self.stream_count, dtype=INT64) if streams is None else column(streams, "streams", INT64)
+        streams = self.every_stream if streams is None else column(streams, "streams", INT64)
         cdef int64_t rows = len(streams), i
         if not self.fields.has_action:
             actions = column(actions, "actions", INT64, rows)
         rewards = column(rewards, "rewards", FLOAT64, rows)
         terminated = column(terminated, "terminated", BOOL, rows)
         truncated = column(truncated, "truncated", BOOL, rows)
-        begins = np.zeros(rows, BOOL) if begins is None else column(begins, "begins", BOOL, rows)
-        life_lost = np.zeros(rows, BOOL) if life_lost is None else column(life_lost, "life_lost", BOOL, rows)
+        cdef cnp.ndarray firsts = None if begins is None else column(begins, "begins", BOOL, rows)
+        cdef cnp.ndarray losses = None if life_lost is None else column(life_lost, "life_lost", BOOL, rows)
         if priorities is not None:
             priorities = column(priorities, "priorities", FLOAT64, rows)
 
-        cdef cnp.ndarray events = np.zeros(rows, EVENT)
-        cdef Event* event
+        # The events, and a copy of the streams that no other thread can change once it is checked.
+        cdef cnp.npy_intp size = rows * (sizeof(Event) + sizeof(int64_t))
+        scratch = empty(1, &size, UINT8)
+        cdef Event* events = <Event*>data(scratch)
+        cdef int64_t* index = <int64_t*>memcpy(events + rows, data(streams), rows * sizeof(int64_t))
+        cdef const double* reward = <double*>data(rewards)
         for i in range(rows):
-            event = <Event*>data(events) + i
-            if data(begins)[i]:
-                event.flags = BEGINS_EPISODE
+            if is_marked(firsts, i):
+                events[i] = Event(0, 0, 0, BEGINS_EPISODE)
                 continue
-            check_range((<double*>data(rewards))[i], "rewards", -FLT_MAX, FLT_MAX, i)
-            event.reward = <float>(<double*>data(rewards))[i]
-            event.action = 0 if self.fields.has_action else (<int64_t*>data(actions))[i]
-            event.flags = step_flags(data(terminated)[i], data(truncated)[i], data(life_lost)[i])
-            if priorities is not None:
-                event.mass = self.mass_of((<double*>data(priorities))[i], "priorities", i)
-        self.record_all(streams.copy(), events, next_frames, self.fields.pack(goals, actions, extras, rows))
+            check_range(reward[i], "rewards", -FLT_MAX, FLT_MAX, i)
+            events[i] = Event(
+                0 if self.fields.has_action else (<int64_t*>data(actions))[i],
+                0 if priorities is None else self.mass_of((<double*>data(priorities))[i], "priorities", i),
+                <float>reward[i],
+                step_flags(data(terminated)[i], data(truncated)[i], is_marked(losses, i)),
+            )
+        self.record_all(rows, index, events, next_frames, self.fields.pack(goals, actions, extras, rows))
 
-    cdef int record_all(self, cnp.ndarray streams, cnp.ndarray events, frames, cnp.ndarray records) except -1:
-        """Record every row, or none."""
-        cdef int64_t rows = len(events), i, ends = 0
-        cdef const int64_t* index = <int64_t*>data(streams)
-        cdef const Event* event = <Event*>data(events)
-        frames = self.checked_frames(frames, "next_frames", (rows, *self.frame_shape))
+    cdef int record_all(
+        self, int64_t rows, const int64_t* index, const Event* event, frames, cnp.ndarray records
+    ) except -1:
+        """Record every row, or none. `index` has each row's stream."""
+        cdef int64_t i, ends = 0
+        self.frame_dims[0] = rows
+        if not is_plain(frames, self.dtype, len(self.frame_shape) + 1, self.frame_dims):
+            frames = self.checked_frames(frames, "next_frames", (rows, *self.frame_shape))
         for i in range(rows):
             if not 0 <= index[i] < self.stream_count:
                 raise InputError(f"streams[{i}] is {index[i]}; it must be from 0 to {self.stream_count - 1}")
@@ -111,6 +119,13 @@ cdef class Recorder(Rings):
         for i in range(rows):
             self.record(self.streams + streams[i], events + i, frames + i * frame_bytes, records + i * record_bytes)
 
+    def pooled_bytes_per_step(self):
+        """What compressed frames and the episodes' last frames take, on average over the steps that are kept."""
+        cdef int64_t steps = 0, i
+        for i in range(self.stream_count):
+            steps += min(self.streams[i].written - self.streams[i].origin, self.ring_size)
+        return <double>self.frames.pooled_bytes() / steps if steps else 0.0
+
     def extent(self, stream):
         """The number of the oldest step that a stream still needs, and how many events rebuild it."""
         cdef Stream* source = self.stream_at(stream)
@@ -122,8 +137,8 @@ cdef class Recorder(Rings):
     def export(self, stream, int64_t cursor, int64_t rows):
         """A stream's next events, records and frames, and the cursor to go on from. The first cursor is 0."""
         cdef Stream* source = self.stream_at(stream)
-        cdef int64_t row = 0, serial, slot, frame_bytes = self.frame_bytes, record_bytes = self.fields.record_bytes
-        events, records = np.zeros(rows, EVENT), np.zeros((rows, record_bytes), UINT8)
+        cdef int64_t row = 0, serial, slot, frame_bytes = self.frame_bytes, file_bytes = self.fields.file_bytes
+        events, records = np.zeros(rows, EVENT), np.zeros((rows, file_bytes), UINT8)
         frames = np.empty((rows, *self.frame_shape), self.dtype)
         cdef Event* event = <Event*>data(events)
         cdef char* frame = data(frames)
@@ -137,7 +152,7 @@ cdef class Recorder(Rings):
             if cursor % 2:
                 step = self.steps + slot
                 event[row] = Event(step.action, self.mass_at(source, serial), step.reward, step.flags)
-                memcpy(data(records) + row * record_bytes, self.fields.at(slot), record_bytes)
+                self.fields.to_file(data(records) + row * file_bytes, slot)
                 memcpy(frame + row * frame_bytes, self.frames.get(self.frame_after(source, slot)), frame_bytes)
                 row += 1
             elif self.begins_at(source, serial):
@@ -158,16 +173,15 @@ cdef class Recorder(Rings):
         """Record what `export` gave."""
         events = np.array(events, EVENT)
         cdef const Event* event = <Event*>data(events)
-        cdef int64_t i
-        for i in range(len(events)):
+        cdef int64_t rows = len(events), i
+        for i in range(rows):
             if event[i].flags > BEGINS_EPISODE:
                 raise InputError(f"an event has the unknown flags {event[i].flags}")
             check_range(event[i].reward, "a reward", -FLT_MAX, FLT_MAX)
             if event[i].mass != 0:
                 self.check_mass(event[i].mass)
-        streams = np.full(len(events), stream, INT64)
-        records = converted(records, "records", UINT8, (len(events), self.fields.record_bytes))
-        self.record_all(streams, events, frames, records)
+        streams = np.full(rows, stream, INT64)
+        self.record_all(rows, <int64_t*>data(streams), event, frames, self.fields.from_file(records, rows))
 
     cpdef int check_mass(self, double mass) except -1:
         # The margin allows for another machine's pow.
@@ -195,7 +209,7 @@ cdef class Recorder(Rings):
         return self.streams + integer(index, "stream", 0, self.stream_count - 1)
 
     cdef cnp.ndarray one_frame(self, frame, str name):
-        if is_plain(frame, self.dtype, len(self.frame_shape), self.frame_dims):
+        if is_plain(frame, self.dtype, len(self.frame_shape), self.frame_dims + 1):
             return frame
         return self.checked_frames(frame, name, self.frame_shape)
 

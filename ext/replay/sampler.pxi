@@ -301,7 +301,7 @@ cdef class Sampler(Recorder):
 
     cdef tuple new_arrays(self, cnp.npy_intp rows, bint named):
         cdef int64_t frame_bytes = sizeof(int64_t) if named else self.frame_bytes
-        cdef double size = rows * (2.0 * self.stack * frame_bytes + self.fields.record_bytes + 44)
+        cdef double size = rows * (2.0 * self.stack * frame_bytes + self.fields.file_bytes + 44)
         if size > 1e8:
             require_memory(int(size), f"a batch of {rows:,} items", "draw smaller batches")
         self.pair_dims[1] = rows

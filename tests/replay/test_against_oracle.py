@@ -15,6 +15,7 @@ FIELDS = [
     {"goal_size": 3},
     {"action_shape": (2,), "action_dtype": "float32"},
     {"goal_size": 1, "action_dtype": "int8", "extras": {"logp": ((), "float64"), "next_mask": ((3, 1), "bool")}},
+    {"action_shape": (8,), "action_dtype": "bool", "extras": {"a": ((3, 7), "bool"), "next_a": ((64,), "bool")}},
 ]
 
 

@@ -149,7 +149,7 @@ def test_bad_settings_are_named(name, values):
 
 
 def test_a_buffer_that_cannot_fit_is_refused_at_once():
-    with pytest.raises(InputError, match=r"needs 70,980\.0 GB of memory.*lower its capacity"):
+    with pytest.raises(InputError, match=r"needs 70,880\.0 GB of memory.*lower its capacity"):
         ReplayBuffer(10**10, (84, 84), np.uint8, stack=4)
 
 

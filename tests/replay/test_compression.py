@@ -127,3 +127,26 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_buffer_whole(tmp_path
     command = [sys.executable, "-c", program, tmp_path / "file"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=60, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("compress", "episode"), [(True, 100), (True, 3), (False, 100), (False, 3)])
+def test_a_few_steps_tell_what_a_full_buffer_takes(compress, episode):
+    def fill(steps):
+        buffer = ReplayBuffer(steps, (2000,), np.uint8, alpha=0.5, streams=8, compress=compress)
+        frame = np.zeros(2000, np.uint8)
+        for step in range(steps):
+            frame[step * 97 % 2000] += 1
+            stream, age = divmod(step, steps // 8)
+            if age % episode == 0:
+                buffer.begin(frame, stream)
+            buffer.append(0, 0, frame, False, False, stream)
+        return buffer
+
+    tracemalloc.start()
+    try:
+        full = fill(8000)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert full.bytes_per_step * 8000 == pytest.approx(held, rel=0.2)
+    assert fill(2000).bytes_per_step == pytest.approx(full.bytes_per_step, rel=0.15)

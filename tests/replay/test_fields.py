@@ -8,7 +8,8 @@ import pytest
 from chainerdqn._support.errors import InputError
 from chainerdqn.replay import Batch, ReplayBuffer
 
-from .helpers import bits, filled
+from .fuzz import take_apart
+from .helpers import bits, contents, filled
 
 EXTRAS = {"logp": ((), np.float32), "counts": ((2,), np.uint8)}
 GOOD = {"logp": -2.0, "counts": [1, 2]}
@@ -88,3 +89,18 @@ def test_extras_that_were_not_declared_are_refused():
 def test_wrong_settings_are_refused(setting):
     with pytest.raises(InputError, match=next(iter(setting)).partition("_")[0]):
         ReplayBuffer(9, (), np.int32, **setting)
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 15, 16, 17, 30_000])
+def test_booleans_take_a_bit_each_in_memory_and_a_byte_in_the_file(count, tmp_path):
+    masks = np.random.default_rng(count).choice(np.array([0, 0, 0, 1, 2, 128, 255], np.uint8), (20, count))
+    buffer = ReplayBuffer(20, (), np.int32, extras={"mask": ((count,), bool)})
+    buffer.begin(0)
+    zeros = [0] * 20
+    buffer.extend(zeros, zeros, zeros, zeros, zeros, zeros, extras={"mask": masks.view(bool)})
+    assert buffer.bytes_per_step == 36 + (count if count < 8 else -(-count // 8))
+    buffer.save(tmp_path / "file")
+    _, body = take_apart((tmp_path / "file").read_bytes())
+    assert np.array_equal(np.frombuffer(body, np.uint8, 20 * count, 21 * 24 + count) != 0, masks.ravel() != 0)
+    for each in (buffer, ReplayBuffer.load(tmp_path / "file")):
+        assert np.array_equal(contents(each).extras["mask"], masks != 0)

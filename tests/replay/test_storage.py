@@ -3,10 +3,12 @@ import struct
 import subprocess
 import sys
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import zstandard
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.replay import ReplayBuffer, storage
@@ -166,6 +168,39 @@ def test_a_body_must_have_the_length_that_the_header_gives(tmp_path):
     header, body = take_apart(SAMPLE.read_bytes())
     assert "less than" in refusal(tmp_path, assemble(header, body[:-1]))
     assert "more than" in refusal(tmp_path, assemble(header, body + b"\0"))
+
+
+def with_body(packed):
+    """The second sample with these bytes for its zstd frame, and the right checksum."""
+    content = SAMPLES[2].read_bytes()
+    *start, length, _ = storage.PREFIX.unpack_from(content)
+    rest = content[storage.PREFIX.size :][:length] + packed
+    return storage.PREFIX.pack(*start, length, zlib.crc32(rest)) + rest
+
+
+@pytest.mark.parametrize("checksum", [False, True])
+def test_the_body_is_exactly_one_finished_zstd_frame(tmp_path, checksum):
+    _, body = take_apart(SAMPLES[2].read_bytes())
+    compressor = zstandard.ZstdCompressor(write_checksum=checksum, write_content_size=False)
+    writer = compressor.compressobj()
+    unfinished = writer.compress(body) + writer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    whole = unfinished + writer.flush()
+    (tmp_path / "file").write_bytes(with_body(whole))
+    assert len(ReplayBuffer.load(tmp_path / "file")) == 40
+    skippable, empty = struct.pack("<II", 0x184D2A50, 0), compressor.compress(b"")
+    halves = compressor.compress(body[:99]) + compressor.compress(body[99:])
+    for packed in (
+        b"",
+        unfinished,
+        whole[:-1],
+        halves,
+        whole + empty,
+        empty + whole,
+        whole + skippable,
+        skippable + whole,
+    ):
+        assert "zstd frame" in refusal(tmp_path, with_body(packed))
+    assert "damaged" in refusal(tmp_path, with_body(whole[:-1] + bytes([whole[-1] ^ 1])))
 
 
 def test_mutated_files_give_an_error_or_a_sound_buffer(tmp_path):
