@@ -265,6 +265,14 @@ class ReplayBuffer:
         """What `sweep` would yield, with int64 names [rows, stack] in place of the observations."""
         return self._sweep(size, reuse=False, named=True)
 
+    def take_named(self, keys: ArrayLike) -> Batch:
+        """The items with these keys, which must be live, and with names in place of the observations."""
+        with self._lock:
+            arrays = self._core.take(keys, None, True)
+        if arrays is None or len(arrays[0]) != np.size(keys):
+            raise InputError("the buffer does not hold these items")
+        return self._batch(arrays)
+
     def read_frames(self, names: ArrayLike, out: NDArray[Any]) -> None:
         """Fill out[i] with the frame names[i], which must not have been evicted."""
         with self._lock:
@@ -304,7 +312,7 @@ class ReplayBuffer:
         `compress` chooses how it keeps its frames, by default as the original did.
         """
         buffer = cls.__new__(cls)
-        buffer._adopt(*storage.load(path, compress))
+        buffer._adopt(*storage.load(path) if compress is None else storage.load(path, compress=compress))
         return buffer
 
     @property

@@ -1,22 +1,30 @@
-"""The buffer as a `replay_buffer_class` for Stable-Baselines3's DQN, SAC, TD3 and DDPG."""
+"""The buffer as a `replay_buffer_class` for Stable-Baselines3's DQN, SAC, TD3 and DDPG.
 
+The library's own code adds and draws the steps. Only its two arrays of observations are replaced.
+"""
+
+import math
 import tempfile
-import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.common import buffers
-from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.replay.buffer import Batch, ReplayBuffer
+from chainerdqn.replay import storage
+from chainerdqn.replay.buffer import ReplayBuffer
+
+MIN_SHARED_BYTES = 128  # a smaller observation would not repay the bookkeeping, and stays in plain arrays
+
+Side = Literal["observations", "next_observations"]
+SIDES: tuple[Side, Side] = ("observations", "next_observations")
 
 
 class SB3ReplayBuffer(buffers.ReplayBuffer):
-    """Gives the transitions that the library's own buffer would, and stores each observation once.
+    """Gives the batches that the library's own buffer would, and stores each observation once.
 
     The algorithm passes the library's usual arguments. These others come from `replay_buffer_kwargs`.
 
@@ -42,103 +50,187 @@ class SB3ReplayBuffer(buffers.ReplayBuffer):
         n_steps: int = 1,
         gamma: float | None = None,
     ) -> None:
-        if isinstance(observation_space, gymnasium.spaces.Dict):
-            raise InputError("this buffer takes no Dict observations; wrap the environment in FlattenObservation")
+        is_dict = isinstance(observation_space, gymnasium.spaces.Dict)
+        if n_steps != 1 and is_dict:
+            raise InputError("Stable-Baselines3 has no n-step returns for Dict observations", "leave out n_steps")
         if n_steps != 1 and gamma is None:
-            raise InputError(f"n_steps={n_steps} needs the algorithm's gamma; add it to replay_buffer_kwargs")
-        # Not the parent's constructor, which allocates the arrays that this class replaces.
-        buffers.BaseBuffer.__init__(
-            self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs
+            raise InputError(f"n_steps={n_steps} needs the algorithm's gamma", "add it to replay_buffer_kwargs")
+        # The parent is told of the smallest space, so that it allocates no observations.
+        nothing = gymnasium.spaces.Box(0, 0, (0,))
+        super().__init__(buffer_size, nothing, action_space, device, n_envs, False, handle_timeout_termination)
+        self.observation_space, self.obs_shape = observation_space, buffers.get_obs_shape(observation_space)
+        self.stack, self.compress, self.n_steps, self.gamma = stack, compress, n_steps, gamma
+        self._library = (
+            buffers.DictReplayBuffer if is_dict else buffers.ReplayBuffer if n_steps == 1 else buffers.NStepReplayBuffer
         )
-        self.optimize_memory_usage, self.handle_timeout_termination = optimize_memory_usage, handle_timeout_termination
-        self.dones: dict[int, bool] = {}  # with optimize_memory_usage, `learn` marks a break here; `add` sees it anyway
-        frame_shape = self.obs_shape
-        if stack != 1:
-            if not (isinstance(stack, int) and stack > 1 and frame_shape and frame_shape[0] % stack == 0):
-                raise InputError(f"observations of shape {frame_shape} are no stacks of {stack}; correct stack")
-            frame_shape = (frame_shape[0] // stack, *frame_shape[1:])
-        self._settings = {
-            "capacity": self.buffer_size * n_envs,
-            "frame_shape": frame_shape,
-            "dtype": observation_space.dtype,
-            "stack": stack,
-            "n_step": n_steps,
-            "gamma": 1 if n_steps == 1 else gamma,
-            "streams": n_envs,
-            "compress": compress,
-            "action_shape": (self.action_dim,),
-            "action_dtype": self._maybe_cast_dtype(action_space.dtype),
-            "extras": {"pads_with_zeros": ((), bool)},
-        }
         self.reset()
 
     def reset(self) -> None:
         super().reset()
-        # The algorithm's seed reaches its buffer through NumPy's global generator.
-        self.buffer = ReplayBuffer(seed=np.random.randint(2**31), **self._settings)  # noqa: NPY002
-        self._expected: list[bytes | None] = [None] * self.n_envs  # the observation with which each episode goes on
-        self._pads_with_zeros = [np.array(False)] * self.n_envs
+        space = self.observation_space
+        if isinstance(space, gymnasium.spaces.Dict):
+            pairs = {key: self._arrays(space[key]) for key in space}
+            self.observations, self.next_observations = ({key: pairs[key][side] for key in pairs} for side in (0, 1))
+        else:
+            self.observations, self.next_observations = self._arrays(space)
+
+    def _arrays(self, space: gymnasium.Space) -> tuple[Any, Any]:
+        """What stands for `observations` and `next_observations`, each [buffer_size, n_envs, *shape]."""
+        shape, dtype = buffers.get_obs_shape(space), np.dtype(space.dtype)
+        if not (isinstance(self.stack, int) and self.stack > 0 and shape and shape[0] % self.stack == 0):
+            raise InputError(f"observations of shape {shape} are no stacks of {self.stack}", "correct stack")
+        rows = (self.buffer_size, self.n_envs)
+        if math.prod(shape) * dtype.itemsize < MIN_SHARED_BYTES:
+            return np.zeros(rows + shape, dtype), np.zeros(rows + shape, dtype)
+        history = _History(rows, shape, dtype, self.stack, self.compress)
+        return _Array(history, "observations"), _Array(history, "next_observations")
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
-        buffer = self.buffer
-        shape = (self.n_envs, buffer.stack, *buffer.frame_shape)
-        stacks, next_stacks = (np.asarray(each, buffer.dtype).reshape(shape) for each in (obs, next_obs))
-        actions = np.asarray(action, buffer.action_dtype).reshape(self.n_envs, self.action_dim)
-        rewards, dones = np.ravel(reward).tolist(), np.ravel(done).tolist()
-        if buffer.stack > 1 and stacks[:, 1:].tobytes() != next_stacks[:, :-1].tobytes():
-            raise InputError(
-                f"the observations do not move on like stacks of {buffer.stack} frames along their first axis; "
-                "correct stack, or leave it out"
-            )
-        for env, ends in enumerate(dones):
-            if stacks[env].tobytes() != self._expected[env]:
-                self._begin(stacks[env], env)
-            timeout = ends and self.handle_timeout_termination and infos[env].get("TimeLimit.truncated", False)
-            extras = {"pads_with_zeros": self._pads_with_zeros[env]}
-            frame = next_stacks[env, -1]
-            buffer.append(actions[env], rewards[env], frame, ends and not timeout, timeout, env, extras=extras)
-            self._expected[env] = None if ends else next_stacks[env].tobytes()
-        self.pos: int = (self.pos + 1) % self.buffer_size
-        self.full: bool = self.full or self.pos == 0
+        self._library.add(self, obs, next_obs, np.asarray(action), reward, done, infos)
 
-    def _begin(self, frames: NDArray[Any], env: int) -> None:
-        """VecFrameStack pads an episode's first frame with zeros, and Gymnasium's wrapper with copies."""
-        self._pads_with_zeros[env] = np.array(not frames[:-1].any())
-        if not (self._pads_with_zeros[env] or (frames == frames[-1]).all()):
-            warnings.warn("the buffer joins an episode midway, and pads its first stacks with copies", stacklevel=3)
-        self.buffer.begin(frames[-1], env)
+    def _get_samples(self, batch_inds: NDArray[np.int64], env: Any = None) -> Any:
+        return self._library._get_samples(self, batch_inds, env)
 
-    def sample(self, batch_size: int, env: Any = None) -> ReplayBufferSamples:
-        batch = self.buffer.sample(batch_size) if self.buffer.stack == 1 else self._sample_stacks(batch_size)
-        columns = [
-            self._normalize_obs(batch.observations.reshape(-1, *self.obs_shape), env),
-            batch.actions,
-            self._normalize_obs(batch.next_observations.reshape(-1, *self.obs_shape), env),
-            (batch.discounts[:, None] == 0).astype(np.float32),
-            self._normalize_reward(batch.returns[:, None], env),
-        ]
-        if self.buffer.n_step > 1:
-            columns.append(batch.discounts[:, None])
-        return ReplayBufferSamples(*(self.to_torch(column, copy=False) for column in columns))
-
-    def _sample_stacks(self, size: int) -> Batch:
-        buffer = self.buffer
-        batch = buffer.sample_named(size)
-        names = np.stack([batch.observations, batch.next_observations])
-        frames = np.empty((*names.shape, *buffer.frame_shape), buffer.dtype)
-        buffer.read_frames(names.ravel(), frames.reshape(-1, *buffer.frame_shape))
-        is_padding = names[..., :-1] == names[..., 1:]
-        frames[:, :, :-1][is_padding & batch.extras["pads_with_zeros"][:, None]] = 0
-        return batch._replace(observations=frames[0], next_observations=frames[1])
-
-    # The library saves a buffer by pickling it. Ours goes into that pickle as the bytes of its own file.
-
-    def __getstate__(self) -> dict[str, Any]:
-        with tempfile.TemporaryDirectory() as folder:
-            self.buffer.save(path := Path(folder, "buffer"))
-            return vars(self) | {"buffer": path.read_bytes()}
+    def to_torch(self, array: NDArray[Any], copy: bool = False) -> Any:
+        """A batch's arrays are new, so they need no copy."""
+        return super().to_torch(array, copy)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "buffer" in state:
+            self._migrate(state)
+        else:
+            self.__dict__.update(state)
+
+    def _migrate(self, state: dict[str, Any]) -> None:
+        """Add again the steps of a pickle in the first layout, which kept all of a step in one ReplayBuffer."""
+        old, envs = state["_settings"], state["n_envs"]
+        options = {"stack": old["stack"], "compress": old["compress"], "n_steps": old["n_step"], "gamma": old["gamma"]}
+        spaces = state["observation_space"], state["action_space"]
+        SB3ReplayBuffer.__init__(self, old["capacity"], *spaces, state["device"], envs, **options)
+        steps, shape = _Frames.from_bytes(state["buffer"], n_step=1, gamma=1), (envs, *self.obs_shape)
+        for keys in np.sort([key for batch in steps.sweep_named(4096) for key in batch.keys]).reshape(-1, envs):
+            batch = steps.take_named(keys)
+            obs, next_obs = (steps.read(keys, side).reshape(shape) for side in SIDES)
+            ends = batch.next_observations[:, -1] % 2 == 1
+            infos = [{"TimeLimit.truncated": cut} for cut in ends & (batch.discounts != 0)]
+            self.add(obs, next_obs, batch.actions, batch.returns, ends, infos)
+        self.handle_timeout_termination = state["handle_timeout_termination"]
+
+
+class _Frames(ReplayBuffer):
+    """A buffer that can pad its stacks with zeros, and go into the pickle that the library saves."""
+
+    def read(self, keys: NDArray[np.int64], side: Side) -> NDArray[Any]:
+        """The steps' observations on one side, as [rows, stack, *frame_shape]."""
+        batch = self.take_named(keys)
+        names = getattr(batch, side)
+        frames = np.empty((*names.shape, *self.frame_shape), self.dtype)
+        self.read_frames(names.ravel(), frames.reshape(-1, *self.frame_shape))
+        if self.stack > 1:
+            frames[:, :-1][(names[:, :-1] == names[:, 1:]) & batch.extras["pads_with_zeros"][:, None]] = 0
+        return frames
+
+    def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, "buffer")).write_bytes(state["buffer"])
-            self.__dict__.update(state, buffer=ReplayBuffer.load(path))
+            self.save(path := Path(folder, "buffer"))
+            return self.from_bytes, (path.read_bytes(),)
+
+    @classmethod
+    def from_bytes(cls, content: bytes, **changes: Any) -> "_Frames":
+        buffer = cls.__new__(cls)
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "buffer")).write_bytes(content)
+            buffer._adopt(*storage.load(path, **changes))
+        return buffer
+
+
+class _Episode(NamedTuple):
+    """Where one environment stands."""
+
+    expected: bytes = b""  # the observation with which it goes on
+    extras: dict[str, NDArray[np.bool_]] | None = None  # says how its first stacks are padded
+    unseen: int = 0  # frames of that observation that never came as a step's newest
+    was_whole: bool = False
+
+
+class _History:
+    """The observations of all steps. A stack is kept as its newest frame, or whole if frames cannot rebuild it.
+
+    That happens to a stack from the middle of an episode, and to one that VecNormalize has scaled and scaled back.
+    """
+
+    def __init__(self, rows: tuple[int, int], shape: tuple[int, ...], dtype: np.dtype, stack: int, compress: bool):
+        self.shape, self.dtype = rows + shape, dtype
+        frame_shape, extras = (shape[0] // stack, *shape[1:]), {"pads_with_zeros": ((), bool)} if stack > 1 else None
+        self.frames = _Frames(
+            math.prod(rows), frame_shape, dtype, stack, streams=rows[1], seed=0, compress=compress, extras=extras
+        )
+        self.wholes: _Frames | None = None
+        # Each step's key in `frames`, or ~key in `wholes`; and the keys that each stream of those two gives next.
+        self.keys, self.next_keys = np.zeros(rows, np.int64), [list(range(rows[1])) for _ in range(2)]
+        self.episodes = [_Episode()] * rows[1]
+        self.waiting: dict[Side, NDArray[Any]] = {}
+
+    def put(self, side: Side, row: int, observations: NDArray[Any]) -> None:
+        """Take one side of a step of all environments, which is stored when both have come."""
+        self.waiting[side] = np.empty(self.shape[1:], self.dtype)
+        self.waiting[side][...] = observations
+        if len(self.waiting) == 2:
+            shape = (-1, self.frames.stack, *self.frames.frame_shape)
+            stacks, next_stacks = (self.waiting.pop(each).reshape(shape) for each in SIDES)
+            for env in range(len(stacks)):
+                self.keys[row, env] = self._add(env, stacks[env], next_stacks[env])
+
+    def _add(self, env: int, stack: NDArray[Any], next_stack: NDArray[Any]) -> int:
+        expected, extras, unseen, was_whole = self.episodes[env]
+        before, after, frame_bytes = stack.tobytes(), next_stack.tobytes(), stack[0].nbytes
+        if before != expected:
+            # VecFrameStack pads an episode's first frame with zeros, and Gymnasium's wrapper with copies.
+            has_zeros = before.startswith(bytes(len(before) - frame_bytes))
+            extras = {"pads_with_zeros": np.array(has_zeros)} if len(stack) > 1 else None
+            unseen, was_whole = 0 if has_zeros or before == before[:frame_bytes] * len(stack) else len(stack) - 1, False
+            self.frames.begin(stack[-1], env)
+        self.frames.append(0, 0, next_stack[-1], False, False, env, extras=extras)
+        key, moves_on = self._next_key(0, env), after.startswith(before[frame_bytes:])
+        if is_whole := unseen > 0 or not moves_on:
+            if self.wholes is None:
+                streams = len(self.episodes)
+                self.wholes = _Frames(self.keys.size, stack.shape, self.dtype, streams=streams, seed=0, compress=True)
+            if not was_whole:
+                self.wholes.begin(stack, env)
+            self.wholes.append(0, 0, next_stack, False, False, env)
+            key = ~self._next_key(1, env)
+        self.episodes[env] = _Episode(after, extras, max(unseen - 1, 0) if moves_on else len(stack) - 1, is_whole)
+        return key
+
+    def _next_key(self, store: int, env: int) -> int:
+        key = self.next_keys[store][env]
+        self.next_keys[store][env] += len(self.episodes)
+        return key
+
+    def get(self, side: Side, keys: NDArray[np.int64]) -> NDArray[Any]:
+        flat = keys.ravel()
+        if self.wholes is None or not (is_whole := flat < 0).any():
+            stacks = self.frames.read(flat, side)
+        else:
+            stacks = np.empty((len(flat), *self.wholes.frame_shape), self.dtype)
+            stacks[is_whole] = self.wholes.read(~flat[is_whole], side)[:, 0]
+            if not is_whole.all():
+                stacks[~is_whole] = self.frames.read(flat[~is_whole], side)
+        return stacks.reshape(keys.shape + self.shape[2:])
+
+
+class _Array:
+    """Stands for an array [buffer_size, n_envs, *shape] whose rows are written in turn, as the library does."""
+
+    def __init__(self, history: _History, side: Side) -> None:
+        self._history, self._side = history, side
+        self.shape, self.dtype = history.shape, history.dtype
+
+    def __setitem__(self, row: int, observations: NDArray[Any]) -> None:
+        self._history.put(self._side, row, observations)
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        index = index if isinstance(index, tuple) else (index,)
+        keys = np.asarray(self._history.keys[index[:2]])
+        return self._history.get(self._side, keys)[(slice(None),) * keys.ndim + index[2:]]

@@ -102,13 +102,13 @@ class _Damaged(Exception):
     """The file contradicts itself."""
 
 
-def load(path: StrPath, compress: bool | None) -> tuple[BufferSpec, Sampler]:
+def load(path: StrPath, **changes: Any) -> tuple[BufferSpec, Sampler]:
+    """The saved steps, added again to a buffer whose settings are the saved ones with `changes`."""
     with open_regular(path) as file:
         try:
             version, header = _read_header(file, path)
             settings, extents = _parse_header(version, header)
-            if compress is not None:
-                settings = dataclasses.replace(settings, compress=compress)
+            settings = dataclasses.replace(settings, **changes)
             settings.require_memory(frames=sum(events for _, events in extents))
             return settings, _rebuild(file, version, header, settings, extents)
         except _Damaged as error:
