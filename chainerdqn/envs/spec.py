@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import gymnasium
 
-from chainerdqn._support.schema import Checked, as_given, option
+from chainerdqn._support.schema import LARGEST, Checked, as_given, option
 from chainerdqn.envs.atari import Atari, AtariArguments, AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis, in_words
 from chainerdqn.envs.names import atari_game, canonical_id, names_ram
@@ -20,7 +20,7 @@ GoalSet = Literal["montezuma", "corners"]
 # The environment that each set of goals belongs to, and its wrapper.
 GOAL_SETS = {"montezuma": ("MontezumaRevenge", first_room_goals), "corners": ("chainerdqn/Room-v0", corner_goals)}
 # Fields that version 1 of the model file lacks. Their defaults are what it meant, and are left out of files.
-_LATER_FIELDS = ("env_args", "masks", "channel_axis", "encoding")
+_LATER_FIELDS = ("env_args", "masks", "channel_axis", "encoding", "first_action")
 # Old Gym's Breakout had two more actions than ALE's has today.
 _OLD_BREAKOUT = ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
 _AS_GIVEN = "the environment's own array: uint8 for uint8 images, else float32"
@@ -45,6 +45,8 @@ class EnvSpec(Checked):
     channel_axis: ChannelAxis = "narrow"
     # `Encoding.as_json` from training, unless the observations were taken as they came. Only for others to read.
     encoding: dict[str, Any] | None = None
+    # The environment's action that the network's first output stands for. Only for others to read.
+    first_action: int = option(0, low=-LARGEST)
 
     @property
     def game(self) -> str | None:
@@ -94,7 +96,8 @@ class EnvSpec(Checked):
             seen = dataclasses.replace(self, channel_axis=EnvSpec.channel_axis, encoding=None)
         else:
             seen = dataclasses.replace(self, encoding=reader.encoding.as_json())
-        return dataclasses.replace(seen, masks=self.masks or not reader.is_offered_masks)
+        masks = self.masks or not reader.is_offered_masks
+        return dataclasses.replace(seen, masks=masks, first_action=reader.first_action)
 
     def for_env(self, env: object) -> "EnvSpec":
         """The same preprocessing on the environment of this name, or on the user's own."""

@@ -69,7 +69,7 @@ class CategoricalHead(ValueHead):
 
     def q_values(self, outputs: chainer.Variable) -> chainer.Variable:
         returns = self.xp.linspace(*self.support, self.atoms, dtype=np.float32)
-        if not chainer.config.enable_backprop:
+        if not chainer.config.enable_backprop and ops.kernels_enabled():
             # Acting needs no graph, and Chainer's three calls would cost as much as the network.
             odds = self.xp.exp(outputs.array - outputs.array.max(axis=2, keepdims=True))
             return chainer.Variable((odds * returns).sum(axis=2) / odds.sum(axis=2))

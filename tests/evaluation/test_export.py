@@ -1,12 +1,14 @@
 """Exported files, run in ONNX Runtime on other inputs and batch sizes than the exporter tried."""
 
 import json
+import random
 import sys
 from pathlib import Path
 
 import chainer
 import chainer.functions as F
 import chainer.links as L
+import gymnasium
 import numpy as np
 import onnx
 import onnxruntime
@@ -19,6 +21,8 @@ from chainerdqn.networks.inference import predict
 
 from ..models.test_files import CHAINERRL, chainerrl_weights
 from ..support import BEACON, LEGACY, StockConvNet, legacy_screens
+
+ASARRAY = np.asarray
 
 
 def assert_agrees(model, observations, goals=None, path="model.onnx"):
@@ -119,6 +123,10 @@ MIDDLES = {
     "indexing": lambda net, h: h[:, -1, None, 1::2, ::-1] * h[..., 0][:, :1, 1::2, None],
     "splitting": lambda net, h: F.split_axis(h, 2, 1)[1] * F.split_axis(h, [1, 3], 1)[1],
     "axes": lambda net, h: F.squeeze(F.expand_dims(F.transpose(h, (0, 3, 1, 2)), 1), 1).reshape(len(h), -1),
+    "bare arrays": lambda net, h: F.relu(chainer.Variable(1 - h.data[:, ::2].astype(np.float64).T.T).array.astype("f")),
+    "array arithmetic": lambda net, h: h * (noise(9) - abs(np.array(h.array, copy=True)) ** 2 / h.data.shape[1]),
+    "NumPy on shapes": lambda net, h: np.expand_dims(np.reshape(h.array, (len(h), -1)), 1) + np.ndim(h.array),
+    "unused results": lambda net, h: (F.argmax(h), h)[1],
     "attention": lambda net, h: F.matmul(F.matmul(h, h, transb=True), h),
 }
 
@@ -150,20 +158,73 @@ def test_a_trained_chain_knows_its_input():
     assert_agrees(model, 100 * noise(2, *shape[1:]))
 
 
+NOISE = iter(np.random.default_rng(0).random, None)
+
+
+def careful(h):
+    try:
+        return -h if np.isnan(h.array).any() else h
+    except ValueError:
+        return h
+
+
+class Limit(chainer.FunctionNode):
+    def forward(self, inputs):
+        return (np.minimum(inputs[0], 1e9),)
+
+
+def hooked(h):
+    with chainer.FunctionHook():
+        return -h
+
+
+def remembering(net, h):
+    net.level = 0.5 * getattr(net, "level", 0) + F.mean(h)
+    return F.minimum(h, F.broadcast_to(net.level + 1e9, h.shape))
+
+
 @pytest.mark.parametrize(
     ("middle", "words"),
     [
         (lambda net, h: F.cumsum(h, 1), "the function Cumsum"),
         (lambda net, h: h[:, [0, 2]], "indexing with arrays"),
-        (lambda net, h: h + np.tanh(h.array), "no NumPy on"),
-        (lambda net, h: h * h.array.max(), "other Q-values"),
+        (lambda net, h: F.cast(F.cast(h, np.float16), np.float32), "float16 values"),
+        (lambda net, h: h / len(h), "other Q-values"),
+        (lambda net, h: 2 * h if len(h) == 1 else h, "other Q-values"),
+        # No trial would show these, which act only on huge values or seldom.
+        (lambda net, h: np.clip(h.array, -1e9, 1e9), "numpy.clip"),
+        (lambda net, h: np.minimum(np.asarray(h.array), 1e9), "numpy.minimum"),
+        (lambda net, h: h if h.array.max() < 1e9 else -h, "the array's max"),
+        (lambda net, h: h if float(F.sum(h).array) < 1e9 else -h, "the values of an array"),
+        (lambda net, h: h if F.max(h).item() < 1e9 else -h, "the array's item"),
+        (lambda net, h: h if np.asanyarray(h.array).max() < 1e9 else -h, "the values of an array"),
+        (lambda net, h: h + (h.array > 1e9).astype(np.float32), "numpy.greater"),
+        (lambda net, h: (np.multiply(h.array, 1, out=h.array), h)[1], "numpy.multiply in place"),
+        (lambda net, h: (h.array.__setitem__(np.s_[:, 9:], 0), h)[1], "the values of an array"),
+        (lambda net, h: careful(h), "numpy.isnan"),
+        (lambda net, h: Limit().apply([h])[0], "a function of its own, Limit"),
+        (lambda net, h: hooked(h), "a function hook"),
+        (lambda net, h: h if random.random() < 2 else -h, "random numbers"),
+        (lambda net, h: h + 1e-9 * next(NOISE), "something else each time"),
+        (lambda net, h: remembering(net, h), "from one call for the next"),
     ],
 )
 def test_what_cannot_be_exported_is_named_and_the_old_file_stays(middle, words):
     Path("model.onnx").write_text("old")
     with pytest.raises(InputError, match=words):
         export_onnx(Own(middle), "model.onnx", observation_shape=(2, 8, 9))
-    assert Path("model.onnx").read_text() == "old"
+    assert Path("model.onnx").read_text() == "old" and np.asarray is ASARRAY
+
+
+@pytest.mark.parametrize("start", [0, 10, -1])
+def test_the_first_action_is_in_the_metadata(start):
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        return gymnasium.wrappers.TransformAction(env, lambda a: a - start, gymnasium.spaces.Discrete(2, start=start))
+
+    export_onnx(chainerdqn.train("mlp", env=make, steps=1, out="run", quiet=True).folder, "model.onnx")
+    metadata = onnxruntime.InferenceSession("model.onnx").get_modelmeta().custom_metadata_map
+    assert metadata["first_action"] == str(start) and (f"action {start}" in metadata["preprocessing"]) == bool(start)
 
 
 def test_refusals(cli, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.evaluation.onnx.tracing import BATCH, Call, Value
+from chainerdqn.evaluation.onnx.tracing import BATCH, Call, Placeholder, Value
 
 OPSET = 17
 
@@ -18,7 +18,7 @@ class Graph:
         self.constants: list[Any] = []
 
     def add(self, operator: str, *operands: Any, output: str | None = None, **attributes: Any) -> str:
-        """An operand is a name, a traced value, or numbers."""
+        """An operand is a name, a placeholder, a constant, or a list of sizes or places."""
         output = output or f"t{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, list(map(self._name, operands)), [output], **attributes))
         return output
@@ -26,10 +26,9 @@ class Graph:
     def _name(self, operand: Any) -> str:
         if isinstance(operand, str):
             return operand
-        if isinstance(operand, Value) and operand.name:
+        if type(operand) is Placeholder:
             return operand.name
-        array = operand.array.astype(np.float32) if isinstance(operand, Value) else np.asarray(operand)
-        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        array = np.asarray(operand, np.int64 if isinstance(operand, list) else np.float32)
         self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
         return self.constants[-1].name
 
@@ -39,9 +38,11 @@ Converter = Callable[[Graph, Call], str]
 
 def convert(graph: Graph, call: Call) -> None:
     name = type(call.function).__name__
-    if name not in _CONVERTERS or not type(call.function).__module__.startswith("chainer."):
+    if name not in _CONVERTERS:
         raise _unsupported(f"the function {name}")
-    graph.add("Identity", _CONVERTERS[name](graph, call), output=call.output)
+    if call.output.dtype not in (np.float32, np.float64):  # every value is float32 in the file
+        raise _unsupported(f"{call.output.dtype} values")
+    graph.add("Identity", _CONVERTERS[name](graph, call), output=call.output.name)
 
 
 def _unsupported(what: str) -> InputError:
@@ -63,7 +64,7 @@ def _elementwise(operator: str, constant_first: bool = False) -> Converter:
     def converter(graph: Graph, call: Call) -> str:
         operands = [*call.inputs]
         if hasattr(call.function, "value"):
-            operands.insert(0 if constant_first else 1, Value(np.asarray(call.function.value)))
+            operands.insert(0 if constant_first else 1, np.asarray(call.function.value))
         return graph.add(operator, *map(_for_any_batch, operands))
 
     return converter
@@ -71,26 +72,29 @@ def _elementwise(operator: str, constant_first: bool = False) -> Converter:
 
 def _for_any_batch(value: Value) -> Value:
     """A constant that was repeated for each row of the batch is left to ONNX's broadcasting."""
-    rows = value.array
-    return Value(rows[:1]) if not value.name and rows.shape[:1] == (BATCH,) and (rows == rows[0]).all() else value
+    if type(value) is Placeholder or value.shape[:1] != (BATCH,):
+        return value
+    return value[:1] if (value == value[0]).all() else value
 
 
 def _reshape(graph: Graph, call: Call, operand: Any = None) -> str:
-    free = next((axis for axis, length in enumerate(call.shape) if length % BATCH == 0), None)
-    shape = [-1 if axis == free else length for axis, length in enumerate(call.shape)]
-    return graph.add("Reshape", operand or call.inputs[0], np.array(shape, np.int64))
+    free = next((axis for axis, length in enumerate(call.output.shape) if length % BATCH == 0), None)
+    shape = [-1 if axis == free else length for axis, length in enumerate(call.output.shape)]
+    return graph.add("Reshape", call.inputs[0] if operand is None else operand, shape)
 
 
 def _broadcast(graph: Graph, call: Call) -> str:
     (x,) = call.inputs
-    before = (1,) * (len(call.shape) - x.array.ndim) + x.array.shape
-    return graph.add("Expand", x, [1 if old == new else new for old, new in zip(before, call.shape, strict=True)])
+    before = (1,) * (len(call.output.shape) - x.ndim) + x.shape
+    return graph.add(
+        "Expand", x, [1 if old == new else new for old, new in zip(before, call.output.shape, strict=True)]
+    )
 
 
 def _reduction(operator: str) -> Converter:
     def converter(graph: Graph, call: Call) -> str:
         (x,), keep = call.inputs, int(call.function.keepdims)
-        axes = list(range(x.array.ndim) if call.function.axis is None else call.function.axis)
+        axes = list(range(x.ndim) if call.function.axis is None else call.function.axis)
         if operator == "ReduceSum":  # the only one that takes its axes as an operand
             return graph.add(operator, x, axes, keepdims=keep)
         return graph.add(operator, x, axes=axes, keepdims=keep)
@@ -100,13 +104,13 @@ def _reduction(operator: str) -> Converter:
 
 def _windows(call: Call, size: Any, stride: Any, pad: Any) -> dict[str, Any]:
     """With `cover_all`, Chainer's last window hangs over the edge, which ONNX calls more padding."""
-    sides = zip(call.inputs[0].array.shape[2:], call.shape[2:], size, stride, pad, strict=True)
+    sides = zip(call.inputs[0].shape[2:], call.output.shape[2:], size, stride, pad, strict=True)
     ends = [max((windows - 1) * s + k - length - p, 0) for length, windows, k, s, p in sides]
     return {"strides": list(map(int, stride)), "pads": list(map(int, [*pad, *ends]))}
 
 
 def _convolution(graph: Graph, call: Call) -> str:
-    f, kernel = call.function, call.inputs[1].array.shape[2:]
+    f, kernel = call.function, call.inputs[1].shape[2:]
     reach = [(side - 1) * gap + 1 for side, gap in zip(kernel, (f.dy, f.dx), strict=True)]
     windows = _windows(call, reach, (f.sy, f.sx), (f.ph, f.pw))
     return graph.add("Conv", *call.inputs, dilations=[f.dy, f.dx], group=f.groups, **windows)
@@ -128,7 +132,7 @@ def _average_pooling(graph: Graph, call: Call) -> str:
 
 def _batch_norm(graph: Graph, call: Call) -> str:
     x, *statistics = call.inputs
-    if statistics[0].array.shape != x.array.shape[1:2] or 1 in call.function.axis:
+    if statistics[0].shape != x.shape[1:2] or 1 in call.function.axis:
         raise _unsupported("BatchNormalization over other axes than the usual ones")
     return graph.add("BatchNormalization", x, *statistics, epsilon=float(call.function.eps))
 
@@ -140,7 +144,7 @@ def _index(graph: Graph, call: Call) -> str:
         raise _unsupported("indexing with arrays")
     if Ellipsis in keys:
         at = keys.index(Ellipsis)
-        keys[at : at + 1] = [slice(None)] * (x.array.ndim - len(keys) + 1)
+        keys[at : at + 1] = [slice(None)] * (x.ndim - len(keys) + 1)
     for key in keys:
         part = key if isinstance(key, slice) else slice(key, key + 1 or None)
         step = part.step or 1
@@ -153,19 +157,19 @@ def _index(graph: Graph, call: Call) -> str:
 
 def _split(graph: Graph, call: Call) -> str:
     f, (x,) = call.function, call.inputs
-    parts = np.split(np.arange(x.array.shape[f.axis]), f.sections if f.indices is None else f.indices)
+    parts = np.split(np.arange(x.shape[f.axis]), f.sections if f.indices is None else f.indices)
     start = sum(map(len, parts[: call.place]))
     return graph.add("Slice", x, [start], [start + len(parts[call.place])], [f.axis])
 
 
 def _transpose(graph: Graph, call: Call) -> str:
-    axes = range(len(call.shape))
+    axes = range(len(call.output.shape))
     return graph.add("Transpose", *call.inputs, perm=[axes[axis] for axis in call.function.axes or axes[::-1]])
 
 
 def _matmul(graph: Graph, call: Call) -> str:
     def turned(x: Value, is_wanted: bool) -> Any:
-        *others, rows, columns = range(x.array.ndim)
+        *others, rows, columns = range(x.ndim)
         return graph.add("Transpose", x, perm=[*others, columns, rows]) if is_wanted else x
 
     f, (a, b) = call.function, call.inputs
@@ -184,8 +188,8 @@ def _softplus(graph: Graph, call: Call) -> str:
 
 def _prelu(graph: Graph, call: Call) -> str:
     x, slopes = call.inputs
-    trailing = (1,) * (x.array.ndim - 1 - slopes.array.ndim)
-    return graph.add("PRelu", x, slopes.array.reshape(slopes.array.shape + trailing))
+    trailing = (1,) * (x.ndim - 1 - slopes.ndim)
+    return graph.add("PRelu", x, graph.add("Reshape", slopes, [*slopes.shape, *trailing]))
 
 
 _CONVERTERS: dict[str, Converter] = {
@@ -206,7 +210,7 @@ _CONVERTERS: dict[str, Converter] = {
     "LogSoftmax": _plain("LogSoftmax", axis="axis"),
     "ClippedReLU": lambda graph, call: graph.add("Clip", *call.inputs, 0.0, float(call.function.cap)),
     "Clip": lambda graph, call: graph.add("Clip", *call.inputs, float(call.function.x_min), float(call.function.x_max)),
-    "Square": lambda graph, call: graph.add("Mul", *call.inputs * 2),
+    "Square": lambda graph, call: graph.add("Mul", *call.inputs, *call.inputs),
     "Absolute": _plain("Abs"),
     **{name: _plain(name) for name in ("Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Sin", "Cos", "Neg")},
     **{name: _elementwise(name) for name in ("Add", "Sub", "Mul", "Div")},
@@ -219,7 +223,6 @@ _CONVERTERS: dict[str, Converter] = {
     "Maximum": _elementwise("Max"),
     "Minimum": _elementwise("Min"),
     **{name: _reduction(f"Reduce{name}") for name in ("Sum", "Mean", "Max", "Min")},
-    # Every value is float32 in the file, so a cast is a copy.
     **dict.fromkeys(("Reshape", "ExpandDims", "Squeeze", "Identity", "Cast", "Copy"), _reshape),
     "BroadcastTo": _broadcast,
     "Concat": _plain("Concat", axis="axis"),

@@ -1,6 +1,7 @@
 """`export_onnx`: what a model takes, the words that say so, and the file."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,12 +14,10 @@ from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
-from chainerdqn.evaluation.onnx.preprocessing import metadata
-from chainerdqn.evaluation.onnx.tracing import BATCH
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 
-_ROWS = BATCH + 2
+_TRIAL_ROWS = 3
 
 
 def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence[int] | None = None) -> Path:
@@ -38,7 +37,7 @@ def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence
         ) from None
     network = snapshot(open_network(model, "cpu")).to_device("@numpy")
     network.freeze_statistics(True)
-    content = to_onnx(network, _examples(network, observation_shape), metadata(network.environment))
+    content = to_onnx(network, _examples(network, observation_shape), _metadata(network.environment))
     with atomic_write(path) as file:
         file.write(content)
     return path
@@ -57,6 +56,28 @@ def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.nda
     else:
         raise InputError("the chain does not say what it takes", "pass observation_shape=")
     rng = np.random.default_rng(0)
-    examples = {"observations": rng.uniform(*((0, 255) if len(shape) > 1 else (-1, 1)), (_ROWS, *shape))}
-    examples |= {"goals": rng.random((_ROWS, goals))} if goals else {}
+    examples = {"observations": rng.uniform(*((0, 255) if len(shape) > 1 else (-1, 1)), (_TRIAL_ROWS, *shape))}
+    examples |= {"goals": rng.random((_TRIAL_ROWS, goals))} if goals else {}
     return {name: rows.astype(np.float32) for name, rows in examples.items()}
+
+
+def _metadata(spec: EnvSpec | None) -> dict[str, str]:
+    """What tells a reader of the file how to make its inputs, and what its outputs stand for."""
+    if spec is None:
+        return {"preprocessing": "The model does not say how its observations were made."}
+    entries = {"environment": json.dumps(spec.to_mapping())}
+    entries["observations"] = json.dumps(spec.observations_as_json())
+    sentences = [f"An input is {spec.describe_observations()}."]
+    if spec.stack > 1:
+        sentences.append("An episode's first frame fills in for those before it.")
+    entries["first_action"] = str(spec.first_action)
+    if spec.first_action:
+        sentences.append(f"The first Q-value is that of action {spec.first_action}, and the others follow in order.")
+    if spec.game:
+        sentences.append(f"The game is played with {spec.game_protocol.describe()}.")
+        with contextlib.closing(spec.make_game()) as game:
+            entries["actions"] = json.dumps(game.action_names)
+            if game.screen.background is not None:
+                entries["background"] = json.dumps(game.screen.background.tolist(), separators=(",", ":"))
+                sentences.append("The entry `background` holds the background.")
+    return {"preprocessing": " ".join(sentences), **entries}
