@@ -18,8 +18,9 @@ test sanitize: export PYTHONDONTWRITEBYTECODE :=
 test sanitize: export OPENBLAS_THREAD_TIMEOUT := 4
 
 # One worker more than there are cores, since many tests wait for other processes.
+WORKERS = $$($(BIN)/python -c 'from chainerdqn._support.system import usable_cores; print(usable_cores() + 1)')
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

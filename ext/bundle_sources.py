@@ -18,6 +18,20 @@ from typing import NamedTuple
 
 EDITS = runpy.run_path(str(Path(__file__).with_name("bundle_edits.py")))["EDITS"]
 
+# pip asks a source release's build backend for its name before it saves the file. This one, which pip finds in place
+# of setuptools, answers from PKG-INFO, so that the release's setup.py never runs.
+BACKEND = """
+import email, pathlib, shutil
+
+class __legacy__:
+    @staticmethod
+    def prepare_metadata_for_build_wheel(metadata_directory, config_settings=None):
+        fields = email.message_from_bytes(pathlib.Path("PKG-INFO").read_bytes())
+        (record := pathlib.Path(metadata_directory, "{Name}-{Version}.dist-info".format_map(fields))).mkdir()
+        shutil.copy("PKG-INFO", record / "METADATA")
+        return record.name
+"""
+
 
 class Release(NamedTuple):
     name: str
@@ -87,16 +101,21 @@ def fetch(release: Release, scratch: Path) -> Path:
 
 
 def download(release: Release, scratch: Path) -> Path:
-    requirements = scratch / "requirements.txt"
+    """Through pip, which knows the user's indexes, proxies and credentials."""
+    requirements, backend = scratch / "requirements.txt", scratch / "backend" / "setuptools"
+    backend.mkdir(parents=True, exist_ok=True)
+    (backend / "__init__.py").touch()
+    (backend / "build_meta.py").write_text(BACKEND)
     requirements.write_text(f"{release.name}=={release.version} --hash=sha256:{release.sha256}\n")
     environment = dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(backend.parent), os.environ.get("PYTHONPATH")]))
     if uv_index := environment.get("UV_DEFAULT_INDEX") or environment.get("UV_INDEX_URL"):
         environment.setdefault("PIP_INDEX_URL", uv_index)
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-build-isolation"]
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--use-pep517", "--no-build-isolation"]
     command += ["--no-binary", release.name, "--dest", str(scratch), "--requirement", str(requirements)]
     if subprocess.run(command, env=environment).returncode:
         raise SystemExit(
-            f"error: could not fetch {release.name} {release.version} from the package index; "
+            f"error: pip could not fetch {release.name} {release.version}, for the reason above; "
             f"to build offline, set {release.offline_variable} to the path of {release.stem}.tar.gz"
         )
     return scratch / f"{release.stem}.tar.gz"

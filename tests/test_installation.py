@@ -1,7 +1,9 @@
+import hashlib
 import os
 import runpy
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import chainer
@@ -48,6 +50,20 @@ def test_the_build_fails_on_an_edit_that_does_not_apply_and_on_a_wrong_archive(t
     monkeypatch.setenv("CHAINERDQN_CHAINER_SDIST", str(tmp_path / "file"))
     with pytest.raises(SystemExit, match="SHA-256"):
         step["bundle"](tmp_path / "bundle")
+
+
+def test_the_fetch_never_runs_a_releases_setup_py(tmp_path, monkeypatch):
+    pytest.importorskip("pip")
+    step = runpy.run_path(ROOT / "ext" / "bundle_sources.py")
+    (source := tmp_path / "old-1.0").mkdir()
+    (source / "PKG-INFO").write_text("Metadata-Version: 1.1\nName: old\nVersion: 1.0\n")
+    (source / "setup.py").write_text("raise SystemExit('setup.py has run')")
+    with tarfile.open(archive := tmp_path / "old-1.0.tar.gz", "w:gz") as file:
+        file.add(source, source.name)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", tmp_path.as_uri())
+    release = step["Release"]("old", "1.0", hashlib.sha256(archive.read_bytes()).hexdigest(), (), "")
+    assert step["fetch"](release, tmp_path / "scratch").read_bytes() == archive.read_bytes()
 
 
 def test_every_public_name_exists_and_is_documented():
