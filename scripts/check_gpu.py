@@ -9,7 +9,7 @@ from pathlib import Path
 from chainerdqn import RunError
 from chainerdqn.bench import gpu
 from chainerdqn.cli import exit_status
-from chainerdqn.cli.info import about_installation
+from chainerdqn.cli.commands import about_installation
 from chainerdqn.ops.devices import select_device
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"

@@ -8,13 +8,13 @@ import chainerdqn
 from chainerdqn._support.errors import InputError, RunError, did_you_mean
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.system import has_display
-from chainerdqn.cli import commands, run
+from chainerdqn.cli import commands
 from chainerdqn.cli.parsing import Parser
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 
 COMMANDS = {
-    "run": run.run,
+    "run": commands.run,
     "train": commands.train,
     "resume": commands.resume,
     "eval": commands.evaluate,

@@ -9,8 +9,7 @@ from typing import Any
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.schema import LARGEST, Rule, convert
-from chainerdqn.studies.comparison import CONFIDENCE, Comparison
-from chainerdqn.studies.groups import find_runs, group_runs
+from chainerdqn.studies.comparison import CONFIDENCE, Comparison, find_runs, group_runs
 from chainerdqn.training import curves
 
 _FORMATS = (".png", ".svg", ".pdf")

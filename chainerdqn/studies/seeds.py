@@ -23,7 +23,7 @@ from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.system import free_memory, on_signals, usable_cores, usable_threads
 from chainerdqn.models.reading import read_model
-from chainerdqn.studies.groups import find_runs
+from chainerdqn.studies.comparison import find_runs
 from chainerdqn.training import Callback, Interrupted, train
 from chainerdqn.training.callbacks import LiveRun
 from chainerdqn.training.folder import CONFIG, default_folder, read_config, require_unused, resume_command, writing_to

@@ -10,7 +10,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn.recipes import RECIPES
-from chainerdqn.studies.groups import group_runs
+from chainerdqn.studies.comparison import group_runs
 from chainerdqn.training.folder import read_config
 
 from ..support import DATA, SHORT_RUNS, records

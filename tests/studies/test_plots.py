@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 import chainerdqn
-from chainerdqn.studies.groups import group_runs
+from chainerdqn.studies.comparison import group_runs
 from chainerdqn.training.curves import draw
 
 from ..support import SHORT_RUNS, records

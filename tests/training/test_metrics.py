@@ -8,7 +8,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import chainerdqn
-from chainerdqn.studies.groups import group_runs
+from chainerdqn.studies.comparison import group_runs
 from chainerdqn.training import curves
 from chainerdqn.training.evaluator import Evaluator
 
