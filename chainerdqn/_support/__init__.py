@@ -1,1 +1,1 @@
-"""What every layer uses: errors, checked settings, atomic files, memory limits, generators and format versions."""
+"""What every layer uses: errors, messages, checked settings, files, the operating system, seeds and saved state."""

@@ -1,6 +1,7 @@
 """Paths, files that a crash leaves whole, and the JSON in them."""
 
 import json
+import math
 import os
 import secrets
 import shlex
@@ -86,6 +87,19 @@ def open_regular(path: StrPath) -> BinaryIO:
         raise InputError(f"{path} does not exist", "check the path") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    """JSON that every parser reads: NaN and the infinities, which JSON lacks, become null."""
+    return json.dumps(_with_nulls(value), indent=indent, allow_nan=False)
+
+
+def _with_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_nulls(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_nulls(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class NewerFormat(InputError):

@@ -45,10 +45,13 @@ def format_score(score: float) -> str:
 
 
 def rounded(value: float) -> str:
+    """A measured rate or size, to three significant digits or its last whole one."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def markdown(rows: list[list[str]]) -> str:
+    """A table whose first row is its heading. All columns but the first are aligned to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
     return "\n".join(

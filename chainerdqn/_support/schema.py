@@ -6,6 +6,7 @@ import dataclasses
 import decimal
 import functools
 import json
+import math
 import numbers
 import os
 import reprlib
@@ -15,8 +16,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
 from chainerdqn._support.errors import InputError, did_you_mean
+from chainerdqn._support.files import StrPath, as_path
 
 LARGEST = 10**15
+MOST_VALUES = 64
+_TUPLE, _DICT, _FLOAT = "$tuple", "$dict", "$float"
 _SUFFIXES = {"k": 10**3, "m": 10**6}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -39,7 +43,7 @@ class Rule(NamedTuple):
 
 
 def option(default: Any = dataclasses.MISSING, help: str = "", **rule: Any) -> Any:
-    """A field with a Rule. A subclass that only changes the default keeps the rule."""
+    """Declare a setting: a dataclass field with a Rule. A subclass that only changes the default keeps the rule."""
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 
@@ -94,7 +98,10 @@ def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # no
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         is_none = value is None or (isinstance(value, str) and value.lower() == "none")
-        return None if is_none else convert(name, value, arguments[0], rule)
+        if is_none:
+            return None
+        value = convert(name, value, arguments[0], rule)
+        return str(as_path(value)) if is_path(kind) else value
     if origin is tuple:
         return _tuple(name, value, arguments, rule)
     if origin is dict:
@@ -116,13 +123,18 @@ def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # no
     return value if isinstance(value, kind) else kind.from_mapping(value)
 
 
+def is_path(kind: object) -> bool:
+    """Whether a field's type is `StrPath | None`. Its value is then the text of `as_path`."""
+    return kind == StrPath | None
+
+
 def _tuple(name: str, value: Any, kinds: tuple[Any, ...], rule: Rule) -> tuple[Any, ...]:
     if isinstance(value, str):
         value = value.replace(",", " ").split()
     elif isinstance(value, numbers.Real):
         value = [value]
-    if not isinstance(value, list | tuple) or len(value) > 64:
-        raise _refusal(name, value, "a list of at most 64 values, such as 64,64")
+    if not isinstance(value, list | tuple) or len(value) > MOST_VALUES:
+        raise _refusal(name, value, f"a list of at most {MOST_VALUES} values, such as 64,64")
     if kinds[-1] is not Ellipsis and len(value) != len(kinds):
         raise _refusal(name, value, f"a list of {len(kinds)} values")
     return tuple(convert(name, item, kinds[0], rule) for item in value)
@@ -141,7 +153,7 @@ def _keywords(name: str, value: Any) -> dict[str, Any] | None:
         value = {key.strip(): _literal(text.strip()) for key, _, text in pairs}
     try:
         stored = {key: as_stored(each) for key, each in {**value}.items()}
-        stored = json.loads(json.dumps(stored, default=lambda array: array.tolist()))
+        stored = json.loads(json.dumps(stored, allow_nan=False))
         as_given(list(stored.values()))  # a damaged file fails here, and not where the values are used
         return stored or None
     except (TypeError, ValueError, AttributeError, RecursionError):
@@ -179,11 +191,15 @@ def _refusal(name: str, value: Any, wanted: str) -> InputError:
     return InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}")
 
 
-_TUPLE, _DICT = "$tuple", "$dict"
-
-
 def as_stored(value: Any) -> Any:
-    """A value that is in this form already stays as it is."""
+    """An environment's argument as JSON, which lacks tuples, infinities and keys that are not text.
+
+    A value that is in this form already stays as it is.
+    """
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {_FLOAT: str(value)}
     if isinstance(value, tuple):
         return {_TUPLE: as_stored(list(value))}
     if isinstance(value, list):
@@ -196,11 +212,13 @@ def as_stored(value: Any) -> Any:
 
 
 def as_given(stored: Any) -> Any:
-    """Lists and dicts are new ones, so an environment may change them."""
+    """The inverse of `as_stored`. Lists and dicts are new ones, so an environment may change them."""
     if isinstance(stored, list):
         return [as_given(each) for each in stored]
     if not isinstance(stored, dict):
         return stored
+    if stored.keys() == {_FLOAT}:
+        return float(stored[_FLOAT])
     if stored.keys() == {_TUPLE}:
         return tuple(as_given(stored[_TUPLE]))
     if stored.keys() == {_DICT}:

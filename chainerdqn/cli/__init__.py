@@ -1,5 +1,6 @@
 """The command line: arguments in, messages and exit codes out."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -29,6 +30,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     is_whole_program = argv is None
+    if is_whole_program and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error, for names that the locale lacks
     if is_whole_program and not has_display():
         # Or SDL, under Gymnasium's renderers, prints errors of its own as it looks for a screen and a sound card.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")

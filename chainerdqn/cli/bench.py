@@ -1,10 +1,9 @@
 """The bench command."""
 
-import json
-from pathlib import Path
-
 from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import json_text
+from chainerdqn._support.messages import show
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.cli.parsing import Parser
 
@@ -27,8 +26,8 @@ def bench_command(parser: Parser, argv: list[str]) -> None:
 
 def _replay(parser: Parser, argv: list[str]) -> None:
     """The replay buffer's speed and memory beside cpprb, Stable-Baselines3, a Python sum-tree and a deque."""
-    parser.add_argument("--out", metavar="FILE", type=Path, help="also write the JSON to this file")
-    parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the results as .png, .svg or .pdf")
+    parser.add_path("--out", metavar="FILE", help="also write the JSON to this file")
+    parser.add_path("--chart", metavar="FILE", help="draw the results as .png, .svg or .pdf")
     parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 4 GB)")
     parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
     arguments = parser.parse(argv)
@@ -51,7 +50,7 @@ def _update(parser: Parser, argv: list[str]) -> None:
 
     as_json = arguments.pop("json")
     result = update.run(**arguments)
-    print(json.dumps(result, indent=2) if as_json else update.table(result))
+    show(json_text(result, indent=2) if as_json else update.table(result))
 
 
 def _chains(parser: Parser, argv: list[str]) -> None:
@@ -69,7 +68,7 @@ def _chains(parser: Parser, argv: list[str]) -> None:
 
     as_json = arguments.pop("json")
     result = benchmark.run(**arguments)
-    print(json.dumps(result, indent=2) if as_json else benchmark.table(result))
+    show(json_text(result, indent=2) if as_json else benchmark.table(result))
 
 
 def _learning(parser: Parser, argv: list[str]) -> None:
@@ -89,9 +88,9 @@ def _learning(parser: Parser, argv: list[str]) -> None:
     as_json, results = arguments.pop("json"), learning.run(**arguments)
     if as_json:
         for result in results:
-            print(json.dumps(result), flush=True)
+            show(json_text(result))
     else:
-        print(learning.table(list(results)))
+        show(learning.table(list(results)))
 
 
 def _loop(parser: Parser, argv: list[str]) -> None:
@@ -107,4 +106,4 @@ def _loop(parser: Parser, argv: list[str]) -> None:
 
     as_json = arguments.pop("json")
     result = loop.run(**arguments)
-    print(json.dumps(result, indent=2) if as_json else loop.table(result))
+    show(json_text(result, indent=2) if as_json else loop.table(result))

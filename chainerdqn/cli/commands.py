@@ -1,10 +1,11 @@
-"""One function a command. Each imports what it needs, so that `--help` answers at once."""
+"""One function for each command. Each imports what it needs, so that `--help` answers at once."""
 
 import argparse
-import contextlib
 import dataclasses
-import json
+import functools
+import os
 import platform
+import signal
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 import chainerdqn
 from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, as_path
-from chainerdqn._support.schema import convert
+from chainerdqn._support.files import as_path, json_text
+from chainerdqn._support.messages import printable, show
+from chainerdqn._support.system import on_parent_death
 from chainerdqn.cli.parsing import Parser
 
 
@@ -26,7 +28,7 @@ def run(parser: Parser, argv: list[str]) -> None:
     if not arguments:
         parser.error("name the program to run")
     script = arguments.get("script", "-")
-    if script != "-" and not Path(script).exists():
+    if script != "-" and not as_path(script).exists():
         remedy = "give the program's path, or -m and a module's name; a recipe is started by `chainerdqn train`"
         raise InputError(f"there is no file {script}", remedy)
     if script.endswith(".ipynb"):
@@ -35,49 +37,46 @@ def run(parser: Parser, argv: list[str]) -> None:
         )
     from chainerdqn.compat import launch
 
-    launch.become_python(argv)
+    # Unless it had to be expanded, the script's name reaches sys.argv as it was typed.
+    launch.become_python(argv if as_path(script) == Path(script) else [str(as_path(script)), *argv[1:]])
 
 
 def train(parser: Parser, argv: list[str]) -> None:
     """Train an agent by a recipe."""
     require_chainer()
-    from chainerdqn.recipes import RECIPES
+    from chainerdqn.recipes import RECIPES, find_recipe
 
     named = argv[0] if argv and not argv[0].startswith("-") else None
     flags = argv[1:] if named else argv
     name = named or _recipe_in_config(flags)
     parser.usage = f"chainerdqn train {name or '[RECIPE]'} [--env ID] [--out RUN] [--SETTING VALUE ...]"
-    parser.add_argument("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
-    parser.add_argument("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
+    parser.add_path("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
+    parser.add_path("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
     parser.add_argument("--seeds", metavar="N", nargs="+", help="a study: one run for each seed, in RUN/seed-N")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     if name is None:
         parser.list_choices("recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()})
         _add_flags_of_any_choice(parser, flags)
-    else:
-        _add_flags_of(name, parser)
-    arguments = parser.parse(flags)
-    if convert("testing", arguments.pop("testing", False), bool):
-        _test_as_the_original_did(arguments)
-    elif "seeds" in arguments:
-        arguments["seeds"] = " ".join(arguments["seeds"])
-        report_study(chainerdqn.train_seeds(name, **_with_original_folders(arguments)))
-    else:
-        print(chainerdqn.train(name, **_with_original_folders(arguments)))
-
-
-def _add_flags_of(name: str, parser: Parser) -> None:
-    from chainerdqn.recipes import find_recipe
-
+        show(_train(None, **parser.parse(flags)))
+        return
     recipe = find_recipe(name)
     parser.prog, parser.description = f"{parser.prog} {name}", recipe.__doc__
     parser.epilog = "Counts may be written 100k, 1e6 or 1_000_000."
     for title, defaults in recipe.groups().items():
-        parser.add_settings(title, defaults, aliases=name == "async")
-    for setting in recipe.retired:
-        parser.add_argument(f"--{setting}", help=argparse.SUPPRESS)
-    if name == "async":
-        _add_original_async_flags(parser)
+        parser.add_settings(title, defaults, aliases=recipe.original_flags is not None)
+    if recipe.original_flags is None:
+        show(_train(name, **parser.parse(flags)))
+        return
+    parser.add_settings("the original program's other flags", recipe.original_flags())
+    arguments = parser.parse(flags)
+    original = {key: arguments.pop(key) for key in recipe.original_flags.schema() if key in arguments}
+    show(recipe.original_flags(**original).carry_out(functools.partial(_train, name), arguments))
+
+
+def _train(recipe: str | None, **arguments: Any) -> str:
+    if "seeds" in arguments:
+        return _study_report(chainerdqn.train_seeds(recipe, **arguments | {"seeds": " ".join(arguments["seeds"])}))
+    return printable(chainerdqn.train(recipe, **arguments))
 
 
 def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
@@ -91,13 +90,15 @@ def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
     parser.conflict_handler = "resolve"
     for recipe in CHOSEN_AMONG:
         for title, defaults in recipe.groups().items():
-            parser.add_settings(title, defaults, aliases=False)
+            parser.add_settings(title, defaults)
 
 
-def report_study(folder: Path) -> None:
-    with contextlib.suppress(InputError):  # no episode has ended
-        print(chainerdqn.compare(folder))
-    print(f"the runs are in {folder}")
+def _study_report(folder: Path) -> str:
+    place = printable(f"the runs are in {folder}")
+    try:
+        return f"{chainerdqn.compare(folder)}\n{place}"
+    except InputError:  # no episode has ended
+        return place
 
 
 def _recipe_in_config(flags: list[str]) -> str | None:
@@ -109,55 +110,26 @@ def _recipe_in_config(flags: list[str]) -> str | None:
     return read_config(config).recipe if config else None
 
 
-def _add_original_async_flags(parser: Parser) -> None:
-    group = parser.add_argument_group("the original program's other flags")
-    group.add_argument("--experiment", metavar="NAME", help="the run's name in the folders below (default: async)")
-    group.add_argument("--checkpoint-dir", metavar="DIR", help="the run goes into DIR/NAME (default: runs)")
-    group.add_argument("--summary-dir", metavar="DIR", help="the TensorBoard events go into DIR/NAME")
-    group.add_argument("--testing", nargs="?", const=True, metavar="BOOL", help="evaluate a model instead of training")
-    group.add_argument("--checkpoint-path", metavar="MODEL", help="the model or run to evaluate")
-    group.add_argument("--num-eval-episodes", metavar="N", help="games to evaluate it on (default: 100)")
-    group.add_argument("--eval-dir", metavar="DIR", help="the first is recorded in DIR/NAME/eval.mp4 (default: runs)")
-
-
-def _with_original_folders(arguments: dict[str, Any]) -> dict[str, Any]:
-    experiment, parent = arguments.pop("experiment", None), arguments.pop("checkpoint_dir", None)
-    if experiment or parent:
-        arguments.setdefault("out", Path(parent or "runs", experiment or "async"))
-    if "summary_dir" in arguments:
-        arguments["tensorboard_dir"] = Path(arguments.pop("summary_dir"), experiment or "async").absolute()
-    # The original took these on a training run too, and did nothing with them.
-    for name in ("checkpoint_path", "num_eval_episodes", "eval_dir"):
-        arguments.pop(name, None)
-    return arguments
-
-
-def _test_as_the_original_did(arguments: dict[str, Any]) -> None:
-    if "checkpoint_path" not in arguments:
-        raise InputError("--testing needs a model", "add --checkpoint-path MODEL")
-    video = Path(arguments.get("eval_dir", "runs"), arguments.get("experiment", "async"), "eval.mp4")
-    shared = {name: arguments[name] for name in ("env", "seed", "device") if name in arguments}
-    episodes = arguments.get("num_eval_episodes", 100)
-    print(chainerdqn.evaluate(arguments["checkpoint_path"], episodes, video=video, **shared))
-    print(f"video in {video}")
-
-
 def resume(parser: Parser, argv: list[str]) -> None:
     """Continue a run exactly where it stopped, or extend a finished one."""
-    parser.add_argument("run", metavar="RUN", help="the run's folder, or a study's")
+    parser.add_path("run", metavar="RUN", help="the run's folder, or a study's")
     parser.add_argument("--steps", metavar="N", help="the new total of agent steps")
     parser.add_argument("--episodes", metavar="N", help="the new total of episodes")
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: as before)")
     parser.add_argument("--threads", metavar="N", help="CPU threads for the networks (default: as before)")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
+    # A study gives its process id to its workers, which save and exit if it is killed.
+    parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse(argv)
+    if "parent" in arguments:
+        on_parent_death(lambda: os.kill(os.getpid(), signal.SIGTERM), arguments.pop("parent"))
     require_chainer()
     from chainerdqn.studies.comparison import runs_within
 
-    if runs_within(as_path(arguments["run"])):
-        report_study(chainerdqn.resume_seeds(arguments.pop("run"), **arguments))
+    if runs_within(arguments["run"]):
+        show(_study_report(chainerdqn.resume_seeds(arguments.pop("run"), **arguments)))
     else:
-        print(chainerdqn.resume(**arguments))
+        show(printable(chainerdqn.resume(**arguments)))
 
 
 def evaluate(parser: Parser, argv: list[str]) -> None:
@@ -165,26 +137,26 @@ def evaluate(parser: Parser, argv: list[str]) -> None:
     _add_game_arguments(parser)
     parser.add_argument("--episodes", metavar="N", help="games to play (default: 30)")
     parser.add_argument("--protocol", metavar="sticky|nature", help="for Atari games (default: the model's own)")
-    parser.add_argument("--video", metavar="FILE", help="record the first game as .mp4 or .gif")
+    parser.add_path("--video", metavar="FILE", help="record the first game as .mp4 or .gif")
     parser.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
     arguments = parser.parse(argv)
     as_json = arguments.pop("json")
     result = chainerdqn.evaluate(**arguments)
-    print(json.dumps(dataclasses.asdict(result)) if as_json else result)
+    show(json_text(dataclasses.asdict(result)) if as_json else result)
 
 
 def play(parser: Parser, argv: list[str]) -> None:
     """Watch a model play, in a window or as a video."""
     _add_game_arguments(parser)
-    parser.add_argument("--video", metavar="FILE", help="write an .mp4 or .gif instead of opening a window")
+    parser.add_path("--video", metavar="FILE", help="write an .mp4 or .gif instead of opening a window")
     parser.add_argument("--steps", metavar="N", help="stop after this many steps (default: the whole game)")
     parser.add_argument("--q-values", action="store_true", help="draw the Q-values beside the screen")
     arguments = parser.parse(argv)
-    print(chainerdqn.play(**arguments))
+    show(printable(chainerdqn.play(**arguments)))
 
 
 def _add_game_arguments(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
+    parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
     parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
     parser.add_argument(
         "--env-arg", dest="env_args", action="append", metavar="KEY=VALUE", help="add to or change the model's own"
@@ -196,8 +168,8 @@ def _add_game_arguments(parser: Parser) -> None:
 
 def plot(parser: Parser, argv: list[str]) -> None:
     """Draw learning curves. Runs that differ only in their seed get one line with a band."""
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
-    parser.add_argument("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
+    parser.add_path("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
+    parser.add_path("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
     arguments = parser.parse(argv)
@@ -205,29 +177,29 @@ def plot(parser: Parser, argv: list[str]) -> None:
     from chainerdqn.studies import plots
 
     plots.plot(**arguments)
-    print(arguments["out"])
+    show(printable(arguments["out"]))
 
 
 def compare(parser: Parser, argv: list[str]) -> None:
     """Group runs by their settings, and tell which group scored best."""
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
+    parser.add_path("runs", metavar="RUN", nargs="+", help="runs, or folders of runs")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
-    parser.add_argument("--plot", metavar="FILE", help="also draw it, as .png, .svg or .pdf")
+    parser.add_path("--plot", metavar="FILE", help="also draw it, as .png, .svg or .pdf")
     arguments = parser.parse(argv)
     comparison = chainerdqn.compare(arguments["runs"])
     if "plot" in arguments:
         from chainerdqn.studies.plots import plot_comparison
 
         plot_comparison(comparison, arguments["plot"])
-    print(json.dumps(dataclasses.asdict(comparison)) if "json" in arguments else comparison)
+    show(json_text(dataclasses.asdict(comparison)) if "json" in arguments else comparison)
 
 
 def export(parser: Parser, argv: list[str]) -> None:
     """Write a model as an ONNX file."""
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
-    parser.add_argument("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
+    parser.add_path("--out", metavar="FILE.onnx", required=True, help="the file to write")
     arguments = parser.parse(argv)
-    print(chainerdqn.export_onnx(arguments.get("model"), arguments["out"]))
+    show(printable(chainerdqn.export_onnx(arguments.get("model"), arguments["out"])))
 
 
 def bench(parser: Parser, argv: list[str]) -> None:
@@ -239,15 +211,16 @@ def bench(parser: Parser, argv: list[str]) -> None:
 
 def info(parser: Parser, argv: list[str]) -> None:
     """Show the versions, device and kernels in use, or what a model file holds."""
-    parser.add_argument("model", metavar="MODEL", nargs="?", help="an .npz file or a run folder")
+    parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz file or a run folder")
     arguments = parser.parse(argv)
     require_chainer()
-    facts: dict[str, Any] = about_model(arguments["model"]) if arguments else about_installation()
+    facts = about_model(arguments["model"]) if arguments else about_installation()
     for name, value in facts.items():
-        print(f"{name:14}{value}")
+        show(printable(f"{name:14}{value}"))
 
 
 def about_installation() -> dict[str, str]:
+    """The facts that a bug report needs."""
     import chainer
 
     from chainerdqn import ops
@@ -265,7 +238,7 @@ def about_installation() -> dict[str, str]:
     }
 
 
-def about_model(path: StrPath) -> dict[str, str]:
+def about_model(path: Path) -> dict[str, str]:
     from chainerdqn.models.reading import load_model, model_file, read_model
 
     description, arrays = read_model(path)

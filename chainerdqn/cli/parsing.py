@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn
 
 from chainerdqn._support.errors import InputError, did_you_mean
-from chainerdqn._support.schema import Checked
+from chainerdqn._support.files import as_path
+from chainerdqn._support.schema import Checked, is_path
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 # What the same flag is called in Chainer's examples.
@@ -40,10 +41,15 @@ class Parser(argparse.ArgumentParser):
             self.error(f"unexpected argument {word!r:.80}")
         return vars(found)
 
+    def add_path(self, *names: str, metavar: str, **options: Any) -> None:
+        """Add an argument that names a file or a folder."""
+        self.add_argument(*names, metavar=metavar, type=_path_if_given, **options)
+
     def list_choices(self, title: str, choices: Mapping[str, str]) -> None:
         self.epilog = "\n".join([f"{title}:", *(f"  {name:10}{text}" for name, text in choices.items())])
 
-    def add_settings(self, title: str, defaults: Checked, aliases: bool) -> None:
+    def add_settings(self, title: str, defaults: Checked, aliases: bool = False) -> None:
+        """Add a flag for each field of `defaults`. With `aliases`, also under its name in the original program."""
         group = self.add_argument_group(title)
         for name, (kind, rule) in defaults.schema().items():
             flags = [_with_dashes(f"--{each}") for each in (name, rule.alias if aliases else None) if each]
@@ -63,8 +69,17 @@ class Parser(argparse.ArgumentParser):
 
 
 class _Joined(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+    """Keeps several words as one text, which `convert` splits at spaces and commas alike."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option_string: object = None
+    ) -> None:
         setattr(namespace, self.dest, " ".join(values))
+
+
+def _path_if_given(word: str) -> object:
+    # argparse converts the default of an optional positional too.
+    return word if word is argparse.SUPPRESS else as_path(word)
 
 
 def _with_dashes(word: str) -> str:
@@ -73,6 +88,8 @@ def _with_dashes(word: str) -> str:
 
 
 def _metavar(kind: Any) -> str:
+    if is_path(kind):
+        return "PATH"
     if typing.get_origin(kind) is Literal:
         return "|".join(typing.get_args(kind))
     return _METAVARS.get(kind) or _metavar(typing.get_args(kind)[0])

@@ -3,14 +3,13 @@
 import contextlib
 import os
 import subprocess
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError, RunError, first_line
-from chainerdqn._support.files import StrPath, atomic_path
+from chainerdqn._support.files import StrPath, as_path, atomic_path
 from chainerdqn._support.system import has_display
 
 # Gymnasium's own renderers import pygame too, and its greeting would land among our results.
@@ -104,7 +103,7 @@ class Video(contextlib.ExitStack):
 
     def __init__(self, path: StrPath, rate: int) -> None:
         super().__init__()
-        self._path, self._rate = Path(path), rate
+        self._path, self._rate = as_path(path), rate
         self._ffmpeg: subprocess.Popen[bytes] | None = None
         if self._path.suffix.lower() not in _ENCODINGS:
             raise InputError(f"cannot write a video named {path}", "end the name in .mp4 or .gif")

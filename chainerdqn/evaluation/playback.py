@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from chainerdqn._support.files import StrPath
-from chainerdqn._support.messages import tell
+from chainerdqn._support.files import StrPath, as_path
+from chainerdqn._support.messages import format_score, tell
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
@@ -28,7 +28,9 @@ class Playback(NamedTuple):
     """None if the game was shown in a window."""
 
     def __str__(self) -> str:
-        return f"score {self.score:,g} in {self.steps:,} steps" + (f"; video in {self.video}" if self.video else "")
+        return f"score {format_score(self.score)} in {self.steps:,} steps" + (
+            f"; video in {self.video}" if self.video else ""
+        )
 
 
 def play(
@@ -66,7 +68,7 @@ def play(
             is_open = screen.show(np.hstack([rgb, _panel(move, names, len(rgb))]) if q_values else rgb)
             if not is_open or move.steps == steps:
                 break
-    return Playback(move.score, move.steps, Path(video) if video else None)
+    return Playback(move.score, move.steps, as_path(video) if video else None)
 
 
 def _noting_a_long_wait(moves: Iterator[Move]) -> Iterator[Move]:
@@ -82,7 +84,7 @@ def _noting_a_long_wait(moves: Iterator[Move]) -> Iterator[Move]:
 def _unused_video_name(source: ModelSource) -> Path:
     folder = Path()
     if isinstance(source, str | os.PathLike):
-        home = Path(source) if Path(source).is_dir() else Path(source).parent
+        home = as_path(source) if as_path(source).is_dir() else as_path(source).parent
         if (home / "config.json").exists() and os.access(home, os.W_OK):
             folder = home
     names = (folder / (f"game-{count}.mp4" if count > 1 else "game.mp4") for count in itertools.count(1))
@@ -98,6 +100,6 @@ def _panel(move: Move, names: Sequence[str] | None, height: int) -> np.ndarray:
     lengths = np.maximum(move.values - allowed.min(), 0) / max(np.ptp(allowed), 1e-9)
     for action, (value, length) in enumerate(zip(move.values, np.nan_to_num(lengths), strict=True)):
         top, colour = action * row, "gold" if action == move.action else "steelblue"
-        draw.text((10, top + 2), f"{names[action] if names else action}  {value:.2f}", "white", font)
+        draw.text((10, top + 2), f"{names[action] if names else action}  {format_score(value)}", "white", font)
         draw.rectangle((10, top + 0.6 * row, 12 + length * (_PANEL_WIDTH - 24), top + 0.85 * row), colour)
     return np.asarray(image)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from chainerdqn._support.files import StrPath
-from chainerdqn._support.messages import ProgressBar
+from chainerdqn._support.messages import ProgressBar, format_score
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.reader import split_goal
@@ -28,9 +28,11 @@ class Evaluation:
     goals_reached: list[int] | None = None
 
     def __str__(self) -> str:
-        interval = " (95% confidence interval {:,.2f} to {:,.2f})".format(*self.interval) if self.interval else ""
+        interval = (
+            " (95% confidence interval {} to {})".format(*map(format_score, self.interval)) if self.interval else ""
+        )
         games = "1 game" if len(self.scores) == 1 else f"{len(self.scores)} games"
-        lines = [f"mean score {self.mean:,.2f}{interval} over {games}", self.protocol]
+        lines = [f"mean score {format_score(self.mean)}{interval} over {games}", self.protocol]
         for goal in range(max(*self.goals_reached, 1) if self.goals_reached else 0):
             count = sum(reached > goal for reached in self.goals_reached or [])
             lines.append(f"{goal + 1} or more goals reached in {count} of {len(self.scores)} games")

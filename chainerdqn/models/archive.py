@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from numpy.lib import format as npy
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.files import StrPath, open_regular
 
-MAX_ENTRIES = 10_000
+# What a compressed file may unpack to. We write uncompressed files, which may have any size.
+MAX_BYTES = 2**30
 _CONVERT = "give an .npz written by chainerdqn or by Chainer's save_npz"
 _FOREIGN = {
     b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
@@ -32,15 +34,16 @@ class Header(NamedTuple):
 
 
 class Archive:
-    def __init__(self, path: StrPath, archive: zipfile.ZipFile, limit: int) -> None:
-        self.path, self._zip = path, archive
+    """An open .npz of `size` bytes. Nothing in it is trusted to take more than MAX_BYTES or that size."""
+
+    def __init__(self, path: StrPath, archive: zipfile.ZipFile, size: int) -> None:
+        self.path, self.size, self._zip = path, size, archive
         members = archive.infolist()
         if any(member.filename.endswith("data.pkl") for member in members):
             raise InputError(f"{path} is a PyTorch file", _CONVERT)
-        if len(members) > MAX_ENTRIES:
-            raise InputError(f"{path} has {len(members):,} entries, over the limit of {MAX_ENTRIES:,}", _CONVERT)
-        if (size := sum(member.file_size for member in members)) > limit:
-            raise InputError(f"{path} unpacks to {size:,} bytes, over the limit of {limit:,}", "give a smaller model")
+        if (unpacked := sum(member.file_size for member in members)) > max(MAX_BYTES, size):
+            remedy = "if you trust it, save it again with no compression"
+            raise InputError(f"{path} unpacks to {unpacked:,} bytes, over the limit of {MAX_BYTES:,}", remedy)
         self._members = {member.filename[:-4]: member for member in members if member.filename.endswith(".npy")}
         if not self._members:
             raise InputError(f"{path} is a zip archive with no arrays in it", f"unpack it, or {_CONVERT}")
@@ -79,8 +82,8 @@ class Archive:
 
 
 @contextlib.contextmanager
-def open_archive(path: StrPath, limit: int) -> Iterator[Archive]:
-    """`limit` is on the unpacked bytes."""
+def open_archive(path: StrPath) -> Iterator[Archive]:
+    """Open an .npz, or say what kind of file it is instead."""
     with open_regular(path) as file:
         start = file.read(32)
         if not start:
@@ -91,7 +94,16 @@ def open_archive(path: StrPath, limit: int) -> Iterator[Archive]:
         with _as_damage(path):
             archive = zipfile.ZipFile(file)
         with archive:
-            yield Archive(path, archive, limit)
+            yield Archive(path, archive, os.fstat(file.fileno()).st_size)
+
+
+def require_weights(name: str, array: np.ndarray) -> None:
+    """Refuse an array that no model file may hold. Writing and reading both ask here."""
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{name!r} holds {array.dtype} values, not real numbers", "keep them out of the model")
+    with np.errstate(all="ignore"):
+        if not np.isfinite(array.astype(np.float32, copy=False) if array.itemsize > 4 else array).all():
+            raise InputError(f"{name!r} holds NaN or infinity, so training had diverged", "use an earlier model")
 
 
 @contextlib.contextmanager

@@ -9,17 +9,18 @@ import chainer
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath
+from chainerdqn._support.files import StrPath, as_path
 from chainerdqn.models import foreign
-from chainerdqn.models.archive import Archive, open_archive
+from chainerdqn.models.archive import MAX_BYTES, Archive, open_archive, require_weights
 from chainerdqn.models.description import ENTRY, Description
 from chainerdqn.models.foreign import Arrays
 from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import select_device
 
-MAX_BYTES = 2**30
+# These bound the work that a small or foreign file can cause. Neither applies to a file that we wrote.
 _MAX_DESCRIPTION_BYTES = 2**18
+_MAX_FOREIGN_ENTRIES = 10_000
 
 
 def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None = None) -> chainer.Link:
@@ -28,10 +29,10 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
     For a class of your own, pass an instance as `into`. It is left untouched if the file does not fit.
     """
     place = select_device(device)
-    with open_archive(model_file(path), MAX_BYTES) as archive, _about(archive.path):
+    with open_archive(model_file(path)) as archive, _about(archive.path):
         description = _description(archive)
         if into is not None:
-            model, arrays = into, with_quantiles_of(into, _arrays_for(into, archive, description), description)
+            model, arrays = into, _with_quantiles_of(into, _arrays_for(into, archive, description), description)
         else:
             description, arrays = _contents(archive, description)
             if description.weights() > 2 * sum(array.size for array in arrays.values()) + 10**6:
@@ -49,15 +50,13 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
 
 def read_model(path: StrPath) -> tuple[Description, Arrays]:
     """What a file holds, without building it, so also for a user's own class."""
-    with open_archive(model_file(path), MAX_BYTES) as archive, _about(archive.path):
+    with open_archive(model_file(path)) as archive, _about(archive.path):
         return _contents(archive, _description(archive))
 
 
 def model_file(path: StrPath) -> Path:
     """A run folder, or a ChainerRL agent's folder, stands for its model.npz."""
-    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
-        raise InputError(f"a model is loaded from a path, not from {type(path).__name__}")
-    path = Path(path)
+    path = as_path(path)
     with contextlib.suppress(OSError):
         if path.is_dir():
             if not (path / "model.npz").exists():
@@ -80,9 +79,12 @@ def _about(path: StrPath) -> Iterator[None]:
 
 def _description(archive: Archive) -> Description | None:
     if ENTRY not in archive.names:
+        if len(archive.names) > _MAX_FOREIGN_ENTRIES:
+            cause = f"it has {len(archive.names):,} entries, over the limit of {_MAX_FOREIGN_ENTRIES:,}"
+            raise InputError(cause, "read it with Chainer's load_npz, and write it with chainerdqn.save_model")
         return None
     shape, dtype = archive.header(ENTRY)
-    if shape or dtype.kind != "U" or dtype.itemsize > _MAX_DESCRIPTION_BYTES:
+    if shape or dtype.kind != "U" or dtype.itemsize > max(_MAX_DESCRIPTION_BYTES, archive.size):
         raise InputError(f"its entry {ENTRY} is not a short text", "save the model again")
     try:
         encoding = "utf-32-be" if dtype.str[0] == ">" else "utf-32-le"
@@ -94,15 +96,11 @@ def _description(archive: Archive) -> Description | None:
 
 
 def _numbers(archive: Archive, name: str) -> np.ndarray:
-    shape, dtype = archive.header(name)
-    if dtype.kind not in "fiub":
-        raise InputError(f"{name!r} holds {dtype} values, not real numbers", "save the model again")
-    if math.prod(shape) * 4 > MAX_BYTES:
+    # As float32, bytes take four times their size.
+    if math.prod(archive.header(name).shape) > max(MAX_BYTES // 4, archive.size):
         raise InputError(f"{name!r} would take over {MAX_BYTES:,} bytes", "give a smaller model")
     array = archive.read(name)
-    with np.errstate(all="ignore"):
-        if not np.isfinite(array.astype(np.float32, copy=False)).all():
-            raise InputError(f"{name!r} holds NaN or infinity, so training had diverged", "use an earlier model")
+    require_weights(name, array)
     return array
 
 
@@ -159,8 +157,8 @@ def _check_fit(model: chainer.Link, arrays: Arrays) -> None:
         raise InputError(f"it has {min(surplus)!r}, which this network lacks", "give a file of the same network")
 
 
-def with_quantiles_of(model: chainer.Link, arrays: Arrays, description: Description | None) -> Arrays:
-    """Each of the model's quantiles starts at the mean of the file's, so the Q-values are the file's.
+def _with_quantiles_of(model: chainer.Link, arrays: Arrays, description: Description | None) -> Arrays:
+    """A file's arrays for a model with another number of quantiles, each of which starts at the mean of the file's.
 
     Arrays that do not fit are left as they are. A file with no description has no quantiles, unless it fits already.
     """

@@ -5,6 +5,7 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, atomic_write
+from chainerdqn.models.archive import require_weights
 from chainerdqn.models.description import ENTRY, Description
 from chainerdqn.networks import as_network
 from chainerdqn.networks.serialization import arrays_of
@@ -18,8 +19,7 @@ def save_model(model: chainer.Link, path: StrPath) -> None:
     for name, array in arrays.items():
         if array.dtype.hasobject:
             raise InputError(f"{name} has no value yet", "run the model once before saving it")
-        if not np.isfinite(array).all():
-            raise InputError(f"{name} holds NaN or infinity, so {path} was not written", "save an earlier model")
+        require_weights(name, array)
     arrays[ENTRY] = np.array(Description.of(as_network(model)).to_json())
     with atomic_write(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]

@@ -1,20 +1,25 @@
 """Asynchronous one-step Q-learning."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
+from chainerdqn.evaluation.scores import evaluate
 from chainerdqn.loops.asynchronous import AsyncLoop, AsyncTiming, Worker
 from chainerdqn.networks import Network
-from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.base import OriginalFlags, Recipe
 from chainerdqn.recipes.groups.base import Settings
 from chainerdqn.recipes.groups.exploration import Exploration
 from chainerdqn.recipes.groups.game import GameSettings
@@ -77,9 +82,35 @@ class WorkerSettings(Settings):
         return AsyncTiming(self.update_every, self.target_every, self.round_robin, steps_between_pauses)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AsyncFlags(OriginalFlags):
+    experiment: str | None = option(None, "the run's name in the folders below; none: async")
+    checkpoint_dir: StrPath | None = option(None, "the run goes into PATH/EXPERIMENT; none: runs")
+    summary_dir: StrPath | None = option(None, "the TensorBoard events go into PATH/EXPERIMENT")
+    testing: bool = option(False, "evaluate a model instead of training")
+    checkpoint_path: StrPath | None = option(None, "the model or run to evaluate")
+    num_eval_episodes: int = option(100, "games to evaluate it on", low=1)
+    eval_dir: StrPath | None = option(None, "the first is recorded in PATH/EXPERIMENT/eval.mp4; none: runs")
+
+    def carry_out(self, train: Callable[..., str], arguments: dict[str, Any]) -> str:
+        name = self.experiment or "async"
+        if self.testing:
+            if self.checkpoint_path is None:
+                raise InputError("--testing needs a model", "add --checkpoint-path MODEL")
+            video = Path(self.eval_dir or "runs", name, "eval.mp4")
+            shared = {key: arguments[key] for key in ("env", "seed", "device") if key in arguments}
+            return f"{evaluate(self.checkpoint_path, self.num_eval_episodes, video=video, **shared)}\nvideo in {video}"
+        if self.experiment or self.checkpoint_dir:
+            arguments.setdefault("out", Path(self.checkpoint_dir or "runs", name))
+        if self.summary_dir:
+            arguments["tensorboard_dir"] = Path(self.summary_dir, name).absolute()
+        return train(**arguments)
+
+
 class Async(Recipe):
     """Asynchronous one-step Q-learning: actor-learner threads on one network, with no replay."""
 
+    original_flags = AsyncFlags
     run = RunSettings(steps=80_000_000, threads=1)
     game = AsyncGame(env="Breakout")
     network = AsyncNetwork()

@@ -2,11 +2,11 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import Rule, require_known
+from chainerdqn._support.schema import Checked, Rule, require_known
 from chainerdqn.agent.learner import Learner
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.stream import Stream
@@ -23,6 +23,14 @@ from chainerdqn.recipes.parts import Parts
 _REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}
 
 
+class OriginalFlags(Checked, abc.ABC):
+    """Flags of the program that a recipe ports which are no settings. Only the command line takes them."""
+
+    @abc.abstractmethod
+    def carry_out(self, train: Callable[..., str], arguments: dict[str, Any]) -> str:
+        """Do what the flags ask, given the command's other `arguments`, and return the text to show."""
+
+
 class Recipe(abc.ABC):
     """A subclass sets each group, with its defaults, as a class attribute. An instance has the user's changes.
 
@@ -35,6 +43,8 @@ class Recipe(abc.ABC):
     network: NetworkSettings
     loss: LossSettings
     optimizer: OptimizerSettings
+    # If set, the command line also takes each setting under its `alias`.
+    original_flags: ClassVar[type[OriginalFlags] | None] = None
     # Settings of earlier releases that could only be none, and why. Their flags and files still work.
     retired: ClassVar[Mapping[str, str]] = {}
 

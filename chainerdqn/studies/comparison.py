@@ -1,11 +1,12 @@
 """`compare`: which settings did best, and whether the seeds suffice to tell."""
 
+import collections
 import itertools
 import json
 import math
 import os
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,23 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
-from chainerdqn._support.messages import markdown
+from chainerdqn._support.messages import format_score, markdown, printable
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.groups.run import LENGTHS
+from chainerdqn.training.checkpoints import saved_step
 from chainerdqn.training.folder import CONFIG, Config, read_config
 from chainerdqn.training.metrics import METRICS, read_metrics
 
 # With fewer, a bootstrap interval is far narrower than it should be.
 ENOUGH_SEEDS = 5
 ALL = "all, normalised"
+CONFIDENCE = 0.95
+_RESAMPLES = 10_000
 _TRAINING = "the mean of the last tenth of its training episodes, and of at most 100"
+
+Settings = dict[str, Any]
+# Scores by their run's folder.
+Scores = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Group:
     """Runs that differ only in their seed. `settings` holds those in which the groups differ."""
 
     environment: str
-    settings: dict[str, Any]
+    settings: Settings
     runs: list[str]
     scores: list[float]
     iqm: float
@@ -57,21 +65,18 @@ class Comparison:
     def __str__(self) -> str:
         rows = [["environment", "settings", "runs", "IQM", f"{CONFIDENCE:.0%} interval"]]
         for each in self.groups:
-            interval = f"{_figure(each.low)} to {_figure(each.high)}" if len(each.runs) > 1 else "-"
-            rows.append([each.environment, each.label, str(len(each.runs)), _figure(each.iqm), interval])
-        return "\n".join([markdown(rows), "", f"A run's score is {self.measure}.", *self.notes])
-
-
-def _figure(score: float) -> str:
-    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"
+            interval = f"{format_score(each.low)} to {format_score(each.high)}" if len(each.runs) > 1 else "-"
+            rows.append([each.environment, each.label, str(len(each.runs)), format_score(each.iqm), interval])
+        return "\n".join([markdown(rows), "", f"A run's score is {self.measure}.", *map(printable, self.notes)])
 
 
 @dataclass(frozen=True)
 class _Run:
     folder: Path
     environment: str
-    seed: Any
-    settings: dict[str, Any]
+    seed: str
+    # As JSON with sorted keys, so that equal settings are one key of a dict.
+    settings: str
     has_own_objects: bool
     is_finished: bool
     training_score: float | None
@@ -89,90 +94,97 @@ def compare(runs: StrPath | Iterable[StrPath]) -> Comparison:
     if any(run.has_own_objects for run in found):
         notes.append("Your own objects are told apart only by name, so give different ones different names.")
     evaluated = all(run.final_evaluation is not None for run in found)
-    cells: dict[tuple[str, str], dict[str, float]] = {}
+    by_environment: dict[str, dict[str, Scores]] = {}
     for run in found:
         score = run.final_evaluation if evaluated else run.training_score
         assert score is not None
-        cells.setdefault((run.environment, json.dumps(run.settings, sort_keys=True)), {})[str(run.folder)] = score
+        by_environment.setdefault(run.environment, {}).setdefault(run.settings, {})[str(run.folder)] = score
     groups = []
-    for environment in dict.fromkeys(run.environment for run in found):
-        here = {settings: [scores] for (where, settings), scores in cells.items() if where == environment}
-        groups += _ranked(environment, here)
-    if overall := _ranked(ALL, _normalised(cells)):
+    for environment, by_settings in by_environment.items():
+        groups += _ranked(environment, {settings: [scores] for settings, scores in by_settings.items()})
+    if overall := _ranked(ALL, _normalised(list(by_environment.values()))):
         notes.append("In the normalised rows, 0 is each environment's worst run and 1 is its best.")
-    groups += overall
-    notes += _verdicts(groups, min(map(len, cells.values())))
-    return Comparison("its last evaluation" if evaluated else _TRAINING, groups, notes)
+    fewest_seeds = min(len(group.runs) for group in groups)
+    notes += _verdicts(groups + overall, fewest_seeds, {str(run.folder) for run in found if not run.is_finished})
+    return Comparison("its last evaluation" if evaluated else _TRAINING, groups + overall, notes)
 
 
 def _read(folder: Path) -> _Run:
-    config, episodes, evaluation, steps = read_config(folder), [], None, 0
+    config, scores, evaluation, saved = read_config(folder), [], None, saved_step(folder)
+    made = {"steps": saved or 0, "episodes": 0}
     for record in read_metrics(folder) if (folder / METRICS).exists() else ():
-        steps = max(steps, record["step"])
+        made["steps"] = max(made["steps"], record["step"])
+        made["episodes"] += record["kind"] == "episode"
         if isinstance(score := record.get("score"), int | float) and math.isfinite(score):
-            episodes += [score] if record["kind"] == "episode" else []
+            scores += [score] if record["kind"] == "episode" else []
             evaluation = record if record["kind"] == "evaluation" else evaluation
     lengths = {name: length for name in LENGTHS if isinstance(length := config.settings.get(name), int)}
-    made = {"steps": steps, "episodes": len(episodes)}
+    # Only a checkpoint tells the very last step. The last record may come somewhat before it.
+    share = 0.9 if saved is None else 1
+    settings = {"recipe": config.recipe, **defining(config), **lengths}
     return _Run(
         folder,
         environment_of(config),
-        config.settings.get("seed"),
-        {"recipe": config.recipe, **defining(config), **lengths, "eval_epsilon": config.settings.get("eval_epsilon")},
+        str(config.settings.get("seed")),
+        json.dumps(settings | {"eval_epsilon": config.settings.get("eval_epsilon")}, sort_keys=True),
         bool(config.own),
-        any(made[name] >= 0.9 * length for name, length in lengths.items()),
-        statistics.fmean(episodes[-min(max(len(episodes) // 10, 1), 100) :]) if episodes else None,
-        evaluation["score"] if evaluation and evaluation["step"] >= 0.9 * steps else None,
+        any(made[name] >= share * length for name, length in lengths.items()),
+        statistics.fmean(scores[-min(max(len(scores) // 10, 1), 100) :]) if scores else None,
+        evaluation["score"] if evaluation and evaluation["step"] >= 0.9 * made["steps"] else None,
     )
 
 
 def _distinct(runs: Sequence[_Run]) -> tuple[list[_Run], list[str]]:
-    kept: list[_Run] = []
+    """The runs that count, and notes on those that do not or are unfinished. Of two repeats, a finished one counts."""
+    kept: dict[tuple[str, str, str], _Run] = {}
     notes = []
-    for run in runs:
-        experiment = run.environment, run.seed, run.settings
-        twin = next((each for each in kept if (each.environment, each.seed, each.settings) == experiment), None)
+    for run in sorted(runs, key=lambda run: not run.is_finished):
         if run.training_score is None:
             notes.append(f"{run.folder} is left out, since it has finished no episode.")
-        elif twin:
+        elif (twin := kept.setdefault((run.environment, run.seed, run.settings), run)) is not run:
             notes.append(f"{run.folder} is left out, since it has the settings and the seed of {twin.folder}.")
-        else:
-            kept.append(run)
-            notes += [] if run.is_finished else [f"{run.folder} has not reached its length."]
-    return kept, notes
+        elif not run.is_finished:
+            notes.append(f"{run.folder} has not reached its length.")
+    return list(kept.values()), notes
 
 
-def _normalised(cells: dict[tuple[str, str], dict[str, float]]) -> dict[str, list[dict[str, float]]]:
-    """The scores of those settings that ran in every one of several environments."""
-    environments = dict.fromkeys(environment for environment, _ in cells)
-    everywhere = [each for _, each in cells if all((where, each) in cells for where in environments)]
-    strata: dict[str, list[dict[str, float]]] = {settings: [] for settings in everywhere if len(environments) > 1}
-    for environment in environments if strata else ():
-        scores = [score for settings in strata for score in cells[environment, settings].values()]
+def _normalised(environments: list[dict[str, Scores]]) -> dict[str, list[Scores]]:
+    """For settings that ran in every one of several environments, their scores in each, scaled from 0 to 1."""
+    counts = collections.Counter(itertools.chain(*environments))
+    strata: dict[str, list[Scores]] = {each: [] for each, count in counts.items() if count == len(environments) > 1}
+    for by_settings in environments if strata else ():
+        scores = [score for settings in strata for score in by_settings[settings].values()]
         low, spread = min(scores), max(scores) - min(scores) or 1
         for settings, each in strata.items():
-            each.append({run: (score - low) / spread for run, score in cells[environment, settings].items()})
+            each.append({run: (score - low) / spread for run, score in by_settings[settings].items()})
     return strata
 
 
-def _ranked(environment: str, strata_by_settings: dict[str, list[dict[str, float]]]) -> list[Group]:
+def _ranked(environment: str, strata_by_settings: dict[str, list[Scores]]) -> list[Group]:
     all_settings, groups = [json.loads(text) for text in strata_by_settings], []
+    # Another recipe differs in most of its settings, and its name says that best.
+    differing = _differing((settings["recipe"], settings) for settings in all_settings)
     for settings, strata in zip(all_settings, strata_by_settings.values(), strict=True):
-        # Another recipe differs in most of its settings, and its name says that best.
-        peers = [each for each in all_settings if each["recipe"] == settings["recipe"]]
-        names = dict.fromkeys(name for peer in peers for name in peer)
-        differing = {
-            name: settings.get(name) for name in names if any(p.get(name) != settings.get(name) for p in peers)
-        }
+        shown = {name: settings.get(name) for name in ("recipe", *differing[settings["recipe"]])}
         scores = {run: score for stratum in strata for run, score in stratum.items()}
         figures = estimate([list(stratum.values()) for stratum in strata])
-        groups.append(
-            Group(environment, {"recipe": settings["recipe"], **differing}, [*scores], [*scores.values()], *figures)
-        )
+        groups.append(Group(environment, shown, [*scores], [*scores.values()], *figures))
     return sorted(groups, key=lambda group: -group.iqm)
 
 
-def _verdicts(groups: Sequence[Group], fewest_seeds: int) -> list[str]:
+def _differing(members: Iterable[tuple[str, Settings]]) -> Mapping[str, list[str]]:
+    """For each family, the names of the settings that are not the same in all of its members."""
+    families = collections.defaultdict(list)
+    for family, settings in members:
+        families[family].append(settings)
+    differing = {}
+    for family, peers in families.items():
+        names = dict.fromkeys(itertools.chain(*peers))
+        differing[family] = [name for name in names if any(peer.get(name) != peers[0].get(name) for peer in peers)]
+    return differing
+
+
+def _verdicts(groups: Sequence[Group], fewest_seeds: int, unfinished: set[str]) -> list[str]:
     if fewest_seeds < ENOUGH_SEEDS:
         return [
             f"The seeds are too few to tell: a group has {fewest_seeds}, and an interval needs {ENOUGH_SEEDS} or more."
@@ -180,25 +192,26 @@ def _verdicts(groups: Sequence[Group], fewest_seeds: int) -> list[str]:
     verdicts = []
     for environment, ranked in itertools.groupby(groups, lambda group: group.environment):
         best, *others = ranked
-        if others and best.low > max(other.high for other in others):
+        if others and any(run in unfinished for group in (best, *others) for run in group.runs):
+            verdicts.append(f"{environment}: there is no verdict until every run has reached its length.")
+        elif others and best.low > max(other.high for other in others):
             verdicts.append(f"{environment}: {best.label} is clearly ahead.")
         elif others:
             verdicts.append(f"{environment}: the best intervals overlap, so the seeds are too few to tell them apart.")
     return verdicts
 
 
-CONFIDENCE = 0.95
-_RESAMPLES = 10_000
-
-
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis: the mean without the lowest and the highest quarter, each rounded down."""
+    """The mean along the last axis, without the lowest and the highest quarter, each rounded down."""
     cut = scores.shape[-1] // 4
     return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
 
 
 def estimate(strata: Sequence[Sequence[float]]) -> tuple[float, float, float]:
-    """The mean of all runs, and the ends of its interval. Runs are drawn anew within each stratum, or environment."""
+    """The interquartile mean of all runs, and the ends of its bootstrap interval (Agarwal et al. 2021).
+
+    Runs are drawn anew within each stratum, which is an environment.
+    """
     rng = np.random.default_rng(0)
     resampled = np.hstack([rng.choice(sorted(runs), (_RESAMPLES, len(runs))) for runs in strata])
     low, high = np.quantile(interquartile_mean(resampled), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
@@ -206,7 +219,7 @@ def estimate(strata: Sequence[Sequence[float]]) -> tuple[float, float, float]:
 
 
 def find_runs(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    """A folder of runs, or of studies, stands for all of them. A run that is named twice counts once."""
+    """The runs that `paths` name, each once. A folder of runs, or of studies, stands for all of them."""
     found: dict[str, Path] = {}
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = as_path(given)
@@ -218,28 +231,29 @@ def find_runs(paths: StrPath | Iterable[StrPath]) -> list[Path]:
 
 
 def runs_within(folder: Path) -> list[Path]:
-    """Nothing, if the folder is a run itself."""
+    """The runs at any depth below `folder`; none if it is a run itself."""
     if not os.path.isdir(folder) or (folder / CONFIG).exists():  # noqa: PTH112
         return []
     runs = []
     for parent, children, files in os.walk(folder):
         if CONFIG in files:
-            runs.append(Path(parent))
+            runs.append(as_path(parent))
         # Other programs keep files of that name too, in hidden folders.
         children[:] = [] if CONFIG in files else [name for name in children if not name.startswith(".")]
     return sorted(runs, key=lambda run: (run.parent, len(run.name), run.name))
 
 
 def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
-    """By a label: the recipe, the environment, and what tells the group from others that share those two."""
+    """Repeats of one experiment, under a label: the recipe, the environment, and what sets the group apart."""
     configs = [read_config(folder) for folder in folders]
-    experiments = [(_title(config), defining(config)) for config in configs]
+    experiments = [(f"{config.recipe} on {environment_of(config)}", defining(config)) for config in configs]
+    differing = _differing(experiments)
     groups: dict[str, list[Path]] = {}
     seeds: set[tuple[str, str]] = set()
     for folder, config, (title, settings) in zip(folders, configs, experiments, strict=True):
-        peers = [other for other_title, other in experiments if other_title == title]
-        differing = [name for name, value in settings.items() if any(peer.get(name) != value for peer in peers)]
-        label = " ".join([title, *(f"{name}={json.dumps(settings[name])}" for name in differing)])
+        label = " ".join(
+            [title, *(f"{name}={json.dumps(settings[name])}" for name in differing[title] if name in settings)]
+        )
         seed = str(config.settings.get("seed"))
         # Only names are stored of the user's own objects. A seed that comes twice shows that they were not alike.
         if (config.own or not config.settings.get("env")) and (label, seed) in seeds:
@@ -249,15 +263,11 @@ def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
     return groups
 
 
-def _title(config: Config) -> str:
-    return f"{config.recipe} on {environment_of(config)}"
-
-
 def environment_of(config: Config) -> str:
     return str(config.settings.get("env") or config.own.get("env", "own environment"))
 
 
-def defining(config: Config) -> dict[str, Any]:
+def defining(config: Config) -> Settings:
     """The settings that make one experiment differ from another, apart from the environment."""
     rules = RECIPES[config.recipe].rules() if config.recipe in RECIPES else {}
     settings = {name: value for name, value in config.settings.items() if name in rules and not rules[name].incidental}

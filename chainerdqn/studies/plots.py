@@ -4,20 +4,24 @@ import itertools
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
+from chainerdqn._support.messages import printable
 from chainerdqn._support.schema import LARGEST, Rule, convert
 from chainerdqn.studies.comparison import CONFIDENCE, Comparison, find_runs, group_runs
 from chainerdqn.training import curves
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _FORMATS = (".png", ".svg", ".pdf")
 
 
 def plot(runs: Sequence[StrPath], out: StrPath, axis: curves.Axis = "steps", marks: Sequence[str] = ()) -> None:
-    """Runs that differ only in their seed share a line and a band. Each of `marks` is NAME=SCORE."""
-    path = picture_path(out)
+    """Draw learning curves. Runs that differ only in their seed share a line. Each of `marks` is NAME=SCORE."""
+    path = _picture_path(out)
     figure = curves.draw(group_runs(find_runs(runs)), axis)
     for mark in marks:
         _draw_mark(figure.axes[0], mark)
@@ -37,23 +41,25 @@ def plot_comparison(comparison: Comparison, out: StrPath) -> None:
             axes.barh(row, group.high - group.low, 0.6, group.low, color="C0", alpha=0.35)
             axes.vlines(group.iqm, row - 0.3, row + 0.3, color="C0", linewidth=2.5)
             axes.plot(group.scores, [row] * len(group.scores), ".", color="dimgrey")
-        axes.set_yticks(range(len(groups)), [textwrap.fill(group.label, 36) for group in groups], parse_math=False)
-        axes.set_title(groups[0].environment, parse_math=False)
+        axes.set_yticks(
+            range(len(groups)), [textwrap.fill(printable(group.label), 36) for group in groups], parse_math=False
+        )
+        axes.set_title(printable(groups[0].environment), parse_math=False)
         axes.invert_yaxis()
         axes.grid(axis="x", alpha=0.3)
     axes.set_xlabel(f"score: each run, the interquartile mean, and its {CONFIDENCE:.0%} interval")
-    curves.save(figure, picture_path(out))
+    curves.save(figure, _picture_path(out))
 
 
-def picture_path(out: StrPath) -> Path:
+def _picture_path(out: StrPath) -> Path:
     if Path(out).suffix.lower() not in _FORMATS:
         raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
     return as_path(out)
 
 
-def _draw_mark(axes: Any, mark: str) -> None:
+def _draw_mark(axes: "Axes", mark: str) -> None:
     name, _, text = mark.rpartition("=")
     score = convert("the score after --mark NAME=", text, float, Rule(low=-LARGEST))
     axes.axhline(score, color="grey", linestyle="--", linewidth=0.8)
     place = {"xycoords": ("axes fraction", "data"), "xytext": (0, 2), "textcoords": "offset points"}
-    axes.annotate(name, (0.99, score), ha="right", color="dimgrey", fontsize=8, parse_math=False, **place)
+    axes.annotate(printable(name), (0.99, score), ha="right", color="dimgrey", fontsize=8, parse_math=False, **place)

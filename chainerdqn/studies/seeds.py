@@ -5,10 +5,12 @@ The runs' own files are all of its state, so any folder of runs can be resumed a
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +21,8 @@ import psutil
 
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import StrPath, as_path
-from chainerdqn._support.messages import tell
-from chainerdqn._support.schema import Rule, convert
+from chainerdqn._support.messages import printable, tell
+from chainerdqn._support.schema import MOST_VALUES, convert
 from chainerdqn._support.system import free_memory, on_signals, usable_cores, usable_threads
 from chainerdqn.models.reading import read_model
 from chainerdqn.studies.comparison import find_runs
@@ -43,8 +45,10 @@ def train_seeds(
 
     Returns the study's folder, which `compare` and `resume_seeds` take.
     """
+    if isinstance(seeds, Iterable) and not isinstance(seeds, str):
+        seeds = list(itertools.islice(seeds, MOST_VALUES + 1))  # it may be endless
     try:
-        numbers = convert("seeds", list(seeds) if isinstance(seeds, range) else seeds, tuple[int, ...], Rule())
+        numbers = convert("seeds", seeds, tuple[int, ...])
     except InputError as error:
         raise InputError(error, "list each seed, as in --seeds 1 2 3") from None
     if not 0 < len(set(numbers)) == len(numbers):
@@ -78,7 +82,7 @@ def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path
         changes["threads"] = max(min(usable_cores() // width, usable_threads()), 1)
     workers = _Workers([f"--{name}={value}" for name, value in changes.items()], quiet)
     if not quiet:
-        tell(f"runs in {folder}: {len(runs)}, {width} at a time")
+        tell(f"runs in {printable(folder)}: {len(runs)}, {width} at a time")
     with on_signals(workers.stop), ThreadPoolExecutor(width) as pool:
         failures = [failure for failure in pool.map(workers.finish, runs) if failure]
     if workers.is_stopping:
@@ -90,7 +94,7 @@ def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path
 
 
 def _runs_that_fit(run: Path) -> int:
-    """Memory is reckoned for a full replay with no compression."""
+    """How many runs like this one the cores and the memory hold, each with a full replay and no compression."""
     settings, observation = read_config(run).settings, tuple[int, ...]()
     with contextlib.suppress(InputError):  # it has not started, or the network is the user's
         observation = read_model(run)[0].build().observation_shape or ()
@@ -101,33 +105,32 @@ def _runs_that_fit(run: Path) -> int:
 
 
 class _Workers:
+    """The processes of a study, each of which resumes one run."""
+
     def __init__(self, flags: Sequence[str], quiet: bool) -> None:
-        self._flags, self._quiet, self.is_stopping = flags, quiet, False
-        self._processes: list[subprocess.Popen[str]] = []
+        self._flags, self._quiet, self.is_stopping = ["--quiet", f"--parent={os.getpid()}", *flags], quiet, False
+        self._processes: list[subprocess.Popen[bytes]] = []
         self._starting = threading.RLock()
 
     def finish(self, run: Path) -> str | None:
-        """Returns what went wrong, if anything did."""
-        command = [sys.executable, "-P", "-m", "chainerdqn", "resume", "--quiet", *self._flags, "--", str(run)]
+        """Train `run` to its end, and return what went wrong, if anything did."""
+        command = [sys.executable, "-P", "-m", "chainerdqn", "resume", *self._flags, "--", str(run)]
         # A run imports what we would: the module of an environment, say, that lies beside the user's script.
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-        with self._starting:
-            if self.is_stopping:
-                return None
-            # In a session of its own, a run hears of a Ctrl-C only once, from us.
-            process = subprocess.Popen(
-                command,
-                env=variables,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                errors="replace",
-                start_new_session=True,
-            )
-            self._processes.append(process)
-        lines = process.communicate()[0].splitlines() or [f"exit status {process.returncode}"]
+        # Unlike a pipe, a file still takes the output of a run that saves itself after our death.
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            with self._starting:
+                if self.is_stopping:
+                    return None
+                # In a session of its own, a run hears of a Ctrl-C only once, from us.
+                process = subprocess.Popen(command, env=variables, stdout=output, stderr=output, start_new_session=True)
+                self._processes.append(process)
+            process.wait()
+            output.seek(0)
+            lines = output.read().splitlines() or [f"exit status {process.returncode}"]
         if not self._quiet:
             for line in [line for line in lines[:-1] if line.startswith("warning")] + lines[-1:]:
-                tell(f"{run.name}: {line}")
+                tell(printable(f"{run.name}: {line}"))
         return f"{run}: {lines[-1]}" if process.returncode else None
 
     def stop(self) -> None:

@@ -4,28 +4,30 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import re
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import PARTIAL_SUFFIX, NewerFormat, open_regular, parse_versioned
 from chainerdqn._support.messages import tell
+from chainerdqn._support.schema import as_stored
 from chainerdqn._support.state import State
 from chainerdqn._support.system import sync
 from chainerdqn.models.archive import open_archive
 from chainerdqn.replay import ReplayBuffer
 from chainerdqn.training.migrations import from_version_1
 
-VERSION = 2
-MAX_ARRAY_BYTES = 2**33
-MAX_JSON_BYTES = 2**24
-# For each callback, loss or explorer, which leaves room for the others and for the loop.
-MAX_ATTACHED_JSON_BYTES = MAX_JSON_BYTES // 4
+VERSION = 3
+# Copying a tree takes Python two calls for each level, and a checkpoint is read deep in a call stack.
+MAX_DEPTH = 100
+_TOO_MANY_DIGITS = 10**sys.int_info.default_max_str_digits
 _SUMS, _TREE, _ARRAYS = "SHA256SUMS", "state.json", "arrays.npz"
 _NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
 _BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -38,6 +40,8 @@ class NoCheckpoint(InputError):
 
 
 class Checkpoints:
+    """The folder of a run's checkpoints, of which the newest `keep` stay."""
+
     def __init__(self, folder: Path, keep: int) -> None:
         self._folder, self._keep = folder, keep
 
@@ -46,7 +50,7 @@ class Checkpoints:
         return sorted(found, key=_serial, reverse=True)
 
     def save(self, step: int, state: State) -> None:
-        """Older checkpoints go only once this one is on the disk."""
+        """Write a checkpoint. Older ones go only once it is on the disk."""
         earlier = self.newest_first()
         scratch = self._folder / f"new{PARTIAL_SUFFIX}"
         self._clear_scratch()
@@ -94,6 +98,12 @@ class Checkpoints:
             shutil.rmtree(path, ignore_errors=True)
 
 
+def saved_step(run: Path) -> int | None:
+    """The step of a run's newest checkpoint, if it has any."""
+    found = Checkpoints(run / "checkpoints", keep=1).newest_first()
+    return int(found[0].name.rpartition("-")[2]) if found else None
+
+
 def _cause(error: Exception) -> str:
     return error.cause if isinstance(error, InputError) else repr(error)[:200]
 
@@ -103,25 +113,29 @@ def _serial(path: Path) -> int:
 
 
 def write(folder: Path, state: State) -> None:
-    """`state` is a tree of JSON values, arrays and replay buffers."""
+    """Write a tree of JSON values, arrays and replay buffers, of any size, into an empty folder."""
     arrays: dict[str, Any] = {}
     buffers = itertools.count(1)
 
-    def set_aside(leaf: Any) -> Any:
-        if isinstance(leaf, ReplayBuffer):
+    def set_aside(node: object) -> object:
+        if isinstance(node, np.generic):
+            node = node.item()
+        if isinstance(node, str | int | None) or (isinstance(node, float) and math.isfinite(node)):
+            return node
+        if isinstance(node, list | tuple):
+            return [set_aside(item) for item in node]
+        if isinstance(node, dict):
+            return {key: set_aside(value) for key, value in node.items()}
+        if isinstance(node, ReplayBuffer):
             number = next(buffers)
-            leaf.save(_replay_file(folder, number))
+            node.save(_replay_file(folder, number))
             return {"__replay__": number}
-        if isinstance(leaf, np.generic):
-            return leaf.item()
         name = str(len(arrays))
-        arrays[name] = leaf
-        return {"__array__": name}
+        arrays[name] = node
+        # JSON has no NaN or infinity, so such a number is stored as an array too.
+        return {"__array__": name} | ({"number": True} if isinstance(node, float) else {})
 
-    tree = json.dumps({"version": VERSION, **state}, default=set_aside).encode()
-    if len(tree) > MAX_JSON_BYTES:  # it could not be read, and would push out the checkpoints that can
-        raise RunError(f"the run's state is over {MAX_JSON_BYTES:,} bytes of JSON", "keep long lists as NumPy arrays")
-    (folder / _TREE).write_bytes(tree)
+    (folder / _TREE).write_text(json.dumps(set_aside({"version": VERSION, **state})))
     np.savez(folder / _ARRAYS, allow_pickle=False, **arrays)
     (folder / _SUMS).write_bytes(_sums(folder))
     for path in (*folder.iterdir(), folder):
@@ -129,11 +143,13 @@ def write(folder: Path, state: State) -> None:
 
 
 def read(folder: Path) -> State:
-    """A replay comes as a function that loads it, so that the caller can first free the one it replaces."""
-    if _small_file(folder / _SUMS) != _sums(folder):
-        raise InputError("its checksums do not match")
-    version, tree = parse_versioned(_small_file(folder / _TREE), VERSION)
-    with open_archive(folder / _ARRAYS, MAX_ARRAY_BYTES) as archive:
+    """A checkpoint's tree. A replay comes as a function that loads it, so the caller can first free the old one."""
+    sums = _sums(folder)
+    with open_regular(folder / _SUMS) as file:
+        if file.read(len(sums) + 1) != sums:
+            raise InputError("its checksums do not match")
+    version, tree = parse_versioned((folder / _TREE).read_bytes(), VERSION)
+    with open_archive(folder / _ARRAYS) as archive:
 
         def fill_in(node: Any) -> Any:
             if isinstance(node, list):
@@ -141,53 +157,46 @@ def read(folder: Path) -> State:
             if not isinstance(node, dict):
                 return node
             if "__array__" in node:
-                return archive.read(node["__array__"])
+                array = archive.read(node["__array__"])
+                return float(array) if node.get("number") else array
             if "__replay__" in node:
                 return functools.partial(ReplayBuffer.load, _replay_file(folder, int(node["__replay__"])))
             return {key: fill_in(value) for key, value in node.items()}
 
-        return fill_in(from_version_1(tree) if version == 1 else tree)
+        state = fill_in(from_version_1(tree) if version == 1 else tree)
+    if version < 3 and "settings" in state:  # an infinity among the env_args stood bare
+        state["settings"] = as_stored(state["settings"])
+    return state
 
 
-def storable_copy(state: Any, what: str) -> Any:
-    """Refuse a tree that would not come back from a checkpoint as it went in. Its owner cannot spoil the copy."""
-
-    def copied(node: Any) -> Any:
-        if isinstance(node, dict):
-            for key in node:
-                if not isinstance(key, str) or key in ("__array__", "__replay__"):
-                    raise InputError(f"{what} has the key {key!r:.60}", "use plain text as keys")
-            return {key: copied(value) for key, value in node.items()}
-        if isinstance(node, list | tuple):
-            return [copied(item) for item in node]
-        if isinstance(node, np.ndarray | np.generic):
-            if node.dtype.kind not in "fiub":
-                raise InputError(f"{what} holds an array of {node.dtype}", "keep to arrays of real numbers")
-            return node.item() if isinstance(node, np.generic) else node.copy()
-        if not isinstance(node, str | int | float | None):
-            raise InputError(f"{what} holds a {type(node).__name__}", "keep to JSON values and NumPy arrays")
-        return node
-
-    copy = copied(state)
-    if len(json.dumps(copy, default=lambda array: None)) > MAX_ATTACHED_JSON_BYTES:
-        raise InputError(f"{what} is over {MAX_ATTACHED_JSON_BYTES:,} bytes of JSON", "keep long lists as NumPy arrays")
-    return copy
+def storable_copy(state: object, what: str, depth: int = 0) -> object:
+    """Copy a tree, so that its owner cannot spoil it. Refuse one that a checkpoint would not give back as it is."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{what} is nested over {MAX_DEPTH} levels deep, or holds itself", "keep it flatter")
+    if isinstance(state, dict):
+        for key in state:
+            if not isinstance(key, str) or key in ("__array__", "__replay__"):
+                raise InputError(f"{what} has the key {key!r:.60}", "use plain text as keys")
+        return {key: storable_copy(value, what, depth + 1) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return [storable_copy(item, what, depth + 1) for item in state]
+    if isinstance(state, np.ndarray | np.generic):
+        if state.dtype.kind not in "fiub":
+            raise InputError(f"{what} holds an array of {state.dtype}", "keep to arrays of real numbers")
+        return state.copy()
+    if not isinstance(state, str | int | float | None):
+        raise InputError(f"{what} holds a {type(state).__name__}", "keep to JSON values and NumPy arrays")
+    if isinstance(state, int) and abs(state) >= _TOO_MANY_DIGITS:
+        raise InputError(f"{what} holds a number of more digits than Python reads", "keep it as hex text")
+    return state
 
 
 def _replay_file(folder: Path, number: int) -> Path:
     return folder / ("replay.bin" if number == 1 else f"replay-{number}.bin")
 
 
-def _small_file(path: Path) -> bytes:
-    with open_regular(path) as file:
-        content = file.read(MAX_JSON_BYTES + 1)
-    if len(content) > MAX_JSON_BYTES:
-        raise InputError(f"{path.name} is over the limit of {MAX_JSON_BYTES:,} bytes")
-    return content
-
-
 def _sums(folder: Path) -> bytes:
-    """In the format of `sha256sum`, which can check it."""
+    """The files' checksums, in the format that `sha256sum` can check."""
     lines = []
     for path in (folder / _ARRAYS, *sorted(folder.glob("replay*.bin")), folder / _TREE):
         with open_regular(path) as file:

@@ -1,14 +1,19 @@
 """Learning curves."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import atomic_write
+from chainerdqn._support.messages import printable
 from chainerdqn.training.metrics import read_metrics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Axis = Literal["steps", "minutes"]
 Curve = tuple[np.ndarray, np.ndarray]
@@ -18,12 +23,13 @@ class NoEpisode(InputError):
     """A run has nothing to draw yet."""
 
 
-def save(figure: Any, path: Path) -> None:
-    with atomic_write(path) as file:
+def save(figure: "Figure", path: Path) -> None:
+    with atomic_write(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # such letters show as boxes
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)
 
 
-def draw(groups: Mapping[str, Sequence[Path]], axis: Axis = "steps") -> Any:
+def draw(groups: Mapping[str, Sequence[Path]], axis: Axis = "steps") -> "Figure":
     """A Matplotlib figure with a line for each labelled group of run folders, and a band where it has several."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -34,7 +40,9 @@ def draw(groups: Mapping[str, Sequence[Path]], axis: Axis = "steps") -> Any:
         curves = [_scores(folder, axis) for folder in folders]
         x, rows = _on_one_grid([_smoothed(curve) for curve in curves])
         seeds = f" ({len(folders)} seeds: mean and range)" if len(folders) > 1 else ""
-        (line,) = axes.plot(x, np.nanmean(rows, axis=0), label=label + seeds, marker="o" if x[0] == x[-1] else None)
+        (line,) = axes.plot(
+            x, np.nanmean(rows, axis=0), label=printable(label) + seeds, marker="o" if x[0] == x[-1] else None
+        )
         if len(folders) > 1:
             low, high = np.nanmin(rows, axis=0), np.nanmax(rows, axis=0)
             axes.fill_between(x, low, high, color=line.get_color(), alpha=0.2, linewidth=0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 import secrets
 import time
@@ -19,6 +18,7 @@ from chainerdqn._support.files import (
     as_argument,
     as_path,
     atomic_write,
+    json_text,
     open_regular,
     parse_versioned,
 )
@@ -28,12 +28,16 @@ from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.own import Own
 
 CONFIG = "config.json"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2**20
+_LOCK = ".lock"
+_LOCK_SECONDS, _SAVING_SECONDS = 2.0, 120.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """The content of config.json: how a run was asked for."""
+
     recipe: str | None = None
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     # What the user's own objects were called, by the argument that took them.
@@ -45,12 +49,16 @@ class Config:
         values = {"version": VERSION, "recipe": self.recipe, **self.settings}
         values |= {f"own_{argument}": name for argument, name in self.own.items()}
         values |= {"chosen_device": self.chosen_device} if self.chosen_device else {}
+        content = json_text(values, indent=2).encode() + b"\n"
+        if len(content) > MAX_BYTES:
+            remedy = "keep large env_args in a file, and give the environment its path"
+            raise InputError(f"the settings take {len(content):,} bytes, over the limit of {MAX_BYTES:,}", remedy)
         with atomic_write(folder / CONFIG) as file:
-            file.write(json.dumps(values, indent=2).encode() + b"\n")
+            file.write(content)
 
 
 def read_config(path: StrPath) -> Config:
-    """From a config file, or from the one in a run folder."""
+    """Read a config file, or the one in a run folder."""
     path = as_path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if not (path / CONFIG).exists():
@@ -80,11 +88,8 @@ def _parsed(values: dict[str, Any]) -> Config:
     return Config(recipe, values, own, device)
 
 
-_LOCK = ".lock"
-
-
 class CannotWrite(RunError):
-    """One of the run's own files, as opposed to an OSError from the user's code."""
+    """One of the run's own files cannot be written, which an OSError from the user's code does not mean."""
 
 
 @contextlib.contextmanager
@@ -104,7 +109,7 @@ def restart_command(folder: Path) -> str:
 
 
 def default_folder(recipe: str) -> Path:
-    """The random end keeps apart runs that start in the same second."""
+    """A new name under runs/. Its random end keeps apart runs that start in the same second."""
     return Path("runs", f"{recipe}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
@@ -128,9 +133,9 @@ def claim(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _LOCK).touch()
     # A soft lock would outlive a killed run, and block its resume.
-    lock = filelock.FileLock(folder / _LOCK, blocking=False, fallback_to_soft=False)
+    lock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     try:
-        lock.acquire()
+        _acquire(lock, folder)
     except filelock.Timeout:
         raise InputError(f"another process is writing {folder}", "stop it first, or wait for it") from None
     except OSError as error:
@@ -141,6 +146,17 @@ def claim(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _acquire(lock: filelock.BaseFileLock, folder: Path) -> None:
+    """Wait a moment, and then for a checkpoint that is being written: the holder may have been told to stop."""
+    try:
+        lock.acquire(timeout=_LOCK_SECONDS)
+    except filelock.Timeout:
+        deadline = time.monotonic() + _SAVING_SECONDS
+        while any(folder.glob(f"checkpoints/*{PARTIAL_SUFFIX}")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        lock.acquire(timeout=_LOCK_SECONDS)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from chainerdqn._support.files import open_regular
+from chainerdqn._support.files import StrPath, json_text, open_regular
 from chainerdqn._support.messages import tell
 from chainerdqn._support.state import State
 from chainerdqn.loops.base import Record
@@ -22,7 +22,7 @@ _AXES = ("kind", "step", "episode", "seconds")
 
 
 def read_metrics(folder: Path, position: int = 0) -> Iterator[Record]:
-    """Skips lines that are not records, such as the half line that a live or killed run ends with."""
+    """The records from byte `position` on. Skips lines that are not records, such as a killed run's last half line."""
     with open_regular(folder / METRICS) as file:
         file.seek(min(position, os.fstat(file.fileno()).st_size))
         for line in file:
@@ -35,9 +35,9 @@ def read_metrics(folder: Path, position: int = 0) -> Iterator[Record]:
 
 
 class Metrics(Callback):
-    """A resume drops what was written after the checkpoint, since those steps are made again."""
+    """Writes each record. A resume drops what was written after the checkpoint, and makes those steps again."""
 
-    def __init__(self, folder: Path, events_folder: str | None, flush_seconds: float) -> None:
+    def __init__(self, folder: Path, events_folder: StrPath | None, flush_seconds: float) -> None:
         self._folder, self._events_folder, self._flush_seconds = folder, events_folder, flush_seconds
         self._files = contextlib.ExitStack()
         self._flushed_at = time.monotonic()
@@ -58,7 +58,7 @@ class Metrics(Callback):
 
     def on_record(self, run: LiveRun, record: Record) -> None:
         with writing_to(self._folder):
-            self._lines.write(json.dumps(record).encode() + b"\n")
+            self._lines.write(json_text(record).encode() + b"\n")
             self._mirror(record, time.time())
             # After a kill, only the evaluations on the disk tell how good best.npz is.
             if record["kind"] == "evaluation" or time.monotonic() - self._flushed_at >= self._flush_seconds:
@@ -108,6 +108,8 @@ class Metrics(Callback):
                 self._mirror(record, now - run.seconds + seconds if isinstance(seconds, float) else now)
 
 
+# The libraries that write TensorBoard's events import PyTorch or TensorFlow wherever one is installed, which costs a
+# run seconds and hundreds of megabytes. The few fields that a scalar needs are encoded below instead.
 _LARGEST_FLOAT32 = 3.4e38
 
 
@@ -121,7 +123,10 @@ def _restart_event(wall_time: float, step: int) -> bytes:
 
 
 def _scalars_event(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
-    summary = b"".join(_field(1, _field(1, tag.encode()) + b"\x15" + _float32(value)) for tag, value in values.items())
+    summary = b"".join(
+        _field(1, _field(1, tag.encode(errors="backslashreplace")) + b"\x15" + _float32(value))
+        for tag, value in values.items()
+    )
     return _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary))
 
 

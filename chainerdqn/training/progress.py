@@ -6,11 +6,10 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from chainerdqn._support.messages import ProgressBar, tell
+from chainerdqn._support.messages import ProgressBar, format_score, tell
 from chainerdqn.evaluation.display import Window
 from chainerdqn.loops.base import Limit, Record
 from chainerdqn.training.callbacks import Callback, LiveRun
@@ -52,7 +51,7 @@ class Progress(Callback):
     def _show(self, run: LiveRun) -> None:
         self._shown_at = now = time.monotonic()
         elapsed, count = now - self._start, getattr(run, self._unit)
-        score = f"score {sum(self._scores) / len(self._scores):.1f}" if self._scores else "no score yet"
+        score = f"score {format_score(sum(self._scores) / len(self._scores))}" if self._scores else "no score yet"
         speed = (run.steps - self._first_step) / max(elapsed, 1e-9)
         line = ProgressBar.format_meter(
             count,
@@ -78,7 +77,7 @@ _SECONDS_BETWEEN_PICTURES = 1 / 25
 class LiveDisplay(Callback):
     """Closing the window does not stop the run."""
 
-    def __init__(self, pictures: Callable[[], list[Any]]) -> None:
+    def __init__(self, pictures: Callable[[], list[object]]) -> None:
         self._pictures, self._due = pictures, 0.0
         self._window: Window | None = None
 

@@ -1,4 +1,6 @@
+import itertools
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ from PIL import Image
 from scipy import stats
 
 import chainerdqn
-from chainerdqn.studies.comparison import estimate, interquartile_mean
+from chainerdqn.studies import comparison
+from chainerdqn.studies.comparison import estimate, find_runs, group_runs, interquartile_mean
 from chainerdqn.studies.plots import plot_comparison
 from chainerdqn.training import curves
 from chainerdqn.training.folder import Config
@@ -97,11 +100,47 @@ def test_runs_that_would_mislead_are_named(cli):
     cli("compare", "study", "--plot", "a.txt").refused(".png")
 
 
+def test_there_is_no_verdict_while_a_run_is_unfinished():
+    write_runs("a", [50, 51, 52, 53, 54], steps=105)
+    write_runs("b", [1, 2, 3, 4, 5], steps=105, gamma=0.5)
+    assert "clearly ahead" in chainerdqn.compare("study").notes[-1]
+    (checkpoint := Path("study/b-3/checkpoints/000001-step-104")).mkdir(parents=True)
+    assert chainerdqn.compare("study").notes == [
+        "study/b-3 has not reached its length.",
+        "CartPole-v1: there is no verdict until every run has reached its length.",
+    ]
+    checkpoint.rename(checkpoint.with_name("000002-step-105"))
+    assert "clearly ahead" in chainerdqn.compare("study").notes[-1]
+
+
+@pytest.mark.parametrize("function", [chainerdqn.compare, lambda study: group_runs(find_runs(study))])
+def test_the_work_is_linear_in_the_runs(function, monkeypatch):
+    def lines_run(count):
+        for index in range(count):
+            write_runs(f"{count}/{index}", [index], gamma=index // 2 / 100, env=("CartPole-v1", "Pong")[index % 2])
+        lines = itertools.count()
+
+        def trace(frame, event, argument):
+            next(lines)
+            return trace if frame.f_code.co_filename == comparison.__file__ else None
+
+        sys.settrace(trace)
+        try:
+            function(f"study/{count}")
+        finally:
+            sys.settrace(None)
+        return next(lines)
+
+    monkeypatch.setattr(comparison, "_RESAMPLES", 10)
+    lines_run(4)  # fills the caches
+    assert lines_run(80) < 1.05 * 8 * lines_run(10)
+
+
 def test_high_scores_are_written_out_and_every_run_lies_inside_the_plot(monkeypatch):
     write_runs("high", [12_000, 23_456])
-    comparison, figures = chainerdqn.compare("study"), []
-    assert "| 17,728 | 12,000 to 23,456 |" in str(comparison)
+    result, figures = chainerdqn.compare("study"), []
+    assert "| 17,728 | 12,000 to 23,456 |" in str(result)
     monkeypatch.setattr(curves, "save", lambda figure, path: figures.append(figure))
-    plot_comparison(comparison, "scores.png")
+    plot_comparison(result, "scores.png")
     left, right = figures[0].axes[0].get_xlim()
     assert left < 12_000 < 23_456 < right

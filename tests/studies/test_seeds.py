@@ -1,14 +1,23 @@
+import contextlib
+import itertools
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import filelock
+import numpy as np
+import psutil
 import pytest
 
 import chainerdqn
 from chainerdqn.studies import seeds
+from chainerdqn.training import folder
+from chainerdqn.training.checkpoints import saved_step
+from chainerdqn.training.folder import claim
 
-from ..support import COMMAND, assert_same_run, flags, newest_checkpoint, wait_for
+from ..support import COMMAND, assert_same_run, flags, newest_checkpoint, records, wait_for
 
 SMALL = {"steps": 3000, "warmup": 2900, "hidden": 8, "eval_every": 0, "flush_seconds": 0}
 
@@ -28,6 +37,36 @@ def test_an_interrupted_study_resumes_and_each_seed_is_the_run_that_it_would_be_
         assert_same_run(f"study/seed-{seed}", f"alone-{seed}")
 
 
+def test_the_workers_of_a_killed_study_save_and_exit_and_it_resumes_at_once(monkeypatch):
+    monkeypatch.setattr(folder, "_LOCK_SECONDS", 300)  # for a loaded machine
+    settings = SMALL | {"steps": 10**9, "warmup": 10**9}
+    with subprocess.Popen([*COMMAND, "train", "mlp", "--seeds", "1", "--out", "study", *flags(settings)]) as study:
+        wait_for(lambda: (log := Path("study/seed-1/metrics.jsonl")).exists() and log.stat().st_size, study)
+        (worker,) = psutil.Process(study.pid).children()
+        study.kill()
+    with claim(Path("study/seed-1")):
+        assert saved_step(Path("study/seed-1")) >= records("study/seed-1")[-1]["step"] > 0
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+
+
+def test_a_resume_waits_for_a_run_that_is_saving(monkeypatch):
+    monkeypatch.setattr(folder, "_LOCK_SECONDS", 0)
+    holder = filelock.FileLock(".lock")
+    holder.acquire()
+    (scratch := Path("checkpoints/new.partial")).mkdir(parents=True)
+    monkeypatch.setattr(folder.time, "sleep", lambda _: (scratch.rmdir(), holder.release()))
+    with claim(Path()):
+        assert not holder.is_locked
+
+
+@pytest.mark.parametrize("many", [range(10**18), itertools.count(), np.arange(65)], ids=["range", "endless", "array"])
+def test_too_many_seeds_are_refused_before_they_are_listed(many):
+    with pytest.raises(chainerdqn.InputError, match="at most 64"):
+        chainerdqn.train_seeds("mlp", seeds=many)
+
+
 def test_one_runs_failure_is_named_and_the_others_finish():
     chainerdqn.train("mlp", out="study/a", quiet=True, **SMALL | {"steps": 10})
     chainerdqn.train("mlp", out="study/b", quiet=True, **SMALL | {"steps": 50})
@@ -37,11 +76,11 @@ def test_one_runs_failure_is_named_and_the_others_finish():
 
 
 def test_runs_share_the_cores_and_the_memory(monkeypatch):
-    folder = chainerdqn.train("mlp", steps=1, capacity=10**6, quiet=True).folder
+    run = chainerdqn.train("mlp", steps=1, capacity=10**6, quiet=True).folder
     monkeypatch.setattr(seeds, "usable_cores", lambda: 8)
     for free, width in ((10**12, 8), (0, 1)):
         monkeypatch.setattr(seeds, "free_memory", lambda free=free: free)
-        assert seeds._runs_that_fit(folder) == width
+        assert seeds._runs_that_fit(run) == width
 
 
 def test_refusals_leave_nothing_behind(cli):

@@ -176,7 +176,7 @@ class History(Callback):
 
 
 @pytest.mark.parametrize("resumed", [False, True])
-@pytest.mark.parametrize(("entry", "words"), [(Path(), "holds a PosixPath"), ("x" * 2**24, "bytes of JSON")], ids="ab")
+@pytest.mark.parametrize(("entry", "words"), [(Path(), "holds a PosixPath"), (10**5000, "digits")], ids="ab")
 def test_a_state_that_grows_unstorable_loses_no_training(entry, words, resumed):
     if resumed:
         train("run", 10, History())
@@ -185,10 +185,3 @@ def test_a_state_that_grows_unstorable_loses_no_training(entry, words, resumed):
     assert newest_checkpoint("run").name.endswith("step-40")
     assert chainerdqn.resume("run", steps=41, callbacks=(history := History())).steps == 41
     assert history.entries == []
-
-
-def test_no_checkpoint_is_written_that_could_not_be_read():
-    train("run", 10)
-    with pytest.raises(chainerdqn.RunError, match="bytes of JSON"):
-        chainerdqn.resume("run", steps=40, callbacks=[History("x" * 4_000_000) for _ in range(5)])
-    assert newest_checkpoint("run").name.endswith("step-10")

@@ -82,7 +82,8 @@ def test_kills_at_random_times_lose_nothing():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_saves_and_prints_the_command_that_resumes(cli, number):
+def test_a_signal_saves_and_prints_the_command_that_resumes(cli, monkeypatch, number):
+    monkeypatch.setattr("chainerdqn.training.folder._LOCK_SECONDS", 0)
     folder = "my run's $HOME"
     with start_endless(folder, flush_seconds=0) as process:
         wait_for(Path(folder, "best.npz").exists, process)

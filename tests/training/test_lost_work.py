@@ -137,8 +137,3 @@ def test_a_tilde_and_closed_outputs_are_as_a_user_expects(tmp_path, monkeypatch)
     monkeypatch.setattr(sys, "stderr", None)
     assert main(["train", "mlp", "--steps=1", "--out=~/a"]) == 0
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
-
-
-def test_a_resume_command_keeps_a_no_break_space(cli):
-    chainerdqn.train("mlp", steps=1, out="a\xa0b", **MLP)
-    cli("train", "mlp", "--out", "a\xa0b").refused("chainerdqn resume 'a\xa0b'")

@@ -19,15 +19,16 @@ import chainer
 
 from chainerdqn import compat, ops
 from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.files import as_path
 
 
 def command_of(line: str) -> list[str]:
     """The script's absolute path, and its arguments."""
     try:
-        path, *arguments = [line] if os.path.isfile(line) else shlex.split(line)  # noqa: PTH113
+        path, *arguments = [line] if os.path.isfile(as_path(line)) else shlex.split(line)  # noqa: PTH113
     except ValueError:
         raise InputError(f"cannot read {line!r} as a script and its arguments; quote them as in a shell") from None
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not os.path.isfile(path := str(as_path(path))):  # noqa: PTH113
         raise InputError(f"there is no script {path}; give its path, and any arguments, in one pair of quotes")
     return [str(Path(path).resolve()), *arguments]
 

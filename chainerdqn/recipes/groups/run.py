@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import option
 from chainerdqn.loops.base import Limit
 from chainerdqn.recipes.groups.base import Settings
@@ -23,7 +24,7 @@ class RunSettings(Settings):
         None, "CPU threads for the networks; none: the usable cores", low=1, high=256, incidental=True
     )
     kernels: bool = option(True, "use the compiled kernels instead of stock Chainer functions", incidental=True)
-    init: str | None = option(None, "start from the weights of this model")
+    init: StrPath | None = option(None, "start from the weights of this model")
     checkpoint_seconds: float | None = option(
         None,
         "seconds between checkpoints; none: 120, or more if saving would take over 2% of the time",
@@ -32,7 +33,9 @@ class RunSettings(Settings):
         incidental=True,
     )
     keep_checkpoints: int = option(2, "how many checkpoints to keep", low=1, incidental=True)
-    tensorboard_dir: str | None = option(None, "where the TensorBoard events go; none: the run folder", incidental=True)
+    tensorboard_dir: StrPath | None = option(
+        None, "where the TensorBoard events go; none: the run folder", incidental=True
+    )
     flush_seconds: float = option(
         5.0, "seconds between writes of the metrics", alias="summary_interval", incidental=True
     )
