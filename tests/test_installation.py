@@ -30,7 +30,7 @@ def test_the_bundle_has_chainers_licence():
 
 
 def test_envs_and_replay_load_no_chainer():
-    result = python("import sys, chainerdqn.envs.stream, chainerdqn.replay; print('chainer' in sys.modules)")
+    result = python("import sys, chainerdqn.envs.batch, chainerdqn.replay; print('chainer' in sys.modules)")
     assert result.stdout == "False\n"
 
 

@@ -9,7 +9,7 @@ from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.detours import Detours
 from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.masks import masked, redraw_forbidden
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 

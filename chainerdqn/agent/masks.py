@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from chainer.backend import get_array_module
 
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 
 # Of a transition's observation, and of its next one.
 MASK, NEXT_MASK = "mask", "next_mask"

@@ -10,7 +10,7 @@ from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import moved
 from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.ops.devices import working_on

@@ -12,7 +12,7 @@ from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.apex.collector import Assignment, Collector
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
 
 
 class _Local:
@@ -33,7 +33,7 @@ class _Local:
 
 def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:
     recipe = Apex(actors=1, epsilon=0.01, capacity=capacity)
-    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), Device(), Path())
+    parts = Builder(recipe.run.seed, EnvMaker(recipe.spec()), Device(), Path())
     with parts.resources:
         parts.resources.callback(ops.set_threads, ops.get_threads())
         ops.set_threads(1)

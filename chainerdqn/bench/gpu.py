@@ -101,7 +101,7 @@ def _loop(recipe: Any, gpu: Device, peer: Any) -> Iterator[Any]:
     with built(recipe, Device() if peer else gpu) as loop:
         if peer:
             ours, (kind, channels_last, device) = loop.learner, peer
-            channels_last &= recipe.environment().game is not None
+            channels_last &= recipe.spec().game is not None
             twin = loop.learner = kind(ours.model, ours.optimizer, ours.objective, channels_last, device)
             twin.model, twin.sample, twin.sweep = ours.model, ours.sample, ours.sweep
             if hasattr(loop, "actor"):

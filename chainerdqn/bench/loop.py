@@ -35,7 +35,7 @@ def run(games: Sequence[str] = GAMES, processes: Sequence[int] = (0, 1), seconds
 
 def atari_step(game: str, seconds: float) -> dict[str, Any]:
     """Both play the same frames, in turns. Sticky actions would part them, and cost the same when off."""
-    spec = Quick(env=game).environment()
+    spec = Quick(env=game).spec()
     if not spec.game:
         raise InputError(f"{game} is not an Atari game", "name one such as Pong")
     spec = dataclasses.replace(spec, atari=dataclasses.replace(spec.atari, sticky=0.0))

@@ -6,6 +6,6 @@ from chainerdqn.envs.goals import Goal, GoalWrapper
 
 __all__ = ["Goal", "GoalWrapper"]
 
-_GRID = "chainerdqn.envs.tasks.grid:Grid"
+_GRID = "chainerdqn.envs.grid:Grid"
 gymnasium.register("chainerdqn/Beacon-v0", _GRID, max_episode_steps=20)
 gymnasium.register("chainerdqn/Room-v0", _GRID, max_episode_steps=20, kwargs={"beacon": False})

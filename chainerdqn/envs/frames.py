@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chainerdqn.envs.reader import Outcome, Reader
+from chainerdqn.envs.signature import Outcome, Reader
 
 
 class Frames:

@@ -12,8 +12,8 @@ from gymnasium.vector import VectorEnv
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.old_style import is_old_style, modernised
-from chainerdqn.envs.packages import mended
-from chainerdqn.envs.reader import check_spaces
+from chainerdqn.envs.packages import with_known_fixes
+from chainerdqn.envs.signature import check_spaces
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
 from chainerdqn.envs.vector import FirstLane, Lanes
 
@@ -55,7 +55,7 @@ def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
             remedy = "install it, or put its folder on PYTHONPATH: for this folder, type PYTHONPATH=. first"
         raise InputError(f"cannot make {name}: {first_line(error)}", remedy) from error
     if not is_old_style(env.unwrapped):
-        return mended(env)
+        return with_known_fixes(env)
     # The wrappers that `make` has added would call it in the new way.
     limit, env = env.spec and env.spec.max_episode_steps, modernised(env.unwrapped)
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
@@ -115,7 +115,7 @@ class EnvMaker:
                 env.close()
             env, is_borrowed = env.env_fns[0](), False
         self.own_name = self.own_name or _name_of(env)
-        env = FirstLane(env) if isinstance(env, VectorEnv) else mended(modernised(env))
+        env = FirstLane(env) if isinstance(env, VectorEnv) else with_known_fixes(modernised(env))
         return _Borrowed(env) if is_borrowed else env
 
     def _call_function(self) -> Any:

@@ -27,7 +27,7 @@ def register_package_of(name: str) -> None:
                 plugin.load()()
 
 
-def mended(env: gymnasium.Env) -> gymnasium.Env:
+def with_known_fixes(env: gymnasium.Env) -> gymnasium.Env:
     return _ForgetfulMinAtar(env) if type(env.unwrapped).__module__ == "minatar.gym" else env
 
 

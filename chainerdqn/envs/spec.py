@@ -8,12 +8,12 @@ from typing import Any, Literal
 import gymnasium
 
 from chainerdqn._support.schema import LARGEST, Checked, as_given, option
-from chainerdqn.envs.atari import Atari, AtariArguments, AtariProtocol
+from chainerdqn.envs.atari.game import Atari, AtariArguments, AtariProtocol
+from chainerdqn.envs.atari.montezuma import first_room_goals
 from chainerdqn.envs.encoding import ChannelAxis, in_words
+from chainerdqn.envs.grid import corner_goals
 from chainerdqn.envs.names import atari_game, canonical_id, names_ram
-from chainerdqn.envs.reader import Reader
-from chainerdqn.envs.tasks.grid import corner_goals
-from chainerdqn.envs.tasks.montezuma import first_room_goals
+from chainerdqn.envs.signature import Reader
 
 GoalSet = Literal["montezuma", "corners"]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainerdqn._support.messages import tell
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 
 STEPS = 2000
 _PATIENCE = 10  # seconds

@@ -13,9 +13,9 @@ from gymnasium.vector.utils import iterate
 
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State, Stateful, indices
-from chainerdqn.envs.reader import Outcome, Reader
+from chainerdqn.envs.batch import LONGEST_RESTORABLE, Stream, announce
+from chainerdqn.envs.signature import Outcome, Reader
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import LONGEST_RESTORABLE, Stream, announce
 
 # What a step of one environment returns. A reset's is the same, with no reward and no end.
 Result = tuple[Any, Any, Any, Any, dict[str, Any]]

@@ -9,10 +9,10 @@ from ale_py.env import AtariEnv
 from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari_screen import RamReader, ScreenReader
+from chainerdqn.envs.atari.screen import RamReader, ScreenReader
 from chainerdqn.envs.frames import Frames
 from chainerdqn.envs.old_style import modernised
-from chainerdqn.envs.reader import Outcome, check_spaces, split_goal
+from chainerdqn.envs.signature import Outcome, check_spaces, split_goal
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
 
 _AS_IT_COMES = 'pass it as gymnasium.make("ALE/GAME-v5", frameskip=1) makes it'

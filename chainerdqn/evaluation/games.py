@@ -17,9 +17,9 @@ from chainerdqn._support.seeds import generator
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.trials import try_network
+from chainerdqn.envs.batch import Episode, Step, Stream
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Episode, Step, Stream
 from chainerdqn.models import SHIPPED_AGENT, load_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import working_on

@@ -10,9 +10,9 @@ import numpy as np
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.messages import ProgressBar, format_score
 from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.batch import Episode
 from chainerdqn.envs.maker import OwnEnv
-from chainerdqn.envs.reader import split_goal
-from chainerdqn.envs.stream import Episode
+from chainerdqn.envs.signature import split_goal
 from chainerdqn.evaluation.display import Video, frame_rate, picture
 from chainerdqn.evaluation.games import ModelSource, env_maker, open_network, play_game
 

@@ -12,8 +12,8 @@ from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.masks import NEXT_MASK
+from chainerdqn.envs.batch import Episode, Stream
 from chainerdqn.envs.rewards import REWARDS
-from chainerdqn.envs.stream import Episode, Stream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.ops.devices import working_on
 from chainerdqn.replay import Batch

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from chainerdqn._support.state import Stateful
 from chainerdqn.agent.learner import Learner
-from chainerdqn.envs.stream import Episode
+from chainerdqn.envs.batch import Episode
 from chainerdqn.networks import Network
 
 # One line of metrics.jsonl.

@@ -10,8 +10,8 @@ from chainerdqn._support.errors import RunError
 from chainerdqn._support.state import State
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn.envs.batch import Episode, Step, Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Episode, Step, Stream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.networks import AgentPerGoal, Network
 from chainerdqn.networks.inference import snapshot

@@ -8,8 +8,8 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.masks import MASK, NEXT_MASK
+from chainerdqn.envs.batch import Step, Stream
 from chainerdqn.envs.rewards import REWARDS
-from chainerdqn.envs.stream import Step, Stream
 from chainerdqn.replay import ReplayBuffer
 
 _SHAPE = ("capacity", "frame_shape", "dtype", "stack", "n_step", "gamma", "alpha", "streams", "goal_size", "extras")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from chainerdqn._support.state import State, indices
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
-from chainerdqn.envs.stream import Stream, announce
+from chainerdqn.envs.batch import Stream, announce
 from chainerdqn.envs.vector import LaneStream
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.loops.experience import Experience

@@ -11,7 +11,7 @@ from chainer.utils import get_conv_outsize
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
-from chainerdqn.envs.atari import GYM_V0
+from chainerdqn.envs.atari.game import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks.base import BaseLayout, Network, Noise
 

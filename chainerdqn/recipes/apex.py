@@ -9,19 +9,19 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy, Explorer
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.apex.collector import Assignment
 from chainerdqn.loops.apex.loop import ApexLoop, ApexTiming, Source
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.base import Settings, require_order
-from chainerdqn.recipes.groups.game import AtariSettings
+from chainerdqn.recipes.groups.environment import AtariSettings
 from chainerdqn.recipes.groups.loss import QLearningSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import QuickNetwork
 
 
@@ -70,7 +70,7 @@ class Apex(Recipe):
     """Ape-X: actors on a Ray cluster, each with its own epsilon, feed one prioritized learner."""
 
     run = RunSettings(steps=1_000_000, threads=1)
-    game = AtariSettings(sticky=0.25, noops=0)
+    environment = AtariSettings(sticky=0.25, noops=0)
     network = ApexNetwork()
     loss = QLearningSettings(huber=None)
     optimizer = AdamSettings(learning_rate=5e-4, adam_eps=1.5e-4, clip_norm=10.0)
@@ -82,41 +82,41 @@ class Apex(Recipe):
     def check(self) -> None:
         require_order(self.settings, "envs", "capacity")
 
-    def build(self, parts: Parts) -> ApexLoop:
+    def build(self, builder: Builder) -> ApexLoop:
         if importlib.util.find_spec("ray") is None:
             raise InputError("apex needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
         from chainerdqn.loops.apex.cluster import connection
         from chainerdqn.loops.apex.fleet import Fleet
 
         def start_fleet(assignments: list[Assignment]) -> Source:
-            parts.resources.enter_context(connection(self.fleet.address, self.fleet.actors))
+            builder.resources.enter_context(connection(self.fleet.address, self.fleet.actors))
             fleet = Fleet(assignments, on_cluster=self.fleet.address is not None)
-            parts.resources.callback(fleet.close)
+            builder.resources.callback(fleet.close)
             return fleet
 
-        return self.loop(parts, start_fleet)
+        return self.loop(builder, start_fleet)
 
-    def loop(self, parts: Parts, start_actors: Callable[[list[Assignment]], Source]) -> ApexLoop:
-        fleet, replay, (sample,) = self.fleet, self.replay, parts.streams()
-        learner = self.learner(parts, sample, replay.batch_size)
-        buffer = replay.build(sample, fleet.actors * fleet.envs, parts.generator("replay"))
+    def loop(self, builder: Builder, start_actors: Callable[[list[Assignment]], Source]) -> ApexLoop:
+        fleet, replay, (sample,) = self.fleet, self.replay, builder.streams()
+        learner = self.learner(builder, sample, replay.batch_size)
+        buffer = replay.build(sample, fleet.actors * fleet.envs, builder.generator("replay"))
         on_host = snapshot(learner.model).to_device("@numpy")
         assignments = [
             Assignment(
                 index=index,
-                explorer=parts.explorer(self.exploration.build(index, fleet.actors), fleet.envs, sample.actions),
+                explorer=builder.explorer(self.exploration.build(index, fleet.actors), fleet.envs, sample.actions),
                 model=on_host,
-                make_env=parts.make_env,
+                make_env=builder.make_env,
                 envs=fleet.envs,
                 chunk_steps=fleet.chunk_steps,
                 rewards=replay.rewards,
                 life_loss=replay.life_loss,
                 gamma=replay.gamma,
                 n_step=replay.n_step,
-                seed=parts.seed,
+                seed=builder.seed,
                 kernels=ops.kernels_enabled(),
             )
             for index in range(fleet.actors)
         ]
-        updates = replay.updates(parts.learning_rate(self.optimizer))
+        updates = replay.updates(builder.learning_rate(self.optimizer))
         return ApexLoop(start_actors(assignments), buffer, learner, updates, fleet.timing())

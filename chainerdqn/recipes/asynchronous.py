@@ -13,28 +13,28 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.schedules import Linear
-from chainerdqn.envs.atari import GYM_V0
+from chainerdqn.envs.atari.game import GYM_V0
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.scores import evaluate
 from chainerdqn.loops.asynchronous import AsyncLoop, AsyncTiming, Worker
 from chainerdqn.networks import Network
 from chainerdqn.recipes.base import OriginalFlags, Recipe
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.environment import EnvSettings
 from chainerdqn.recipes.groups.exploration import Exploration
-from chainerdqn.recipes.groups.game import GameSettings
 from chainerdqn.recipes.groups.loss import LossSettings
 from chainerdqn.recipes.groups.network import NetworkSettings, q_network
 from chainerdqn.recipes.groups.optimizer import OptimizerSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 
 # Mnih et al. 2016, section 8.
 FINAL_EPSILONS, THEIR_CHANCES = (0.1, 0.01, 0.5), (0.4, 0.3, 0.3)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsyncGame(GameSettings):
+class AsyncEnv(EnvSettings):
     stack: int = option(4, "frames in each observation", low=1, high=64, alias="agent_history_length", fixed=True)
     width: int = option(
         84, "Atari: the width of a frame", low=8, high=160, alias="resized_width", fixed=True, atari_only=True
@@ -112,7 +112,7 @@ class Async(Recipe):
 
     original_flags = AsyncFlags
     run = RunSettings(steps=80_000_000, threads=1)
-    game = AsyncGame(env="Breakout")
+    environment = AsyncEnv(env="Breakout")
     network = AsyncNetwork()
     loss = LossSettings()
     optimizer = OptimizerSettings()
@@ -120,16 +120,16 @@ class Async(Recipe):
     workers = WorkerSettings()
     evaluation = EvaluationSettings(eval_every=100_000)
 
-    def build(self, parts: Parts) -> AsyncLoop:
-        streams = parts.streams(self.workers.actors, render=self.workers.show_training)
+    def build(self, builder: Builder) -> AsyncLoop:
+        streams = builder.streams(self.workers.actors, render=self.workers.show_training)
         if streams[0].goal_size:
             raise InputError("async takes no goals", "use the recipe dueling")
-        learner = self.learner(parts, streams[0], self.workers.update_every)
-        explorations = self.exploration.build(len(streams), parts.generator("final epsilons"))
+        learner = self.learner(builder, streams[0], self.workers.update_every)
+        explorations = self.exploration.build(len(streams), builder.generator("final epsilons"))
         workers = [
-            Worker(stream, parts.actor(learner, explorations[index], [stream], index), self.workers.gamma)
+            Worker(stream, builder.actor(learner, explorations[index], [stream], index), self.workers.gamma)
             for index, stream in enumerate(streams)
         ]
         loop = AsyncLoop(workers, learner, self.workers.timing())
-        parts.resources.callback(loop.close)
+        builder.resources.callback(loop.close)
         return loop

@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, Rule, require_known
 from chainerdqn.agent.learner import Learner
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.base import Settings
-from chainerdqn.recipes.groups.game import GameSettings
+from chainerdqn.recipes.groups.environment import EnvSettings
 from chainerdqn.recipes.groups.loss import LossSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
 from chainerdqn.recipes.groups.optimizer import OptimizerSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 
 # The group that each of the user's own objects takes the place of.
 _REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}
@@ -39,7 +39,7 @@ class Recipe(abc.ABC):
 
     run: RunSettings
     evaluation: EvaluationSettings
-    game: GameSettings
+    environment: EnvSettings
     network: NetworkSettings
     loss: LossSettings
     optimizer: OptimizerSettings
@@ -58,18 +58,18 @@ class Recipe(abc.ABC):
         self.check()
 
     @abc.abstractmethod
-    def build(self, parts: Parts) -> Loop: ...
+    def build(self, builder: Builder) -> Loop: ...
 
     def check(self) -> None:  # noqa: B027
         """Refuse settings of different groups that contradict each other."""
 
-    def environment(self) -> EnvSpec:
-        return dataclasses.replace(self.game.spec(), epsilon=self.evaluation.eval_epsilon)
+    def spec(self) -> EnvSpec:
+        return dataclasses.replace(self.environment.spec(), epsilon=self.evaluation.eval_epsilon)
 
-    def learner(self, parts: Parts, stream: Stream, batch_size: int, index: int = 0) -> Learner:
+    def learner(self, builder: Builder, stream: Stream, batch_size: int, index: int = 0) -> Learner:
         """`index` tells apart the generators of several learners in one run."""
-        network = parts.network(self.network, stream, index)
-        return parts.learner(network, self.optimizer.build(batch_size), self.loss.build(), stream, batch_size, index)
+        network = builder.network(self.network, stream, index)
+        return builder.learner(network, self.optimizer.build(batch_size), self.loss.build(), stream, batch_size, index)
 
     @classmethod
     def groups(cls) -> dict[str, Settings]:
@@ -94,4 +94,4 @@ class Recipe(abc.ABC):
         return {name: reasons[name] for name in names if name in reasons}
 
     def _atari_settings_unused(self) -> list[str]:
-        return [] if self.environment().game else [name for name, rule in self.rules().items() if rule.atari_only]
+        return [] if self.spec().game else [name for name, rule in self.rules().items() if rule.atari_only]

@@ -12,8 +12,8 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import convert
 from chainerdqn._support.system import usable_threads
 from chainerdqn.envs import survey
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
-from chainerdqn.envs.stream import Stream
 from chainerdqn.envs.vector import FirstLane
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.general import General
@@ -45,8 +45,8 @@ class Choice(NamedTuple):
 
 def choose(given: Mapping[str, Any], own_env: OwnEnv | None) -> Choice:
     """`given` are the user's settings. The choice does not depend on the seed, so seeds can be compared."""
-    of_game = {name: value for name, value in given.items() if name in General.game.schema()}
-    spec = General(**of_game | ({} if own_env is None else {"env": None})).environment()
+    of_game = {name: value for name, value in given.items() if name in General.environment.schema()}
+    spec = General(**of_game | ({} if own_env is None else {"env": None})).spec()
     if spec.game and not spec.shows_ram:
         return Choice("quick", _schedules(Quick, Quick.run.steps, given), "an Atari game")
     make_env, rng = EnvMaker(spec, own_env), np.random.default_rng(0)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.replay import ReplayLoop
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.base import require_order
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
-from chainerdqn.recipes.parts import Parts
 
 
 class DqnRecipe(Recipe):
@@ -21,19 +21,19 @@ class DqnRecipe(Recipe):
 
     def check(self) -> None:
         require_order(self.settings, "envs", "capacity")
-        if self.game.processes:
+        if self.environment.processes:
             require_order(self.settings, "emulator_processes", "envs")
 
-    def build(self, parts: Parts) -> Loop:
-        return self.replay_loop(parts, parts.parallel_streams(self.timing, self.game))
+    def build(self, builder: Builder) -> Loop:
+        return self.replay_loop(builder, builder.parallel_streams(self.timing, self.environment))
 
-    def replay_loop(self, parts: Parts, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
+    def replay_loop(self, builder: Builder, streams: Sequence[Stream], index: int = 0) -> ReplayLoop:
         replay = self.replay
-        learner = self.learner(parts, streams[0], replay.batch_size, index)
-        actor = parts.actor(learner, self.exploration.build(self.timing.warmup), streams, index)
-        buffer = replay.build(streams[0], len(streams), parts.generator("replay", index))
+        learner = self.learner(builder, streams[0], replay.batch_size, index)
+        actor = builder.actor(learner, self.exploration.build(self.timing.warmup), streams, index)
+        buffer = replay.build(streams[0], len(streams), builder.generator("replay", index))
         experience = Experience(streams, buffer, replay.rewards, replay.life_loss)
-        return ReplayLoop(experience, actor, learner, self.updates(parts, streams[0]), self.timing.build())
+        return ReplayLoop(experience, actor, learner, self.updates(builder, streams[0]), self.timing.build())
 
-    def updates(self, parts: Parts, stream: Stream) -> ReplayUpdates:
-        return self.replay.updates(parts.learning_rate(self.optimizer))
+    def updates(self, builder: Builder, stream: Stream) -> ReplayUpdates:
+        return self.replay.updates(builder.learning_rate(self.optimizer))

@@ -8,27 +8,27 @@ from typing import Any, Self
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import option
-from chainerdqn.envs.reader import split_goal
+from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import split_goal
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.curriculum import CurriculumLoop, Stage
 from chainerdqn.models import save_model
 from chainerdqn.networks import AgentPerGoal, Network
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.environment import ParallelAtariSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import ParallelAtariSettings
 from chainerdqn.recipes.groups.loss import QLearningSettings
 from chainerdqn.recipes.groups.network import QNetworkSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 
 
 @dataclass(frozen=True, kw_only=True)
-class GoalGame(ParallelAtariSettings):
+class GoalEnv(ParallelAtariSettings):
     goals: GoalSet | None = option(
         None, "pursue these goals for intrinsic reward; they bring their own --env", fixed=True
     )
@@ -75,7 +75,7 @@ class Dueling(DqnRecipe):
     """A dueling double DQN with BatchNorm, prioritized replay and optional goals."""
 
     run = RunSettings(steps=1_000_000)
-    game: GoalGame = GoalGame()
+    environment: GoalEnv = GoalEnv()
     network = DuelingNetwork()
     loss = QLearningSettings()
     optimizer = AdamSettings(clip_value=1.0)
@@ -87,29 +87,29 @@ class Dueling(DqnRecipe):
 
     def check(self) -> None:
         super().check()
-        if self.curriculum.agent_per_goal and self.game.processes:
+        if self.curriculum.agent_per_goal and self.environment.processes:
             raise InputError("agent_per_goal emulates in this process", "set emulator_processes to 0")
 
-    def build(self, parts: Parts) -> Loop:
+    def build(self, builder: Builder) -> Loop:
         if not self.curriculum.agent_per_goal:
-            return super().build(parts)
-        envs = [parts.env() for _ in range(self.timing.envs)]
+            return super().build(builder)
+        envs = [builder.env() for _ in range(self.timing.envs)]
         _, goals = split_goal(envs[0].observation_space)
         if not goals:
             raise InputError("agent_per_goal needs goals", "add --goals, or wrap the environment in a GoalWrapper")
 
         def start_stage(frozen: Sequence[Network]) -> Loop:
-            goal, spec = len(frozen), parts.spec
+            goal, spec = len(frozen), builder.spec
             streams = [
-                Stage(env, spec, parts.generator(f"episodes of goal {goal}", index), frozen)
+                Stage(env, spec, builder.generator(f"episodes of goal {goal}", index), frozen)
                 for index, env in enumerate(envs)
             ]
-            return self.replay_loop(parts, streams, goal)
+            return self.replay_loop(builder, streams, goal)
 
         def save(agents: AgentPerGoal) -> None:
             assert agents[0].environment
             agents.environment = dataclasses.replace(agents[0].environment, goal_count=len(agents))
-            save_model(agents, parts.folder / f"goal-{len(agents) - 1}.npz")
+            save_model(agents, builder.folder / f"goal-{len(agents) - 1}.npz")
 
         mastery, tries = self.curriculum.mastery, self.curriculum.mastery_tries
-        return CurriculumLoop(self.game.goal_count or goals, start_stage, save, mastery, tries)
+        return CurriculumLoop(self.environment.goal_count or goals, start_stage, save, mastery, tries)

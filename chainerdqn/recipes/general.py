@@ -10,11 +10,12 @@ import numpy as np
 from chainerdqn._support.schema import option
 from chainerdqn.agent.novelty import Novelty
 from chainerdqn.agent.schedules import Linear
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.shaping import ShapedUpdates
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.networks import Network, QNetwork
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.dqn import DqnRecipe
 from chainerdqn.recipes.groups.base import Settings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
@@ -22,13 +23,12 @@ from chainerdqn.recipes.groups.network import QuantileSettings, layout_for
 from chainerdqn.recipes.groups.optimizer import AdamSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.mlp import VectorGame
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.mlp import TimeLimitSettings
 from chainerdqn.recipes.quick import MunchausenLoss
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnyGame(VectorGame):
+class StackSettings(TimeLimitSettings):
     stack: int = option(1, "frames in each observation", low=1, high=64, fixed=True)
 
     def build(self) -> EnvSpec:
@@ -76,7 +76,7 @@ class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
     run = RunSettings(steps=100_000, threads=1)
-    game = AnyGame(env="CartPole-v1")
+    environment = StackSettings(env="CartPole-v1")
     network = GeneralNetwork()
     loss = MunchausenLoss(double=False, huber=None)
     optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
@@ -86,13 +86,13 @@ class General(DqnRecipe):
     timing = TimingSettings(envs=16, warmup=2000, update_every=8, target_every=200)
     evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
 
-    def updates(self, parts: Parts, stream: Stream) -> ReplayUpdates:
+    def updates(self, builder: Builder, stream: Stream) -> ReplayUpdates:
         return ShapedUpdates(
             self.replay.batch_size,
             Linear(self.replay.beta, 1.0, self.replay.beta_steps),
-            parts.learning_rate(self.optimizer),
+            builder.learning_rate(self.optimizer),
             reward_scale=self.shaping.reward_scale,
-            novelty=Novelty(math.prod(stream.observation_shape), parts.generator("novelty")),
+            novelty=Novelty(math.prod(stream.observation_shape), builder.generator("novelty")),
             bonus=Linear(self.shaping.novelty, 0.0, self.shaping.novelty_steps),
             update_every=self.timing.update_every,
         )

@@ -5,11 +5,11 @@ from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.environment import EnvSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import GameSettings
 from chainerdqn.recipes.groups.loss import QLearningSettings
 from chainerdqn.recipes.groups.network import QuantileSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
@@ -18,7 +18,7 @@ from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class VectorGame(GameSettings):
+class TimeLimitSettings(EnvSettings):
     max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
 
     def build(self) -> EnvSpec:
@@ -41,7 +41,7 @@ class Mlp(DqnRecipe):
     """A small DQN for vector observations, such as CartPole's."""
 
     run = RunSettings(steps=60_000, threads=1)
-    game = VectorGame(env="CartPole-v1")
+    environment = TimeLimitSettings(env="CartPole-v1")
     network = MlpNetwork()
     loss = QLearningSettings(huber=None)
     optimizer = AdamSettings(learning_rate=3e-3, final_learning_rate=1e-5, decay_steps=60_000)

@@ -11,27 +11,27 @@ from chainerdqn._support.schema import option
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.objectives import Objective, QLearning
-from chainerdqn.envs.atari import GYM_V0
+from chainerdqn.envs.atari.game import GYM_V0
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.sweep import SweepLoop, SweepTiming
 from chainerdqn.networks import Network
 from chainerdqn.networks.convnet import ConvNet, pooled_features
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.base import Settings
+from chainerdqn.recipes.groups.environment import EnvSettings
 from chainerdqn.recipes.groups.exploration import Exploration
-from chainerdqn.recipes.groups.game import GameSettings
 from chainerdqn.recipes.groups.loss import LossSettings
 from chainerdqn.recipes.groups.network import NetworkSettings, require_pixels
 from chainerdqn.recipes.groups.optimizer import OptimizerSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 from chainerdqn.replay import ReplayBuffer
 
 
 @dataclass(frozen=True, kw_only=True)
-class OriginalGame(GameSettings):
+class OriginalEnv(EnvSettings):
     max_steps: int = option(
         10_000, "Atari: the time limit of an episode, which counts as terminal", low=1, high=10**6, atari_only=True
     )
@@ -80,7 +80,7 @@ class MsPacman(Recipe):
     """The original Chainer MsPacman DQN, number for number."""
 
     run = RunSettings(episodes=100)
-    game = OriginalGame()
+    environment = OriginalEnv()
     network = OriginalNetwork()
     loss = OriginalLoss()
     optimizer = OptimizerSettings(learning_rate=1e-3)
@@ -88,22 +88,22 @@ class MsPacman(Recipe):
     replay = SweepSettings()
     evaluation = EvaluationSettings(eval_every=10_000, eval_episodes=3, eval_epsilon=0.0)
 
-    def build(self, parts: Parts) -> SweepLoop:
-        replay, (stream,) = self.replay, parts.streams()
-        learner = self.learner(parts, stream, replay.batch_size)
+    def build(self, builder: Builder) -> SweepLoop:
+        replay, (stream,) = self.replay, builder.streams()
+        learner = self.learner(builder, stream, replay.batch_size)
         explorer = EpsilonGreedy(lambda step: self.exploration.epsilon(loop.passes))
-        actor = parts.actor(learner, Exploration(explorer), [stream])
+        actor = builder.actor(learner, Exploration(explorer), [stream])
         buffer = ReplayBuffer(
             replay.capacity,
             stream.frame_shape,
             stream.dtype,
             gamma=replay.gamma,
-            seed=parts.generator("replay"),
+            seed=builder.generator("replay"),
             goal_size=stream.goal_size,
             extras=mask_extras(stream),
         )
-        on_cpu_kernels = parts.device.gpu is None and ops.kernels_enabled()
-        remember_targets = on_cpu_kernels and not stream.goal_size and parts.own.loss is None
+        on_cpu_kernels = builder.device.gpu is None and ops.kernels_enabled()
+        remember_targets = on_cpu_kernels and not stream.goal_size and builder.own.loss is None
         timing = SweepTiming(
             replay.batch_size, replay.sweep_every, replay.target_every, self.exploration.explore_steps, remember_targets
         )

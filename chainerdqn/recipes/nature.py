@@ -7,12 +7,12 @@ import chainer
 
 from chainerdqn import ops
 from chainerdqn._support.schema import option
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.environment import ParallelAtariSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import ParallelAtariSettings
 from chainerdqn.recipes.groups.loss import QLearningSettings
 from chainerdqn.recipes.groups.network import QuantileSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
@@ -47,7 +47,7 @@ class Nature(DqnRecipe):
     """The 2015 DQN, with switches for double, dueling, n-step and prioritized replay."""
 
     run = RunSettings(steps=50_000_000)
-    game = ParallelAtariSettings()
+    environment = ParallelAtariSettings()
     network = NatureNetwork(dueling=False)
     loss = QLearningSettings(double=False)
     optimizer = NatureOptimizer(learning_rate=2.5e-4)

@@ -15,7 +15,7 @@ LEARNING_PARTS = ("loss", "explorer", "optimizer")
 
 
 @dataclasses.dataclass(frozen=True)
-class Own:
+class UserObjects:
     env: OwnEnv | None = None
     model: chainer.Link | None = None
     loss: LossFunction | None = None

@@ -5,22 +5,22 @@ from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.rewards import Rewards
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.experience import Experience
 from chainerdqn.loops.replay import ReplayLoop, ReplayTiming
 from chainerdqn.loops.rollouts import RolloutUpdates
 from chainerdqn.recipes.base import Recipe
+from chainerdqn.recipes.builder import Builder
+from chainerdqn.recipes.groups.environment import ParallelAtariSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import ParallelAtariSettings
 from chainerdqn.recipes.groups.loss import LossSettings
 from chainerdqn.recipes.groups.network import QNetworkSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
 from chainerdqn.recipes.groups.replay import ParallelSettings, ReplaySettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.parts import Parts
 from chainerdqn.recipes.quick import small_torso
 
 
@@ -60,7 +60,7 @@ class Pqn(Recipe):
     """PQN: many environments, Q(lambda) and LayerNorm, with no replay and no target network."""
 
     run = RunSettings(steps=2_000_000)
-    game = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=2)
+    environment = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=2)
     network = PqnNetwork(dueling=False)
     loss = LossSettings()
     optimizer = AdamSettings(learning_rate=2.5e-4, decay_steps=2_000_000, clip_norm=10.0)
@@ -68,15 +68,15 @@ class Pqn(Recipe):
     rollouts = RolloutSettings(envs=32)
     evaluation = EvaluationSettings(eval_every=500_000, eval_episodes=5)
 
-    def build(self, parts: Parts) -> Loop:
+    def build(self, builder: Builder) -> Loop:
         rollouts = self.rollouts
-        streams = parts.parallel_streams(rollouts, self.game)
+        streams = builder.parallel_streams(rollouts, self.environment)
         size = len(streams) * rollouts.rollout
-        learner = self.learner(parts, streams[0], rollouts.batch_size)
-        actor = parts.actor(learner, self.exploration.build(warmup=size), streams)
+        learner = self.learner(builder, streams[0], rollouts.batch_size)
+        actor = builder.actor(learner, self.exploration.build(warmup=size), streams)
         store = ReplaySettings(capacity=size, batch_size=1, gamma=rollouts.gamma)
-        buffer = store.build(streams[0], len(streams), parts.generator("replay"))
-        rate = parts.learning_rate(self.optimizer)
+        buffer = store.build(streams[0], len(streams), builder.generator("replay"))
+        rate = builder.learning_rate(self.optimizer)
         return ReplayLoop(
             Experience(streams, buffer, rollouts.rewards, rollouts.life_loss),
             actor,

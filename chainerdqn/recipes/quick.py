@@ -7,11 +7,11 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import convert, option
 from chainerdqn._support.system import usable_threads
 from chainerdqn.agent.objectives import Objective, QLearning
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.environment import ParallelAtariSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import ParallelAtariSettings
 from chainerdqn.recipes.groups.loss import QLearningSettings
 from chainerdqn.recipes.groups.network import QuantileSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
@@ -67,7 +67,7 @@ class Quick(DqnRecipe):
     """An agent for any Atari game, within 20 minutes on two CPU cores."""
 
     run = RunSettings(steps=1_600_000, threads=_THREADS)
-    game = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=_EMULATORS)
+    environment = ParallelAtariSettings(subtract_background=True, sticky=0.25, noops=0, emulator_processes=_EMULATORS)
     network = QuickNetwork(quantiles=8)
     loss = MunchausenLoss(double=False, huber=1.0)
     optimizer = AdamSettings(

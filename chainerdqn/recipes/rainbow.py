@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.recipes.dqn import DqnRecipe
+from chainerdqn.recipes.groups.environment import ParallelAtariSettings
 from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.game import ParallelAtariSettings
 from chainerdqn.recipes.groups.loss import LossSettings
 from chainerdqn.recipes.groups.network import QNetworkSettings
 from chainerdqn.recipes.groups.optimizer import AdamSettings
@@ -43,7 +43,7 @@ class Rainbow(DqnRecipe):
     """Data-efficient Rainbow: categorical, noisy, dueling, double, n-step and prioritized."""
 
     run = RunSettings(steps=100_000)
-    game = ParallelAtariSettings()
+    environment = ParallelAtariSettings()
     network = RainbowNetwork()
     loss = CategoricalLoss()
     optimizer = AdamSettings(adam_eps=1.5e-4, clip_norm=10.0)

@@ -25,7 +25,7 @@ from chainerdqn._support.files import (
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import convert
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.own import Own
+from chainerdqn.recipes.own import UserObjects
 
 CONFIG = "config.json"
 VERSION = 2
@@ -78,7 +78,9 @@ def _parsed(values: dict[str, Any]) -> Config:
     recipe, device = values.pop("recipe", None), convert("chosen_device", values.pop("chosen_device", None), str | None)
     if not isinstance(recipe, str | None):
         raise InputError("the recipe is not named")
-    own = {field.name: name for field in dataclasses.fields(Own) if (name := values.pop(f"own_{field.name}", None))}
+    own = {
+        field.name: name for field in dataclasses.fields(UserObjects) if (name := values.pop(f"own_{field.name}", None))
+    }
     if recipe in RECIPES:
         rules = RECIPES[recipe].rules()
         later = {name: rule.formerly for name, rule in rules.items() if rule.formerly is not dataclasses.MISSING}

@@ -9,7 +9,7 @@ from typing import Any
 from chainerdqn._support.errors import InputError
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.groups.run import LENGTHS
-from chainerdqn.recipes.own import Own
+from chainerdqn.recipes.own import UserObjects
 from chainerdqn.training.callbacks import Callback
 from chainerdqn.training.folder import Config, resume_command
 
@@ -19,7 +19,7 @@ class Request:
     name: str
     recipe: Recipe
     folder: Path
-    own: Own
+    own: UserObjects
     callbacks: dict[str, Callback]
     quiet: bool
     # The config that it continues or repeats.
@@ -44,12 +44,12 @@ class Request:
         return edits
 
 
-def recipe_of(stored: Config, changes: Mapping[str, Any], own: Own) -> Recipe:
+def recipe_of(stored: Config, changes: Mapping[str, Any], own: UserObjects) -> Recipe:
     """The stored settings with the caller's changes, provided that the user's objects are there again."""
     settings = stored.settings | (dict.fromkeys(LENGTHS) if changes.keys() & LENGTHS else {}) | dict(changes)
     recipe = find_recipe(stored.recipe)(**settings | ({} if own.env is None else {"env": None}))
     needed = {argument: name for argument, name in stored.own.items() if argument != "env"}
-    if recipe.game.env is None:
+    if recipe.environment.env is None:
         needed["env"] = stored.own.get("env")
     if missing := [argument for argument in needed if getattr(own, argument) is None]:
         described = [each + (f" ({needed[each]:.60})" if isinstance(needed[each], str) else "") for each in missing]

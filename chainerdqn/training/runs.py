@@ -16,7 +16,7 @@ from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.choosing import choose
 from chainerdqn.recipes.general import General
 from chainerdqn.recipes.groups.run import LENGTHS
-from chainerdqn.recipes.own import Own
+from chainerdqn.recipes.own import UserObjects
 from chainerdqn.training.callbacks import Callback, by_name
 from chainerdqn.training.checkpoints import NoCheckpoint
 from chainerdqn.training.folder import Config, claim, default_folder, read_config, require_unused, restart_command
@@ -55,7 +55,7 @@ def train(
     stored = dataclasses.replace(stored, recipe=recipe or stored.recipe, chosen_device=None)
     if isinstance(env, str):
         settings["env"], env = env, None
-    own = Own(env, model, loss, explorer, optimizer)
+    own = UserObjects(env, model, loss, explorer, optimizer)
     choice = None
     if stored.recipe is None and (env is not None or "env" in stored.settings | settings):
         # A length of none would bring back the recipe's own, in place of the chosen one.
@@ -96,7 +96,7 @@ def resume(
     No code is ever stored, so a run that began with objects of your own needs them again. They may be new ones:
     the weights, the optimizer's moments and the callbacks' states come from the checkpoint.
     """
-    folder, own = as_path(run), Own(env, model, loss, explorer, optimizer)
+    folder, own = as_path(run), UserObjects(env, model, loss, explorer, optimizer)
     if os.path.isfile(folder):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise InputError(f"{run} is a file", "give the run's folder")
     stored = read_config(folder)

@@ -16,11 +16,11 @@ from chainerdqn._support.messages import tell
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State
 from chainerdqn._support.system import on_signals
+from chainerdqn.envs.batch import RESTARTED
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.stream import RESTARTED
 from chainerdqn.ops.devices import device_of_run, working_on
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.own import LEARNING_PARTS
-from chainerdqn.recipes.parts import Parts
 from chainerdqn.training import curves
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.checkpoints import NoCheckpoint
@@ -57,9 +57,9 @@ def open_session(request: Request, init: str | None) -> Iterator["Session"]:
     settings = request.recipe.run
     if settings.tensorboard_dir and os.path.isfile(settings.tensorboard_dir):  # noqa: PTH113
         raise InputError(f"{settings.tensorboard_dir} is a file", "give a folder for tensorboard_dir")
-    make_env = EnvMaker(request.recipe.environment(), request.own.env)
+    make_env = EnvMaker(request.recipe.spec(), request.own.env)
     device = device_of_run(settings.device, request.stored.chosen_device)
-    parts = Parts(settings.seed, make_env, device, request.folder, request.own, init)
+    parts = Builder(settings.seed, make_env, device, request.folder, request.own, init)
     with parts.resources, working_on(parts.device.chainer):
         parts.resources.enter_context(threadpoolctl.threadpool_limits())  # puts BLAS's threads back
         parts.resources.callback(ops.set_threads, ops.get_threads())
@@ -70,7 +70,7 @@ def open_session(request: Request, init: str | None) -> Iterator["Session"]:
 
 
 class Session:
-    def __init__(self, request: Request, parts: Parts) -> None:
+    def __init__(self, request: Request, parts: Builder) -> None:
         self._request, self._parts, recipe = request, parts, request.recipe
         functions: dict[str, Any] = {"loss": request.own.loss, "explorer": request.own.explorer}
         with_state = {name: each for name, each in functions.items() if hasattr(each, "get_state")}
@@ -118,7 +118,9 @@ class Session:
                 tell(f"warning: the run's {argument} was {began:.200}, and is {name} from here on")
         caveats = list(dict.fromkeys(self.loop.caveats()))
         for caveat in caveats:
-            if caveat == RESTARTED and (of_game := [name for name in edits if name in request.recipe.game.schema()]):
+            if caveat == RESTARTED and (
+                of_game := [name for name in edits if name in request.recipe.environment.schema()]
+            ):
                 caveat = f"{' and '.join(of_game)} changed in config.json, so the open episode starts again"
             tell(f"warning: all that was learnt is back, but the run will not continue bit for bit: {caveat}")
         if caveats and self._evaluator and (folder / METRICS).exists():
@@ -142,7 +144,7 @@ class Session:
                 self.driver.drive()
             if not run.error and (self.driver.is_done or not run.is_interrupted):
                 with writing_to(run.folder), contextlib.suppress(curves.NoEpisode):
-                    label = f"{request.name} on {request.recipe.game.env or own['env']}"
+                    label = f"{request.name} on {request.recipe.environment.env or own['env']}"
                     curves.save(curves.draw({label: [run.folder]}), run.folder / "curve.png")
         except Exception as obstacle:
             raise self._unsaved(obstacle)  # noqa: B904 (it sets the cause)

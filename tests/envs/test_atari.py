@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chainerdqn import InputError
-from chainerdqn.envs.atari import GYM_V0, Atari, AtariProtocol
+from chainerdqn.envs.atari.game import GYM_V0, Atari, AtariProtocol
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec

@@ -1,10 +1,10 @@
 import numpy as np
 
 from chainerdqn.envs import Goal, GoalWrapper
-from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.atari.game import AtariProtocol
+from chainerdqn.envs.grid import Grid
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.tasks.grid import Grid
 
 from .montezuma_route import ROUTE
 

@@ -11,14 +11,14 @@ from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.objectives import CategoricalQLearning, QLearning
 from chainerdqn.agent.targets import TargetValues
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.base import Limit
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.replay import Batch
 
 from ..loops.apex.direct import direct_loop
@@ -51,7 +51,7 @@ def test_the_other_loops_keep_to_masks_and_resume(recipe):
 
 def test_apex_sends_its_masks(tmp_path):
     recipe = RECIPES["apex"](env=None, stack=1, capacity=200, warmup=50, hidden=8, envs=2, chunk_steps=8, n_step=3)
-    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment(), Clock), Device(), tmp_path))
+    loop = direct_loop(recipe, Builder(0, EnvMaker(recipe.spec(), Clock), Device(), tmp_path))
     while loop.steps < 100:
         loop.advance(Limit(100, math.inf))
     assert_masks_go_with_their_observations(loop.buffer.sample(64))

@@ -12,10 +12,10 @@ from numpy.testing import assert_equal
 
 import chainerdqn
 from chainerdqn import InputError, load_agent
-from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.atari.game import AtariProtocol
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.envs.wrappers import preprocessed
 
 from ..models.test_files import chainerrl_weights

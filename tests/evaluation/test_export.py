@@ -92,7 +92,7 @@ def test_an_agent_for_each_goal():
     assert_agrees(model, noise(3, 4), np.eye(3, dtype=np.float32))
 
 
-class Own(chainer.Chain):
+class UserObjects(chainer.Chain):
     def __init__(self, middle):
         super().__init__()
         self.middle = middle
@@ -133,7 +133,7 @@ MIDDLES = {
 
 @pytest.mark.parametrize("name", MIDDLES)
 def test_a_chain_of_ones_own(name):
-    model = Own(MIDDLES[name])
+    model = UserObjects(MIDDLES[name])
     model(noise(4, 2, 8, 9))
     export_onnx(model, "model.onnx", observation_shape=(2, 8, 9))
     assert_agrees(model, 100 * noise(5, 2, 8, 9))
@@ -212,7 +212,7 @@ def remembering(net, h):
 def test_what_cannot_be_exported_is_named_and_the_old_file_stays(middle, words):
     Path("model.onnx").write_text("old")
     with pytest.raises(InputError, match=words):
-        export_onnx(Own(middle), "model.onnx", observation_shape=(2, 8, 9))
+        export_onnx(UserObjects(middle), "model.onnx", observation_shape=(2, 8, 9))
     assert Path("model.onnx").read_text() == "old" and np.asarray is ASARRAY
 
 
@@ -231,9 +231,9 @@ def test_refusals(cli, monkeypatch):
     cli("export", "--out", "model.npz").refused("end the name in .onnx")
     cli("export", "nowhere.npz", "--out", "a.onnx").refused("does not exist")
     with pytest.raises(InputError, match="observation_shape="):
-        export_onnx(Own(MIDDLES["softmax"]), "a.onnx")
+        export_onnx(UserObjects(MIDDLES["softmax"]), "a.onnx")
     with pytest.raises(InputError, match=r"fails on .*\(3,\)"):
-        export_onnx(Own(MIDDLES["softmax"]), "a.onnx", observation_shape=(3,))
+        export_onnx(UserObjects(MIDDLES["softmax"]), "a.onnx", observation_shape=(3,))
     monkeypatch.delitem(sys.modules, "chainerdqn.evaluation.onnx.conversion")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     cli("export", "--out", "a.onnx").refused("onnxruntime is not installed", ".[onnx]")

@@ -22,7 +22,7 @@ from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.ops.devices import select_device, to_host, working_on
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.training.checkpoints import read
 
 from ..loops.apex.direct import direct_loop
@@ -139,7 +139,7 @@ def test_running_out_of_gpu_memory_loses_nothing(gpu, quick_start):
 def test_the_apex_learner_agrees_with_the_cpu(gpu):
     def loss(device):
         recipe = RECIPES["apex"](env=BEACON, capacity=100, warmup=16, batch_size=4, envs=1, chunk_steps=8, epsilon=1)
-        parts = Parts(0, EnvMaker(recipe.environment()), select_device(device), Path())
+        parts = Builder(0, EnvMaker(recipe.spec()), select_device(device), Path())
         with parts.resources, working_on(parts.device.chainer):
             loop = direct_loop(recipe, parts)
             while loop.steps < 64:

@@ -10,12 +10,12 @@ import pytest
 import chainerdqn
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.targets import TargetValues
+from chainerdqn.envs.grid import Grid
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.tasks.grid import Grid
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.training.checkpoints import read
 
 from ..support import BEACON, newest_checkpoint
@@ -28,7 +28,7 @@ def calendar(monkeypatch, tmp_path):
         monkeypatch.setattr(Learner, "update", lambda _, batch: updates.append((loop.steps, len(batch.keys))))
         monkeypatch.setattr(TargetValues, "completed", lambda _, target, batches: batches)
         monkeypatch.setattr(Learner, "copy_target", lambda _: copies.append(loop.steps))
-        parts = Parts(0, EnvMaker(recipe.environment()), Device(), tmp_path)
+        parts = Builder(0, EnvMaker(recipe.spec()), Device(), tmp_path)
         with parts.resources:
             loop, episodes = recipe.build(parts), []
             while loop.steps < steps:

@@ -9,7 +9,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn.envs import Goal, GoalWrapper
-from chainerdqn.envs.tasks.grid import Grid
+from chainerdqn.envs.grid import Grid
 
 from ..support import BEACON, arrays, records
 
@@ -96,7 +96,7 @@ def test_rainbow_learns_the_beacon():
     assert chainerdqn.evaluate("run", 100, env=framed).mean > 0.7
 
 
-class Own(chainer.Chain):
+class UserObjects(chainer.Chain):
     def __init__(self):
         super().__init__()
         with self.init_scope():
@@ -107,18 +107,18 @@ class Own(chainer.Chain):
 
 
 def test_ones_own_chain_learns_in_ones_own_environment():
-    model, env = Own(), gymnasium.make("CartPole-v1")
+    model, env = UserObjects(), gymnasium.make("CartPole-v1")
     settings = {"epsilon_steps": 2000, "learning_rate": 3e-3, "eval_every": 2000, "eval_episodes": 3}
     run = chainerdqn.train("mlp", env=env, model=model, steps=8000, out="run", device="cpu", **settings)
     assert run.model is model
-    assert chainerdqn.evaluate(chainerdqn.load_model("run/best.npz", into=Own()), 10, env=env).mean > 100
+    assert chainerdqn.evaluate(chainerdqn.load_model("run/best.npz", into=UserObjects()), 10, env=env).mean > 100
     with pytest.raises(chainerdqn.InputError, match="model="):
         chainerdqn.resume("run")
-    assert chainerdqn.resume("run", steps=8010, env=env, model=Own()).steps == 8010
+    assert chainerdqn.resume("run", steps=8010, env=env, model=UserObjects()).steps == 8010
 
 
 def test_a_lazy_link_that_is_never_called_is_named():
-    model = Own()
+    model = UserObjects()
     with model.init_scope():
         model.spare = L.Linear(3)
     with pytest.raises(chainerdqn.InputError, match="/spare/W"):

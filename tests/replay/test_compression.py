@@ -11,7 +11,7 @@ import pytest
 
 from chainerdqn._ext import replay as compiled
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari import Atari, AtariProtocol
+from chainerdqn.envs.atari.game import Atari, AtariProtocol
 from chainerdqn.replay import ReplayBuffer
 
 from . import oracle

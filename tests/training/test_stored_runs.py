@@ -14,7 +14,7 @@ from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
 from chainerdqn.training.checkpoints import read
 from chainerdqn.training.folder import read_config
 
@@ -67,7 +67,7 @@ def test_quick_still_takes_the_smallest_settings_that_it_took():
 def test_version_1_of_apex_goes_on():
     folder = DATA / "runs_v1" / "apex"
     recipe = RECIPES["apex"](**read_config(folder).settings)
-    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment()), Device(), Path()))
+    loop = direct_loop(recipe, Builder(0, EnvMaker(recipe.spec()), Device(), Path()))
     loop.set_state(read(newest_checkpoint(folder))["loop"])
     assert (loop.steps, len(loop.buffer)) == (55, 30) and loop.statistics()["updates"] == loop.learner.optimizer.t > 0
     while loop.steps < 80:

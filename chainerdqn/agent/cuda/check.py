@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.ops.devices import to_host
 from chainerdqn.replay import ReplayBuffer

@@ -13,7 +13,7 @@ from chainerdqn._support.seeds import global_seed
 from chainerdqn.agent.cuda.check import random_replay
 from chainerdqn.agent.cuda.start import make_learner, release_memory
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.ops.devices import Device, is_out_of_gpu_memory

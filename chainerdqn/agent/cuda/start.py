@@ -14,7 +14,7 @@ from chainerdqn._support.messages import tell
 from chainerdqn.agent.cuda.check import require_agreement, trial
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective, QLearning
-from chainerdqn.envs.stream import Stream
+from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.ops.devices import is_out_of_gpu_memory
 from chainerdqn.ops.dispatch import add_backend, remove_backend

@@ -15,7 +15,7 @@ from chainerdqn.recipes.mspacman import MsPacman
 
 def steps(recipe: MsPacman) -> Iterator[None]:
     """Trains without end, and yields after each step. The caller switches the kernels off."""
-    rng, env = np.random.default_rng(recipe.run.seed), make_env(recipe.environment())
+    rng, env = np.random.default_rng(recipe.run.seed), make_env(recipe.spec())
     network = ConvNet(env.action_space.n, rng=rng)  # type: ignore[attr-defined]
     target, optimizer = copy.deepcopy(network), chainer.optimizers.Adam(recipe.optimizer.learning_rate).setup(network)
     memory: collections.deque[tuple] = collections.deque(maxlen=recipe.replay.capacity)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from chainerdqn.envs.atari import Atari, AtariProtocol
+from chainerdqn.envs.atari.game import Atari, AtariProtocol
 from chainerdqn.replay import ReplayBuffer
 
 ALPHA, BETA = 0.6, 0.4

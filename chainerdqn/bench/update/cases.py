@@ -11,17 +11,17 @@ import chainer.links as L
 import numpy as np
 
 from chainerdqn.agent.learner import Learner
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker, make_env
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
 from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.base import Recipe
-from chainerdqn.recipes.own import Own
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
+from chainerdqn.recipes.own import UserObjects
 from chainerdqn.replay import Batch
 
 # An update needs neither a large replay nor many emulators.
@@ -32,7 +32,7 @@ _PLAYED_STEPS = 1500
 
 @contextlib.contextmanager
 def built(recipe: Recipe, device: Device | None = None, model: Any = None) -> Iterator[Any]:
-    parts = Parts(recipe.run.seed, EnvMaker(recipe.environment()), device or Device(), Path(), Own(model=model))
+    parts = Builder(recipe.run.seed, EnvMaker(recipe.spec()), device or Device(), Path(), UserObjects(model=model))
     with parts.resources:
         yield recipe.build(parts)
 
@@ -45,8 +45,8 @@ def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
         learner = loop.learner
     size = recipe.settings.get("batch_size") or recipe.settings["update_every"]
     batch = random_batch(learner.model, size)
-    if recipe.environment().game and not noise:
-        now, then = _played_screens(recipe.environment(), size)
+    if recipe.spec().game and not noise:
+        now, then = _played_screens(recipe.spec(), size)
         batch = batch._replace(observations=now.copy(), next_observations=then.copy())
     return learner, batch
 

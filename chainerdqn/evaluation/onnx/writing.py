@@ -10,9 +10,9 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot

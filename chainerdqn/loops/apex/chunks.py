@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chainerdqn.agent.masks import MASK, NEXT_MASK
-from chainerdqn.envs.stream import Episode, Stream
+from chainerdqn.envs.batch import Episode, Stream
 from chainerdqn.replay import ReplayBuffer
 
 

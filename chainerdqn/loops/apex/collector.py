@@ -10,8 +10,8 @@ from chainerdqn._support.seeds import generator
 from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.exploration import Explorer
 from chainerdqn.agent.learner import checked_priorities
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.apex.chunks import Chunk, Row, RowLog, initial_priorities
 from chainerdqn.loops.experience import StepWriter
 from chainerdqn.networks import Network

@@ -8,8 +8,8 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.networks import Layout, Network, QNetwork
 from chainerdqn.networks.layout import MAX_QUANTILES
 from chainerdqn.recipes.groups.base import Settings

@@ -7,8 +7,8 @@ import numpy as np
 from chainerdqn._support.schema import option
 from chainerdqn.agent.masks import mask_extras
 from chainerdqn.agent.schedules import Linear, Schedule
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.rewards import Rewards
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.replay import ReplayTiming
 from chainerdqn.loops.updates import ReplayUpdates
 from chainerdqn.recipes.groups.base import Settings, require_order

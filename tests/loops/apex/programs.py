@@ -64,7 +64,7 @@ class Failing(Counting):
         return super().step(action) if self.total < 200 else 1 / 0
 
 
-class Own(chainer.Chain):
+class UserObjects(chainer.Chain):
     def __init__(self):
         super().__init__()
         with self.init_scope():
@@ -77,7 +77,7 @@ class Own(chainer.Chain):
 def failing():
     """With a chain and a registration that exist in this script alone."""
     gymnasium.register("Failing-v0", Failing)
-    chainerdqn.train("apex", env="Failing-v0", model=Own(), out="run", actors=1, **SETTINGS)
+    chainerdqn.train("apex", env="Failing-v0", model=UserObjects(), out="run", actors=1, **SETTINGS)
 
 
 if __name__ == "__main__":

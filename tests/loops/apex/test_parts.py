@@ -9,8 +9,8 @@ from chainerdqn.loops.apex.chunks import Row, initial_priorities
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.apex import Apex
-from chainerdqn.recipes.own import Own
-from chainerdqn.recipes.parts import Parts
+from chainerdqn.recipes.builder import Builder
+from chainerdqn.recipes.own import UserObjects
 
 from ...training.test_own_parts import squared
 from .counting import SETTINGS, Counting, assert_sound
@@ -35,7 +35,7 @@ def test_initial_priorities_by_hand():
 @pytest.mark.parametrize(("slowness", "ratio"), [(1, 40), (50, 20)])
 def test_the_ratio_is_held_whichever_side_is_slower(tmp_path, slowness, ratio):
     recipe = Apex(env=None, **SETTINGS)
-    parts = Parts(0, EnvMaker(recipe.environment(), Counting), Device(), tmp_path)
+    parts = Builder(0, EnvMaker(recipe.spec(), Counting), Device(), tmp_path)
     loop, episodes = direct_loop(recipe, parts, slowness), []
     while loop.steps < 3001:
         episodes += loop.advance(Limit(3001, math.inf))
@@ -49,8 +49,8 @@ def test_the_ratio_is_held_whichever_side_is_slower(tmp_path, slowness, ratio):
 
 def test_the_users_explorer_acts_and_their_loss_and_optimizer_learn(tmp_path):
     recipe, optimizer = Apex(env=None, **SETTINGS | {"capacity": 500}), chainer.optimizers.SGD(1e-9)
-    own = Own(loss=squared, explorer=lambda q_values, step, rng: [2] * len(q_values), optimizer=optimizer)
-    loop = direct_loop(recipe, Parts(0, EnvMaker(recipe.environment(), Counting), Device(), tmp_path, own))
+    own = UserObjects(loss=squared, explorer=lambda q_values, step, rng: [2] * len(q_values), optimizer=optimizer)
+    loop = direct_loop(recipe, Builder(0, EnvMaker(recipe.spec(), Counting), Device(), tmp_path, own))
     while loop.steps < 400:
         loop.advance(Limit(400, math.inf))
     assert set(loop.buffer.sample(100).actions) == {2} and optimizer.t > 0

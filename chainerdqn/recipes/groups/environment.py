@@ -6,7 +6,7 @@ from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
-from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
@@ -14,7 +14,7 @@ from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class GameSettings(Settings):
+class EnvSettings(Settings):
     # None stands for the user's own environment.
     env: str | None = option("MsPacman", "an Atari game or a Gymnasium id", alias="game", fixed=True)
     env_args: dict[str, Any] | None = option(
@@ -48,7 +48,7 @@ class GameSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AtariSettings(GameSettings):
+class AtariSettings(EnvSettings):
     stack: int = option(4, "frames in each observation", low=1, high=64, fixed=True)
     subtract_background: bool = option(
         False,

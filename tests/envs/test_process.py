@@ -7,9 +7,9 @@ import pytest
 
 import chainerdqn
 from chainerdqn import InputError, RunError
-from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.remote import MOST_ROWS, EnvProcess
+from chainerdqn.envs.process import MOST_ROWS, EnvProcess
 from chainerdqn.envs.spec import EnvSpec
 
 from ..support import ROOT, assert_same_run

@@ -22,31 +22,31 @@ from chainerdqn.agent.objectives import Objective
 from chainerdqn.agent.own import as_explorer, as_objective
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.agent.trials import try_explorer, try_network, try_objective
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.reader import Reader
-from chainerdqn.envs.remote import EnvProcess
+from chainerdqn.envs.process import EnvProcess
+from chainerdqn.envs.signature import Reader
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.envs.vector import LaneStream
 from chainerdqn.models import load_model
 from chainerdqn.models.reading import read_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
+from chainerdqn.recipes.groups.environment import EnvSettings
 from chainerdqn.recipes.groups.exploration import Exploration
-from chainerdqn.recipes.groups.game import GameSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
 from chainerdqn.recipes.groups.optimizer import OptimizerSettings
 from chainerdqn.recipes.groups.replay import ParallelSettings
-from chainerdqn.recipes.own import Own
+from chainerdqn.recipes.own import UserObjects
 
 
 @dataclasses.dataclass
-class Parts:
+class Builder:
     seed: int
     make_env: EnvMaker
     device: Device
     folder: Path
-    own: Own = Own()
+    own: UserObjects = UserObjects()
     # The file of the initial weights.
     init: str | None = None
     # Closed when the run ends.
@@ -77,7 +77,7 @@ class Parts:
             readers = [self.spec.reader(self.env(render)) for _ in range(count)]
         return [Stream(reader, self.spec, self.generator("episodes", index)) for index, reader in enumerate(readers)]
 
-    def parallel_streams(self, settings: ParallelSettings, game: GameSettings) -> list[Stream]:
+    def parallel_streams(self, settings: ParallelSettings, game: EnvSettings) -> list[Stream]:
         processes = settings.env_processes or (game.processes if self.spec.game else 0)
         return self.vector_streams() or self.streams(settings.envs, min(processes, settings.envs))
 

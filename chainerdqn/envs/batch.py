@@ -10,7 +10,7 @@ import numpy as np
 from chainerdqn._support.seeds import draw_seed
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.envs.frames import Frames
-from chainerdqn.envs.reader import Outcome, Reader
+from chainerdqn.envs.signature import Outcome, Reader
 from chainerdqn.envs.spec import EnvSpec
 
 # Longer episodes are not recorded, so that memory stays flat; they restart on resume.

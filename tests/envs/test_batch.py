@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 from chainerdqn import RunError
-from chainerdqn.envs.atari import AtariProtocol
+from chainerdqn.envs.atari.game import AtariProtocol
+from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.stream import Stream
 from chainerdqn.loops.experience import Experience
 from chainerdqn.replay import ReplayBuffer
 

@@ -13,7 +13,7 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, option
-from chainerdqn.envs.atari_screen import RamReader, ScreenReader
+from chainerdqn.envs.atari.screen import RamReader, ScreenReader
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,11 +21,11 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.reader import Outcome, Reader
+from chainerdqn.envs.signature import Outcome, Reader
 
 MOST_ROWS = 256
 _RESET, _STEP, _FAILED = range(3)
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from chainerdqn.envs.remote import serve; serve()"
+_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from chainerdqn.envs.process import serve; serve()"
 # The fields of an Outcome after its arrays, and whether it has a mask.
 _NUMBERS = np.dtype("f8, ?, ?, ?, f8, ?")
 
