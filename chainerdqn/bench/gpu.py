@@ -83,8 +83,7 @@ def _torch_peers(gpu: Device, rehearse: bool, result: dict[str, Any]) -> list[tu
         return []
     import torch
 
-    from chainerdqn.bench.peers.torch_graphs import GraphAgent
-    from chainerdqn.bench.peers.torch_twin import Agent
+    from chainerdqn.bench.peers.torch_twin import Agent, GraphAgent
 
     result["versions"]["torch"] = torch.__version__
     if not torch.cuda.is_available():

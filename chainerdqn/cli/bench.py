@@ -31,7 +31,7 @@ def _replay(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--scale", metavar="X", type=float, help="multiplies the buffers' sizes (default: 1, 4 GB)")
     parser.add_argument("--seconds", metavar="X", type=float, help="time for each figure (default: 0.5)")
     arguments = parser.parse(argv)
-    from chainerdqn.bench.replay import benchmark as replay
+    from chainerdqn.bench import replay
 
     replay.main(**arguments)
 
@@ -64,7 +64,7 @@ def _chains(parser: Parser, argv: list[str]) -> None:
     if "seconds" in arguments:
         arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
     require_chainer()
-    from chainerdqn.bench.chains import benchmark
+    from chainerdqn.bench import chains as benchmark
 
     as_json = arguments.pop("json")
     result = benchmark.run(**arguments)

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from chainerdqn import InputError, RunError, ops
-from chainerdqn.bench.chains import benchmark
+from chainerdqn.bench import chains as benchmark
 from chainerdqn.recipes.nature import Nature
 
 PROGRAM = """

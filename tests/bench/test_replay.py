@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.bench.replay import benchmark as replay
-from chainerdqn.bench.replay.contenders import PythonTree, Workload
+from chainerdqn.bench import replay
+from chainerdqn.bench.peers.replays import PythonTree, Workload
 
 TINY = {"scale": 0.001, "seconds": 0.001}
 

@@ -1,1 +1,0 @@
-"""Plain chains and old programs, on the kernels and on stock Chainer."""
