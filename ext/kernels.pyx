@@ -10,15 +10,20 @@ of the input (None unless wanted) and of the parameters, in the order of the con
 
 cimport cython
 cimport numpy as cnp
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_Next
+from cpython.list cimport PyList_Check, PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.object cimport PyObject
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport INFINITY
 from libc.stdlib cimport free
-from libc.string cimport memmove
+from libc.string cimport memmove, memset
 from numpy cimport NPY_FLOAT32, NPY_UINT8, ndarray, npy_intp
 from posix.stdlib cimport posix_memalign
 
-from numpy import float32
+from weakref import ref
+
+from numpy import asarray, errstate, float32, generic, intp, may_share_memory
 
 cdef extern from "numpy/arrayobject.h":
     npy_intp PyArray_OverflowMultiplyList(npy_intp *, int)
@@ -37,6 +42,8 @@ class Unsupported(Exception):
 include "kernels/calls.pxi"
 include "kernels/arrays.pxi"
 include "kernels/running.pxi"
+include "kernels/plans.pxi"
+include "kernels/arithmetic.pxi"
 include "kernels/layers.pxi"
 include "kernels/image_layers.pxi"
 include "kernels/losses.pxi"

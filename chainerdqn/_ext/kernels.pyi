@@ -1,10 +1,12 @@
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterable
+from typing import Any, Protocol, TypeAlias, TypeVar
+from weakref import ref
 
-from numpy import float32, ndarray
+from numpy import ndarray
 
+_Result = TypeVar("_Result")
 _Gradients: TypeAlias = tuple[ndarray | None, ...]
-_Tensors: TypeAlias = Iterable[tuple[float, ndarray, ndarray, Iterable[ndarray]]]
+_Tensors: TypeAlias = Iterable[tuple[float | ndarray, ndarray, ndarray, Iterable[ndarray]]]
 
 class Unsupported(Exception): ...
 
@@ -99,31 +101,41 @@ class Dueling:
     def __init__(self, value: ndarray, advantage: ndarray) -> None: ...
     def backward(self, gy: ndarray, want_gx: bool) -> _Gradients: ...
 
+class _Transitions(Protocol):
+    @property
+    def actions(self) -> ndarray: ...
+    @property
+    def returns(self) -> ndarray: ...
+    @property
+    def discounts(self) -> ndarray: ...
+    @property
+    def weights(self) -> ndarray: ...
+
 def q_learning_loss(
     values: ndarray,
     next_values: ndarray | None,
-    chooser: ndarray | None,
-    actions: ndarray,
-    returns: ndarray,
-    discounts: ndarray,
-    weights: ndarray,
-    huber: float | None,
-    munchausen: float | None,
-    divisor: float,
-) -> tuple[float32, ndarray, ndarray]: ...
+    batch: _Transitions,
+    *,
+    chooser: ndarray | None = None,
+    huber: float | None = None,
+    munchausen: float | None = None,
+    divisor: float = 1,
+) -> tuple[ndarray, ndarray, ndarray]: ...
 def quantile_loss(
     quantiles: ndarray,
+    next_quantiles: ndarray,
+    batch: _Transitions,
+    *,
     fractions: ndarray,
-    following: ndarray,
-    values: ndarray | None,
     chooser: ndarray,
-    actions: ndarray,
-    returns: ndarray,
-    discounts: ndarray,
-    weights: ndarray,
-    huber: float | None,
-    munchausen: float | None,
-) -> tuple[float32, ndarray, ndarray]: ...
+    values: ndarray | None = None,
+    huber: float | None = None,
+    munchausen: float | None = None,
+) -> tuple[ndarray, ndarray, ndarray]: ...
+def add(first: ndarray, second: ndarray) -> ndarray: ...
+def standardize(inputs: ndarray, means: ndarray, factors: ndarray) -> ndarray: ...
+def mean_of_quantiles(quantiles: ndarray) -> ndarray: ...
+def require_finite(number: ndarray) -> None: ...
 def adam_step(
     tensors: _Tensors, beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
 ) -> None: ...
@@ -132,3 +144,18 @@ def rmsprop_graves_step(
 ) -> None: ...
 def rmsprop_step(tensors: _Tensors, alpha: float, eps: float) -> None: ...
 def sgd_step(tensors: _Tensors, momentum: float) -> None: ...
+
+class Plan:
+    def run(self, inputs: list[ndarray | None]) -> Any: ...
+
+class Snapshot:
+    def __init__(self, container: dict[Any, Any] | list[Any] | ref[Any], ignored: Container[str] = ()) -> None: ...
+
+def all_hold(snapshots: list[Snapshot]) -> bool: ...
+def forms(arrays: list[ndarray | None]) -> bytes | None: ...
+def is_recording() -> bool: ...
+def forbid_recording(reason: str = "") -> None: ...
+def recorded_call(function: Callable[..., _Result], arguments: tuple[Any, ...], options: dict[str, Any]) -> _Result: ...
+def record(
+    function: Callable[..., _Result], inputs: list[ndarray | None], held: list[ndarray]
+) -> tuple[_Result, Plan | str]: ...

@@ -1,25 +1,32 @@
 """Updating a network from batches."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 
 import chainer
 import numpy as np
 
 from chainerdqn import ops
+from chainerdqn._ext import kernels
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.losses import Loss
+from chainerdqn.agent.objectives import Objective
 from chainerdqn.agent.own import LossFunction, as_objective
 from chainerdqn.networks import Network, as_network
-from chainerdqn.networks.inference import predict, snapshot
+from chainerdqn.networks.inference import InTestMode, predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.ops.autograd.plans import PlanCache, compiled_as, is_recordable, is_recording, rate_name
 from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
-from chainerdqn.ops.dispatch import align
+from chainerdqn.ops.dispatch import Array, align
 from chainerdqn.ops.optimizers import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.replay import Batch, ReplayBuffer
+
+_OUR_OPTIMIZERS = ops.Adam, ops.RMSpropGraves
 
 
 class Diverged(RunError):
@@ -27,10 +34,17 @@ class Diverged(RunError):
         super().__init__("the loss or the weights are no longer finite", "lower the learning rate and resume")
 
 
+@compiled_as(kernels.require_finite)
+def _require_finite(loss: Array) -> None:
+    if not math.isfinite(loss):
+        raise Diverged
+
+
 class Learner(Stateful):
     """Trains `model` by `loss`, against a target network that changes only in `copy_target`.
 
-    An update never waits for a GPU: the loss is summed there, and read by `mean_loss`.
+    If the parts allow it, an update on the CPU is one planned call. An update never waits for a GPU: the loss is
+    summed there, and read by `mean_loss`.
     """
 
     saved = ("_generator",)
@@ -48,39 +62,78 @@ class Learner(Stateful):
         self._given = given_settings(optimizer)
         self.target = self._frozen_copy()
         self._generator = rng or np.random.default_rng()
-        self._loss_sum: Any = 0.0
+        self._loss_sum: float | Array = 0.0
         self._loss_count = 0
+        self._plans, self._planned_parameters = PlanCache(), list[chainer.Parameter]()
 
-    def update(self, batch: Batch) -> Any:
+    def update(self, batch: Batch) -> Array:
         """One gradient step. Returns each transition's error, on the model's device."""
-        xp = self.model.xp
-        if xp is not np:
+        xp, optimizer, extras = self.model.xp, self.optimizer, batch.extras
+        getattr(optimizer, "cleargrads", self.model.chain.cleargrads)()
+        if xp is np:
+            rate = self._recordable_rate()
+            parts = (self.model, self.target, self.objective) + (() if rate is None else (optimizer,))
+            learn = functools.partial(self._learn, names := tuple(extras))
+            variant = names, chainer.config.train, chainer.config.enable_backprop
+            inputs = [rate, *batch, *extras.values()]
+            value, errors, has_stepped, gradients = self._plans.call(learn, inputs, parts, variant, self._generator)
+            for parameter, gradient in zip(self._planned_parameters, gradients, strict=False):
+                parameter._grad = gradient
+        else:
             # CuPy stages each array in pinned memory and returns before the copy is done.
-            batch = moved(batch, xp)
-        with np.errstate(all="ignore"):
-            loss = self._backpropagate(batch)
-            if type(self.optimizer) in (ops.Adam, ops.RMSpropGraves):
-                self.optimizer.update()
-            else:
-                with ops.routed():
-                    self.optimizer.update()
-        self._loss_sum = self._loss_sum + (float(loss.value) if xp is np else loss.value.astype(np.float64))
+            (value, _, errors), has_stepped = self._backpropagate(moved(batch, xp)), False
+        if has_stepped:
+            optimizer.count_step()
+        else:
+            self._step()
+        self._loss_sum = self._loss_sum + (float(value) if xp is np else value.astype(np.float64))
         self._loss_count += 1
-        return loss.errors
+        return errors
+
+    def _learn(
+        self, extras: tuple[str, ...], rate: Array | None, *columns: Array
+    ) -> tuple[Array, Array, bool, tuple[Array, ...]]:
+        """The loss and the errors. A plan also takes the optimizer's step if it can, and brings the gradients."""
+        fields = len(Batch._fields)
+        loss = self._backpropagate(Batch(*columns[:fields], extras=dict(zip(extras, columns[fields:], strict=True))))
+        has_stepped, gradients = False, ()
+        if is_recording():
+            self._planned_parameters = list(self.model.params())
+            gradients = tuple(parameter.grad for parameter in self._planned_parameters)
+            if rate is not None:
+                with contextlib.suppress(kernels.Unsupported):  # a frozen layer, say
+                    self.optimizer.step(rate)
+                    has_stepped = True
+        return loss.value, loss.errors, has_stepped, gradients
 
     def _backpropagate(self, batch: Batch) -> Loss:
-        output, loss = self.objective.compute(self.model, self.target, batch, self._generator)
-        if isinstance(loss.value, np.generic | np.ndarray) and not math.isfinite(loss.value):
-            raise Diverged
-        getattr(self.optimizer, "cleargrads", self.model.chain.cleargrads)()
-        backward_from(output, loss.gradient)
+        # Our own objectives are known to ask the target in test mode.
+        is_ours = type(self.objective).__module__ == Objective.__module__
+        target = self.target if is_ours else InTestMode(self.target)
+        with np.errstate(all="ignore"):
+            output, loss = self.objective.compute(self.model, target, batch, self._generator)
+            if isinstance(loss.value, np.generic | np.ndarray):
+                _require_finite(loss.value)
+            backward_from(output, loss.gradient)
         return loss
+
+    def _step(self) -> None:
+        is_ours = type(self.optimizer) in _OUR_OPTIMIZERS
+        with np.errstate(all="ignore"), contextlib.nullcontext() if is_ours else ops.routed():
+            self.optimizer.update()
+
+    def _recordable_rate(self) -> np.ndarray | None:
+        """The next step's size as an array, which a recording reads anew each time; None if no one size serves."""
+        if type(self.optimizer) in _OUR_OPTIMIZERS and self.optimizer.has_one_age():
+            return np.array([self.optimizer.next_rate()], np.float32)
+        return None
 
     def sample(self, buffer: ReplayBuffer, size: int, beta: float) -> Batch:
         """A batch for `update`. The learner draws it, since one on a GPU may hold the frames already."""
         return buffer.sample(size, beta)
 
     def sweep(self, buffer: ReplayBuffer, size: int) -> Iterator[Batch]:
+        """Batches that hold each transition once."""
         return buffer.sweep(size, reuse=True)
 
     def predict(
@@ -90,13 +143,13 @@ class Learner(Stateful):
         return predict(self.model, observations, goals, noise)
 
     def set_learning_rate(self, rate: float) -> None:
-        name = "alpha" if isinstance(self.optimizer, chainer.optimizers.Adam) else "lr"
+        name = rate_name(self.optimizer)
         setattr(self.optimizer, name, rate)
         self._given[name] = rate  # a schedule needs no storing
 
     def copy_target(self) -> None:
         """Make the target network equal to the online one."""
-        if self.model.is_recordable:  # in place, since a GPU's graphs hold the target's addresses
+        if is_recordable(self.model):  # in place, so that recordings stay good
             self.target.copyparams(self.model)
         else:  # its passes may depend on any attribute
             self.target = self._frozen_copy()
@@ -104,7 +157,7 @@ class Learner(Stateful):
     def _frozen_copy(self) -> Network:
         copy = snapshot(self.model)
         copy.freeze_statistics(True)
-        if copy.is_recordable:
+        if is_recordable(copy):
             align(copy.params())
         return copy
 
@@ -145,12 +198,12 @@ class Learner(Stateful):
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
 
 
-def moved(batch: Batch, xp: Any) -> Batch:
+def moved(batch: Batch, xp: ModuleType) -> Batch:
     extras = {name: xp.asarray(column) for name, column in batch.extras.items()}
     return Batch(*(column if column is None else xp.asarray(column) for column in batch), extras=extras)
 
 
-def checked_priorities(errors: Any) -> np.ndarray:
+def checked_priorities(errors: Array) -> np.ndarray:
     priorities = to_host(errors)
     if not np.isfinite(priorities).all():
         raise Diverged

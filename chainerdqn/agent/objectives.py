@@ -2,7 +2,7 @@
 
 import abc
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import chainer
 import numpy as np
@@ -11,21 +11,33 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.masks import MASK, NEXT_MASK, masked
-from chainerdqn.agent.quantiles import fused_quantile_loss
 from chainerdqn.networks import Network, as_network
+from chainerdqn.networks.heads import mean_of_quantiles
 from chainerdqn.networks.inference import inference
-from chainerdqn.ops.branches import beside, rejoin
+from chainerdqn.ops.autograd.plans import beside, recordable, rejoin
+from chainerdqn.ops.dispatch import Array
 from chainerdqn.replay import Batch
 
 
 class Objective(abc.ABC):
+    """A class declares what it allows. A subclass may compute something else, so it inherits no declaration."""
+
+    # Updates may be recorded and replayed: see `plans.is_recordable`.
+    is_recordable: ClassVar[bool] = False
+    # A batch may have whole targets as its returns, and None as its next observations.
+    takes_whole_targets: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        for name in "is_recordable", "takes_whole_targets":
+            setattr(cls, name, vars(cls).get(name, False))
+
     @abc.abstractmethod
     def compute(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:
         """An output of the online network, and the loss with its gradient there. Noisy layers draw from `rng`."""
 
-    def __call__(self, online: chainer.Link, target: chainer.Link, batch: Batch) -> tuple[chainer.Variable, Any]:
+    def __call__(self, online: chainer.Link, target: chainer.Link, batch: Batch) -> tuple[chainer.Variable, Array]:
         """The loss as a scalar Variable, to which other terms can be added, and each transition's error."""
         output, loss = self.compute(as_network(online), as_network(target), batch, None)
         return _KnownLoss(loss).apply([output])[0], loss.errors
@@ -38,7 +50,7 @@ class _KnownLoss(chainer.FunctionNode):
     def __init__(self, loss: Loss) -> None:
         self._loss = loss
 
-    def forward(self, inputs: tuple[Any]) -> tuple[Any]:
+    def forward(self, inputs: tuple[Array]) -> tuple[Array]:
         return (chainer.backend.get_array_module(*inputs).asarray(self._loss.value, inputs[0].dtype),)
 
     def backward(self, indexes: tuple[int, ...], gradients: tuple[chainer.Variable]) -> tuple[chainer.Variable]:
@@ -51,6 +63,8 @@ class QLearning(Objective):
 
     A network with a quantile head learns by quantile regression on the same loss and targets.
     """
+
+    is_recordable = takes_whole_targets = True
 
     double: bool = False
     huber: float | None = None
@@ -81,14 +95,16 @@ class QLearning(Objective):
                         chooser = online.q_values(batch.next_observations, batch.goals, rng).array
         values = online.q_values(batch.observations, batch.goals, rng)
         rejoin()
-        columns = batch.actions, batch.returns, batch.discounts, batch.weights
-        divisor = values.shape[1] if self.mean_over_actions else 1
-        if (allowed := batch.extras.get(NEXT_MASK)) is not None:
-            next_values, chooser = masked(next_values, allowed), masked(chooser, allowed)
         # Munchausen's policy is over the allowed actions too. The one that was taken is among them.
-        own = masked(values.array, batch.extras.get(MASK)) if self.munchausen else values.array
-        options = self.huber, self.munchausen, divisor
-        return values, losses.fused_q_learning_loss(own, next_values, chooser, *columns, *options)
+        return values, losses.fused_q_learning_loss(
+            _allowed(values.array, batch, MASK) if self.munchausen else values.array,
+            None if next_values is None else _allowed(next_values, batch, NEXT_MASK),
+            batch,
+            chooser=None if chooser is None else _allowed(chooser, batch, NEXT_MASK),
+            huber=self.huber,
+            munchausen=self.munchausen,
+            divisor=values.shape[1] if self.mean_over_actions else 1,
+        )
 
     def _regress_quantiles(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
@@ -98,18 +114,31 @@ class QLearning(Objective):
             if self.double and not self.munchausen:
                 chooser = online.q_values(batch.next_observations, batch.goals, rng).array
             else:
-                chooser = following.mean(axis=2)
+                chooser = mean_of_quantiles(following)
         quantiles, fractions = online.quantiles_of(batch.observations, batch.goals, rng)
-        values = masked(quantiles.array.mean(axis=2), batch.extras.get(MASK)) if self.munchausen else None
+        values = _allowed(mean_of_quantiles(quantiles.array), batch, MASK) if self.munchausen else None
         rejoin()
-        outputs = quantiles.array, fractions, following, values, masked(chooser, batch.extras.get(NEXT_MASK))
-        columns = batch.actions, batch.returns, batch.discounts, batch.weights
-        return quantiles, fused_quantile_loss(*outputs, *columns, self.huber, self.munchausen)
+        return quantiles, losses.fused_quantile_loss(
+            quantiles.array,
+            following,
+            batch,
+            fractions=fractions,
+            chooser=_allowed(chooser, batch, NEXT_MASK),
+            values=values,
+            huber=self.huber,
+            munchausen=self.munchausen,
+        )
+
+
+def _allowed(values: Array, batch: Batch, mask: str) -> Array:
+    return recordable(masked)(values, batch.extras[mask]) if mask in batch.extras else values
 
 
 @dataclass(frozen=True)
 class CategoricalQLearning(Objective):
     """The cross-entropy between distributions of returns (Bellemare et al. 2017), for `rainbow`'s network."""
+
+    is_recordable = True
 
     double: bool = True
 
@@ -122,16 +151,12 @@ class CategoricalQLearning(Objective):
     def compute(
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:
-        xp = online.xp
         assert online.support
         with inference():
             following = chooser = target.outputs(batch.next_observations, batch.goals, noise=rng).array
             if self.double:
                 chooser = online.outputs(batch.next_observations, batch.goals, noise=rng).array
-        # The atoms are evenly spaced, so their numbers rank actions as their values would.
-        ranks = (losses.softmax(chooser) * xp.arange(chooser.shape[2], dtype=np.float32)).sum(axis=2)
-        best = masked(ranks, batch.extras.get(NEXT_MASK)).argmax(axis=1)
-        chosen = losses.softmax(following[xp.arange(len(best)), best])
+        chosen = losses.greedy_distributions(following, chooser, batch.extras.get(NEXT_MASK))
         targets = losses.categorical_targets(batch.returns, batch.discounts, chosen, online.support)
         logits = online.outputs(batch.observations, batch.goals, noise=rng)
         return logits, losses.categorical_loss(logits.array, batch.actions, targets, batch.weights)

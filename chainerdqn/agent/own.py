@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import chainer
 import numpy as np
+from numpy.typing import ArrayLike
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
@@ -13,14 +13,15 @@ from chainerdqn.agent.exploration import Explorer, Values
 from chainerdqn.agent.losses import Loss
 from chainerdqn.agent.objectives import Objective
 from chainerdqn.networks import Network
+from chainerdqn.ops.dispatch import Tensor
 from chainerdqn.replay import Batch
 
-LossFunction = Callable[[chainer.Link, chainer.Link, Batch], tuple[chainer.Variable, Any]]
-ExplorerFunction = Callable[[np.ndarray, int, np.random.Generator], Any]
+LossFunction = Callable[[chainer.Link, chainer.Link, Batch], tuple[chainer.Variable, Tensor]]
+ExplorerFunction = Callable[[np.ndarray, int, np.random.Generator], ArrayLike]
 
 
 def as_objective(loss: LossFunction) -> Objective:
-    """Ours skip the graph of the loss, unless a subclass has its own way of being called."""
+    """An Objective skips the graph of the loss, unless it has its own way of being called."""
     is_ours = isinstance(loss, Objective) and type(loss).__call__ is Objective.__call__
     return loss if is_ours else OwnLoss(loss)  # type: ignore[return-value]
 
@@ -30,7 +31,7 @@ def as_explorer(explorer: ExplorerFunction) -> Explorer:
     return explorer if is_ours else OwnExplorer(explorer)  # type: ignore[return-value]
 
 
-def require_signature(function: Any, name: str, *parameters: str) -> None:
+def require_signature(function: object, name: str, *parameters: str) -> None:
     usage = f"{name}({', '.join(parameters)})"
     if isinstance(function, type):
         raise InputError(f"{name} is the class {function.__name__}", "pass an instance of it")
@@ -45,6 +46,8 @@ def require_signature(function: Any, name: str, *parameters: str) -> None:
 
 
 class OwnLoss(Objective):
+    """A function `loss(online, target, batch)` as an Objective."""
+
     def __init__(self, function: LossFunction) -> None:
         require_signature(function, "loss", "online", "target", "batch")
         self._function = function
@@ -53,11 +56,11 @@ class OwnLoss(Objective):
         self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
     ) -> tuple[chainer.Variable, Loss]:
         batch = batch._replace(
-            observations=online.chain_inputs(batch.observations),
-            next_observations=online.chain_inputs(batch.next_observations),
+            observations=online.chain_inputs(batch.observations, batch.goals),
+            next_observations=online.chain_inputs(batch.next_observations, batch.goals),
         )
         with ops.routed():
-            result: Any = self._function(online.chain, target.chain, batch)
+            result: object = self._function(online.chain, target.chain, batch)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(f"loss returned {_described(result)}", "return a pair: the loss and the errors")
         value, errors = result
@@ -75,6 +78,8 @@ class OwnLoss(Objective):
 
 
 class OwnExplorer(Explorer):
+    """A function `explorer(q_values, step, rng)` as an Explorer."""
+
     def __init__(self, function: ExplorerFunction) -> None:
         require_signature(function, "explorer", "q_values", "step", "rng")
         self._function = function
@@ -92,5 +97,5 @@ class OwnExplorer(Explorer):
         return actions
 
 
-def _described(value: Any) -> str:
+def _described(value: object) -> str:
     return f"a {type(value).__name__}" + (f" of shape {value.shape}" if hasattr(value, "shape") else "")

@@ -58,9 +58,7 @@ class Description(Checked):
         fields = {name: value for name, value in self.to_mapping().items() if value is not None and name != "layout"}
         layout = {self.architecture: self.layout.to_mapping()} if self.layout else {}
         fields |= {"environment": self.environment.to_mapping()} if self.environment else {}
-        # The lowest version that can hold it, so that the first release opens all that it can play.
-        version = 1 if all(part.fits_version_1 for part in (self.layout, self.environment) if part) else VERSION
-        return json.dumps({"version": version, "architecture": self.architecture, **layout, **fields})
+        return json.dumps({"version": VERSION, "architecture": self.architecture, **layout, **fields})
 
     def weights(self) -> int:
         """A lower bound on the file's values, known before anything is built."""

@@ -1,10 +1,9 @@
 """Networks: one interface, the torsos and heads that ours are made of, and an adapter for users' chains."""
 
-from chainerdqn.networks.adapter import as_network
+from chainerdqn.networks.adapter import AgentPerGoal, as_network
 from chainerdqn.networks.base import BaseLayout, Network
 from chainerdqn.networks.convnet import ConvNet
 from chainerdqn.networks.layout import Layout
-from chainerdqn.networks.per_goal import AgentPerGoal
 from chainerdqn.networks.qnetwork import QNetwork
 
 __all__ = ["ARCHITECTURES", "AgentPerGoal", "BaseLayout", "ConvNet", "Layout", "Network", "QNetwork", "as_network"]

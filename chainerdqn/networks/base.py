@@ -1,5 +1,6 @@
 """What the rest of chainerdqn may ask of a network."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -9,9 +10,16 @@ import numpy as np
 
 from chainerdqn._support.schema import Checked
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.ops.autograd.plans import PlanCache
+from chainerdqn.ops.dispatch import Array, Tensor
 
 # Noisy layers draw from the generator, and use their means without one.
 Noise = np.random.Generator | None
+
+
+def initial_weights(rng: np.random.Generator | None) -> chainer.Initializer:
+    """Uniform within 1 / sqrt(inputs), as in Torch, on which the published agents were tuned."""
+    return chainer.initializers.LeCunUniform(math.sqrt(1 / 3), rng=rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,15 +30,12 @@ class BaseLayout(Checked):
         """At least so many, so that a file which describes a huge network is refused before it is built."""
         return 0
 
-    @property
-    def fits_version_1(self) -> bool:
-        """False if a model file needs a later version of the format to describe it."""
-        return True
-
 
 class Network(chainer.Chain):
     """Maps a batch of observations to Q-values. Only `q_values` must be written; the rest has defaults."""
 
+    # Passes may be recorded and replayed. Each class must declare it anew: see `plans.is_recordable`.
+    is_recordable: ClassVar[bool] = False
     layout_type: ClassVar[type[BaseLayout]]
     layout: Any = None
     # The environment that it was trained in, and the shape of one observation, where they are known.
@@ -42,36 +47,37 @@ class Network(chainer.Chain):
     # How many quantiles of each action's return `quantiles_of` gives, if it is written.
     quantiles: int = 0
 
+    def __init__(self, **links: chainer.Link) -> None:
+        super().__init__(**links)
+        self._plans = PlanCache()  # of `predict`
+
     @classmethod
     def from_layout(cls, layout: Any, rng: np.random.Generator) -> Self:
         return cls(layout, rng)
 
-    def q_values(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+    def q_values(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         """[batch, actions], from observations as the replay holds them: uint8 pixels or float32."""
         raise NotImplementedError
 
-    def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+    def outputs(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         """What an objective learns from: the Q-values, or the distribution that they are the mean of."""
         return self.q_values(observations, goals, noise)
 
-    def quantiles_of(self, observations: Any, goals: Any = None, noise: Noise = None) -> tuple[chainer.Variable, Any]:
+    def quantiles_of(
+        self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None
+    ) -> tuple[chainer.Variable, Array]:
         """[batch, actions, quantiles], and the fractions from 0 to 1 at which they stand: [batch or 1, quantiles]."""
         raise NotImplementedError
 
-    def forward(self, x: Any, goal: Any = None, *, noise: Noise = None) -> chainer.Variable:
+    def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:
         return self.q_values(x, goal, noise)
-
-    @property
-    def is_recordable(self) -> bool:
-        """True if a pass is known to be the same kernels each time, so that a GPU may record and repeat them."""
-        return False
 
     @property
     def chain(self) -> chainer.Link:
         """What users see as the model."""
         return self
 
-    def chain_inputs(self, observations: Any) -> Any:
+    def chain_inputs(self, observations: Array, goals: Array | None) -> Array:
         """The observations as `chain` takes them."""
         return observations
 
@@ -85,7 +91,7 @@ class Network(chainer.Chain):
 class Composed(Network):
     """A network of parts that add nothing to the names of their links: `conv/0/W`, not `torso/conv/0/W`."""
 
-    def serialize(self, serializer: Any) -> None:
+    def serialize(self, serializer: chainer.AbstractSerializer) -> None:
         for part in self.children():
             part.serialize(serializer)
 
@@ -96,9 +102,3 @@ class Composed(Network):
 
     def params(self, include_uninit: bool = True) -> Iterator[chainer.Parameter]:
         return (parameter for _, parameter in self.namedparams(include_uninit))
-
-    def __getattr__(self, name: str) -> chainer.Link:
-        for part in vars(self).values():
-            if isinstance(part, chainer.Chain) and isinstance(link := vars(part).get(name), chainer.Link):
-                return link
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

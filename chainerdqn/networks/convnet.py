@@ -1,7 +1,7 @@
 """The network of the original MsPacman program, with its parameter names."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import chainer
 import chainer.links as L
@@ -14,6 +14,7 @@ from chainerdqn._support.schema import option
 from chainerdqn.envs.atari.game import GYM_V0
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks.base import BaseLayout, Network, Noise
+from chainerdqn.ops.dispatch import Tensor
 
 SCREEN = (210, 160)
 ORIGINAL_ENVIRONMENT = EnvSpec(id="MsPacman", atari=GYM_V0)
@@ -37,6 +38,7 @@ class ConvNetShape(BaseLayout):
 class ConvNet(Network):
     """Takes [batch, 3, 210, 160] pixels from 0 to 255, as uint8 or float32. The output passes a leaky ReLU too."""
 
+    is_recordable = True
     layout_type = ConvNetShape
     environment = ORIGINAL_ENVIRONMENT
 
@@ -55,14 +57,10 @@ class ConvNet(Network):
     def from_layout(cls, layout: ConvNetShape, rng: np.random.Generator) -> Self:
         return cls(layout.actions, screen=layout.screen, rng=rng)
 
-    @property
-    def is_recordable(self) -> bool:
-        return type(self) is ConvNet
-
-    def q_values(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+    def q_values(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         return self.forward(observations)
 
-    def forward(self, x: Any, goal: Any = None, *, noise: Noise = None) -> chainer.Variable:
+    def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:
         h = ops.conv_block(x, self.c1, slope=_SLOPE, pool=(6, 3))
         h = ops.conv_block(h, self.c2, slope=_SLOPE, pool=(7, 3))
         h = ops.dense(h, self.l3, slope=_SLOPE)

@@ -1,10 +1,13 @@
 """Using a network without training it: Q-values for acting, and copies."""
 
 import copy
+from collections.abc import Iterator
+from types import MethodType
 from typing import TypeVar
 
 import chainer
 import numpy as np
+import wrapt
 
 from chainerdqn.networks.adapter import as_network
 from chainerdqn.ops.devices import to_host
@@ -24,17 +27,42 @@ class inference:
         chainer.config.train, chainer.config.enable_backprop = self._before
 
 
+class InTestMode(wrapt.ObjectProxy):
+    """A network with no dropout and with BatchNorm's stored statistics, whichever link or method of it is called."""
+
+    def __call__(self, *arguments: object, **options: object) -> object:
+        with chainer.using_config("train", False):
+            return self.__wrapped__(*arguments, **options)
+
+    def __getattr__(self, name: str) -> object:
+        return _in_test_mode(super().__getattr__(name))
+
+    def __getitem__(self, key: object) -> object:
+        return _in_test_mode(self.__wrapped__[key])
+
+    def __iter__(self) -> Iterator[object]:
+        return map(_in_test_mode, self.__wrapped__)
+
+
+def _in_test_mode(member: object) -> object:
+    return InTestMode(member) if isinstance(member, chainer.Link | MethodType) else member
+
+
 def predict(
     model: chainer.Link,
     observations: np.ndarray,
     goals: np.ndarray | None = None,
     noise: np.random.Generator | None = None,
 ) -> np.ndarray:
-    """Q-values from host arrays to a host array."""
-    xp = model.xp
-    with inference():
-        q = as_network(model).q_values(xp.asarray(observations), None if goals is None else xp.asarray(goals), noise)
-    return to_host(q.array)
+    """Q-values [batch, actions], from host arrays to a host array. On the CPU it is one planned call, if it can be."""
+    network, xp = as_network(model), model.xp
+
+    def q_values(observations: np.ndarray, goals: np.ndarray | None) -> np.ndarray:
+        with inference():
+            return network.q_values(observations, goals, noise).array
+
+    inputs = [xp.asarray(observations), None if goals is None else xp.asarray(goals)]
+    return network._plans.call(q_values, inputs, (network,), None, noise) if xp is np else to_host(q_values(*inputs))
 
 
 def snapshot(model: Model) -> Model:

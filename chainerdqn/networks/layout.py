@@ -17,7 +17,6 @@ MAX_QUANTILES = 256
 COSINES = 64
 
 NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
-_SINCE_VERSION_2 = ("standardize", "channel_norm", "quantiles", "implicit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +66,7 @@ class Layout(BaseLayout):
                 f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"
             )
 
-    # Model files call a branch a stream, as the dueling paper does. Everywhere else, a stream is an environment's.
+    # Model files call a branch a stream, as the dueling paper does.
     @classmethod
     def from_mapping(cls, values: Any) -> Self:
         if isinstance(values, Mapping):
@@ -75,15 +74,7 @@ class Layout(BaseLayout):
         return super().from_mapping(values)
 
     def to_mapping(self) -> dict[str, Any]:
-        values = super().to_mapping()
-        for name in _SINCE_VERSION_2:
-            if not values[name]:
-                del values[name]  # so that the first release can read the file
-        return {"stream" if name == "branch" else name: value for name, value in values.items()}
-
-    @property
-    def fits_version_1(self) -> bool:
-        return not any(getattr(self, name) for name in _SINCE_VERSION_2)
+        return {"stream" if name == "branch" else name: value for name, value in super().to_mapping().items()}
 
     def feature_maps(self) -> list[tuple[int, int, int]]:
         """Channels, height and width of the input and after each convolution."""

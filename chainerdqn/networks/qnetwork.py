@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import chainer
-import chainer.functions as F
 import numpy as np
 
 from chainerdqn._support.errors import InputError
@@ -12,13 +11,14 @@ from chainerdqn.networks.base import Composed, Noise
 from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.layout import Layout
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
-from chainerdqn.ops.autograd.plans import planned
-from chainerdqn.ops.dispatch import align
+from chainerdqn.ops.autograd.plans import recordable
+from chainerdqn.ops.dispatch import Array, Tensor, align
 
 
 class QNetwork(Composed):
     """Takes pixels from 0 to 255 as uint8 or float32, or vectors. Noisy layers use their means unless given `noise`."""
 
+    is_recordable = True
     layout_type = Layout
     layout: Layout
 
@@ -37,40 +37,33 @@ class QNetwork(Composed):
             self.head = _head(layout, rng)
         align(self.params())
 
-    @property
-    def is_recordable(self) -> bool:
-        return type(self) is QNetwork
-
-    def q_values(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
+    def q_values(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         return self.head.q_values(self.outputs(observations, goals, noise))
 
-    def outputs(self, observations: Any, goals: Any = None, noise: Noise = None) -> chainer.Variable:
-        return planned(QNetwork._outputs, self, self._inputs(observations), goals, noise)
+    def outputs(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
+        return self.head.forward(self._features(observations, goals), noise)
 
-    def quantiles_of(self, observations: Any, goals: Any = None, noise: Noise = None) -> tuple[chainer.Variable, Any]:
-        features = planned(QNetwork._features, self, self._inputs(observations), goals, noise)
-        return self.head.quantiles_of(features, noise)
+    def quantiles_of(
+        self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None
+    ) -> tuple[chainer.Variable, Array]:
+        return self.head.quantiles_of(self._features(observations, goals), noise)
 
-    def _inputs(self, observations: Any) -> Any:
-        layout, x = self.layout, self._checked(observations)
-        if layout.standardize:
-            x = self.standardizer.forward(x)
-        return x if layout.convolutions or layout.scale == 1 else x * np.float32(layout.scale)
-
-    def _outputs(self, x: Any, goals: Any, noise: Noise) -> chainer.Variable:
-        return self.head.forward(self._features(x, goals, noise), noise)
-
-    def _features(self, x: Any, goals: Any, noise: Noise) -> chainer.Variable:
+    def _features(self, observations: Tensor, goals: Tensor | None) -> chainer.Variable:
         # The parts' `forward` is called directly, since Chainer's `__call__` costs as much as a small layer.
-        layout = self.layout
-        h = self.conv_torso.forward(x) if layout.convolutions else x
+        layout, h = self.layout, self._checked(observations)
+        if layout.standardize:
+            h = self.standardizer.forward(h)
+        if layout.convolutions:
+            h = self.conv_torso.forward(h)
+        elif layout.scale != 1:
+            h = _scaled(h, layout.scale)
         if layout.goal_size:
             if goals is None:
                 raise InputError(f"this model needs a goal of {layout.goal_size} values", "call model(x, goal)")
-            h = F.concat([h.reshape(len(h), -1), goals])
+            h = chainer.functions.concat([h.reshape(len(h), -1), goals])
         return self.dense_torso.forward(h)
 
-    def _checked(self, x: Any) -> Any:
+    def _checked(self, x: Tensor) -> Tensor:
         layout = self.layout
         if x.shape[1:] != self._input_shape:
             if x.shape == layout.observation:
@@ -79,13 +72,18 @@ class QNetwork(Composed):
                 raise InputError(f"this model takes a batch of shape {layout.observation}, not {x.shape[1:]}")
             x = x.reshape(len(x), *self._input_shape)
         if isinstance(x, np.ndarray) and x.dtype != np.float32 and not (x.dtype == np.uint8 and layout.convolutions):
-            return x.astype(np.float32)
+            return recordable(np.ndarray.astype)(x, "float32")
         return x
 
 
-def _head(layout: Layout, rng: np.random.Generator | None) -> Any:
+@recordable
+def _scaled(x: Tensor, scale: float) -> Tensor:
+    return x * np.float32(scale)
+
+
+def _head(layout: Layout, rng: np.random.Generator | None) -> ValueHead:
     shape = layout.branch_widths(layout.actions)[:-1], layout.actions, rng
-    options: Any = {"dueling": layout.dueling, "noise": layout.noise, "slope": layout.slope}
+    options: dict[str, Any] = {"dueling": layout.dueling, "noise": layout.noise, "slope": layout.slope}
     if layout.atoms > 1:
         return CategoricalHead(*shape, atoms=layout.atoms, support=layout.support, **options)
     if layout.quantiles:

@@ -9,7 +9,7 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 
 
-def arrays_of(owner: Any) -> dict[str, np.ndarray]:
+def arrays_of(owner: chainer.Link | chainer.Optimizer) -> dict[str, np.ndarray]:
     """Host arrays under Chainer's own names. On the CPU they share memory with `owner`."""
     serializer = chainer.serializers.DictionarySerializer()
     serializer.save(owner)
@@ -17,7 +17,7 @@ def arrays_of(owner: Any) -> dict[str, np.ndarray]:
     return dict(sorted(serializer.target.items()))
 
 
-def restore(owner: Any, arrays: Mapping[str, np.ndarray]) -> None:
+def restore(owner: chainer.Link | chainer.Optimizer, arrays: Mapping[str, np.ndarray]) -> None:
     _StrictDeserializer(arrays).load(owner)
 
 

@@ -2,14 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import chainer
 import chainer.links as L
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn.networks.layers import initial_weights
+from chainerdqn._ext import kernels
+from chainerdqn.networks.base import initial_weights
+from chainerdqn.ops.autograd.plans import compiled_as
+from chainerdqn.ops.dispatch import Tensor
 
 
 def standardization(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -27,6 +29,8 @@ def standardization(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Standardizer(chainer.Link):
     """Shifts and scales each input, so that inputs in any units suit one learning rate. It does not learn."""
 
+    is_recordable = True
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self._shape, by_channel = shape, (shape[0], *[1] * (len(shape) - 1))
@@ -35,19 +39,26 @@ class Standardizer(chainer.Link):
         self.add_persistent("input_is_fitted", np.zeros((), np.float32))
 
     def fit(self, observations: np.ndarray) -> None:
-        """Only once, since the weights are then learnt for these amounts. In place, for a GPU's recorded passes."""
+        """Only once, since the weights are then learnt for these amounts. In place, so that recordings stay good."""
         if not self.input_is_fitted:
             fitted = standardization(observations.reshape(-1, *self._shape))
             for array, values in zip((self.input_mean, self.input_factor), fitted, strict=True):
                 array[...] = self.xp.asarray(values.reshape(array.shape))
             self.input_is_fitted.fill(1)
 
-    def forward(self, x: Any) -> Any:
-        return (x - self.input_mean) * self.input_factor
+    def forward(self, x: Tensor) -> Tensor:
+        return _standardized(x, self.input_mean, self.input_factor)
+
+
+@compiled_as(kernels.standardize)
+def _standardized(x: Tensor, mean: np.ndarray, factor: np.ndarray) -> Tensor:
+    return (x - mean) * factor
 
 
 class ConvTorso(chainer.Chain):
     """Scales pixels, and applies convolutions given as (channels, kernel, stride, padding), each with a ReLU."""
+
+    is_recordable = True
 
     def __init__(
         self,
@@ -72,7 +83,7 @@ class ConvTorso(chainer.Chain):
             elif channel_norm:
                 self.channel_norm.append(L.LayerNormalization(channels))
 
-    def forward(self, x: Any) -> chainer.Variable:
+    def forward(self, x: Tensor) -> chainer.Variable:
         for index, link in enumerate(self.conv):
             scale = self.scale if index == 0 else 1.0
             if len(self.batch_norm):
@@ -88,6 +99,8 @@ class ConvTorso(chainer.Chain):
 class DenseTorso(chainer.Chain):
     """Dense layers from `widths[0]` inputs through the other widths, each with a ReLU of the given slope."""
 
+    is_recordable = True
+
     def __init__(
         self, widths: Sequence[int], rng: np.random.Generator | None, *, layer_norm: bool = False, slope: float = 0.0
     ) -> None:
@@ -100,7 +113,7 @@ class DenseTorso(chainer.Chain):
             if layer_norm:
                 self.layer_norm.append(L.LayerNormalization(outputs))
 
-    def forward(self, h: Any) -> chainer.Variable:
+    def forward(self, h: Tensor) -> chainer.Variable:
         for index, link in enumerate(self.hidden):
             if self._normalises:
                 h = ops.layer_norm(ops.dense(h, link), self.layer_norm[index], slope=self.slope)

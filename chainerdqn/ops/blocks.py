@@ -10,7 +10,7 @@ import chainer.links as L
 import numpy as np
 from chainer import Variable
 
-from chainerdqn._ext.kernels import Unsupported
+from chainerdqn._ext.kernels import Unsupported, forbid_recording
 from chainerdqn.ops import stock
 from chainerdqn.ops.autograd.layers import Product, SwappedAxes
 from chainerdqn.ops.autograd.tape import apply, array_of, record
@@ -74,6 +74,7 @@ def batch_norm(x: Tensor, link: L.BatchNormalization, *, slope: float | None = N
 
 def update_statistics(layer: Any, mean: Any, variance: Any, decay: float) -> None:
     """Moves BatchNorm's running averages, in place, towards the batch's mean and unbiased variance."""
+    forbid_recording()
     count = layer.y.size // layer.mean.size
     mean += (1 - decay) * (layer.mean - mean)
     variance += (1 - decay) * (layer.variance * (count / max(count - 1, 1)) - variance)

@@ -12,15 +12,20 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 import threadpoolctl
+from chainer import Variable
 
 from chainerdqn._ext import kernels
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.system import usable_threads
+
+# CuPy's arrays have the interface of NumPy's, and no types of their own.
+Array: TypeAlias = np.ndarray
+Tensor: TypeAlias = Variable | Array
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

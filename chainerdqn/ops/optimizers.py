@@ -67,6 +67,10 @@ class _Fused(chainer.GradientMethod):
         self._run_kernel([rates[age] for age in ages])
         self.count_step()
 
+    def has_one_age(self) -> bool:
+        """Whether every parameter has had every update, so that `next_rate` serves them all."""
+        return all([getattr(each.update_rule, "t", None) == self.t for each in self._parameters])
+
     def next_rate(self) -> float:
         """The step size of the next update, with Adam's bias correction."""
         return self._rate(self.t)
@@ -78,7 +82,7 @@ class _Fused(chainer.GradientMethod):
         """
         require(kernels_enabled(), "the kernels are switched off")
         self._require_plain()
-        require(all(each.update_rule.t == self.t for each in self._parameters), "parameters of different ages")
+        require(self.has_one_age(), "parameters of different ages")
         self._run_kernel([rate] * len(self._parameters))
 
     def count_step(self) -> None:
@@ -133,6 +137,8 @@ def _has_hooks(owner: Any) -> bool:
 class Adam(_Fused, chainer.optimizers.Adam):
     """Adam(alpha, beta1, beta2, eps, *, clip_value=None, clip_norm=None)"""
 
+    is_recordable = True
+
     def _rate(self, updates: int) -> float:
         shared = self.hyperparam
         return shared.alpha * math.sqrt(1 - shared.beta2 ** (updates + 1)) / (1 - shared.beta1 ** (updates + 1))
@@ -146,6 +152,8 @@ class Adam(_Fused, chainer.optimizers.Adam):
 
 class RMSpropGraves(_Fused, chainer.optimizers.RMSpropGraves):
     """RMSpropGraves(lr, alpha, momentum, eps, *, clip_value=None, clip_norm=None)"""
+
+    is_recordable = True
 
     def _rate(self, updates: int) -> float:
         return self.hyperparam.lr

@@ -110,7 +110,7 @@ static void transpose(float *to, dim to_stride, const float *from, dim from_stri
 static void transpose_task(const void *context, dim item, int thread) {
     const transpose_call *t = context;
     dim start = item * t->rows * t->columns;
-    transpose(t->target + start, t->rows, t->source + start, t->columns, t->rows, t->columns);
+    transpose(t->y + start, t->rows, t->x + start, t->columns, t->rows, t->columns);
 }
 
 static void transpose_batch(workspace *space, const void *call) {

@@ -24,6 +24,11 @@ cdef void *remove_spare(int index) noexcept:
     return memory
 
 
+cdef void free_spares() noexcept:
+    while spare_count:
+        free(remove_spare(0))
+
+
 @cython.final
 @cython.internal
 cdef class Memory:
@@ -63,7 +68,7 @@ cdef ndarray new_array(int ndim, npy_intp *shape, bint channels_last=False):
     if channels_last:
         strides = [4 * shape[1] * shape[2] * shape[3], 4, 4 * shape[1] * shape[3], 4 * shape[1]]
     elif 4 * size < SMALL_BYTES:
-        return cnp.PyArray_EMPTY(ndim, shape, NPY_FLOAT32, False)
+        return noted(cnp.PyArray_EMPTY(ndim, shape, NPY_FLOAT32, False))
     cdef Memory memory = Memory.__new__(Memory)
     memory.allocate(4 * size)
     cdef ndarray array = cnp.PyArray_New(
@@ -71,7 +76,7 @@ cdef ndarray new_array(int ndim, npy_intp *shape, bint channels_last=False):
         memory.block.memory, 0, cnp.NPY_ARRAY_WRITEABLE, None,
     )
     cnp.set_array_base(array, memory)
-    return array
+    return noted(array)
 
 
 cdef inline ndarray new_like(ndarray model, bint channels_last=False):
@@ -137,7 +142,7 @@ cdef ndarray in_c_order(ndarray array):
         return array
     if is_channels_last(array) and cnp.PyArray_TYPE(array) == NPY_FLOAT32:
         return transposed(array, new_like(array), array.shape[2] * array.shape[3], array.shape[1])
-    return cnp.PyArray_NewCopy(array, cnp.NPY_CORDER)
+    return recorded_call(ndarray.copy, (array,), {})
 
 
 cdef ndarray in_rows_of_channels(ndarray array):

@@ -1,6 +1,6 @@
-# The declarations of kernels.h.
+# The declarations of kernels.h, and the calls of the few kernels that are written in Cython.
 
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 
 
 cdef extern from "kernels/kernels.h" nogil:
@@ -10,7 +10,9 @@ cdef extern from "kernels/kernels.h" nogil:
     ctypedef struct workspace:
         int blocks_taken, threads
         bint out_of_memory
+        const char *refusal
 
+    void *take(workspace *, dim count, size_t item_size)
     void release_blocks(workspace *)
 
     ctypedef struct pair:
@@ -79,6 +81,7 @@ cdef extern from "kernels/kernels.h" nogil:
     ctypedef struct tensor:
         dim size
         float rate
+        float *stored_rate
         float *gradient
         float *value
         float *mean
@@ -89,22 +92,22 @@ cdef extern from "kernels/kernels.h" nogil:
 
     ctypedef struct optimizer_call:
         int method
+        float mean_speed, square_speed, momentum, eps, clip_value, clip_norm
         dim count
         tensor *tensors
-        float mean_speed, square_speed, momentum, eps, clip_value, clip_norm
 
     ctypedef struct noise_call:
         dim rows, columns
+        float *x
         float *base
-        float *matrix
         float *row_noise
         float *column_noise
         float *out
 
     ctypedef struct transpose_call:
         dim batch, rows, columns
-        float *source
-        float *target
+        float *x
+        float *y
 
     ctypedef void (*kernel)(workspace *, const void *call) noexcept nogil
 
@@ -116,3 +119,41 @@ cdef extern from "kernels/kernels.h" nogil:
         kernel optimizer_step, apply_noise, transpose_batch
 
     const kernel_set *usable_kernels(int index)
+
+
+# Of x seen as [outer, middle, inner]. Each kernel says what the other arrays are.
+cdef struct grid_call:
+    dim outer, middle, inner
+    float *x
+    float *first
+    float *second
+    float *y
+
+# Of [rows, actions] values, or with `size` quantiles of each.
+cdef struct loss_call:
+    dim rows, actions, size
+    bint shares_fractions
+    float huber, temperature, divisor
+    float *x
+    float *following
+    float *chooser
+    float *values
+    float *fractions
+    int64_t *taken
+    float *returns
+    float *discounts
+    float *weights
+    float *loss
+    float *gradient
+    float *errors
+
+ctypedef fused any_call:
+    activation_call
+    conv_call
+    dense_call
+    grid_call
+    loss_call
+    noise_call
+    norm_call
+    pool_call
+    transpose_call

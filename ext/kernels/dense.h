@@ -165,7 +165,7 @@ static void noise_task(const void *context, dim task, int thread) {
     for (dim i = task * OUTPUTS_PER_TASK; i < min((task + 1) * OUTPUTS_PER_TASK, n.rows); i++)
         for (dim j = 0; j < n.columns; j += LANES) {
             dim left = n.columns - j, at = i * n.columns + j;
-            vec v = load_up_to(n.matrix + at, left) * (n.row_noise[i] * load_up_to(n.column_noise + j, left));
+            vec v = load_up_to(n.x + at, left) * (n.row_noise[i] * load_up_to(n.column_noise + j, left));
             store_up_to(n.out + at, n.base ? load_up_to(n.base + at, left) + v : v, left);
         }
 }

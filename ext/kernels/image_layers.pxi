@@ -123,6 +123,7 @@ cdef class Pooling:
         run(active.pool_forward, p)
         self.can_fuse = self.winners is not None and p.window.y * p.window.x > 1
         if self.can_fuse:
+            forbid_recording("a pooling layer of its own")
             self.maxima = new_like(self.y, True)
             memmove(floats(self.maxima), p.y, cnp.PyArray_NBYTES(self.y))
 

@@ -1,6 +1,7 @@
 /* The kernels' interface. Arrays are contiguous, no size is zero, and the caller has checked every shape.
  * A `slope` is that of a leaky ReLU: 0 is the plain ReLU and 1 is no activation.
- * An optional array is NULL when it is absent or not wanted. */
+ * An optional array is NULL when it is absent or not wanted.
+ * Every call ends with its arrays, from `x` on, which is how a plan finds them. */
 #pragma once
 #include <stdint.h>
 
@@ -66,7 +67,8 @@ typedef struct {
 
 typedef struct {
     dim size;
-    float rate; /* for Adam, with the bias corrections of this tensor's step */
+    float rate;               /* for Adam, with the bias corrections of this tensor's step */
+    const float *stored_rate; /* takes its place; optional */
     const float *gradient;
     float *value;
     float *mean, *square; /* running means of the gradient and of its square; optional */
@@ -75,24 +77,24 @@ typedef struct {
 
 typedef struct {
     enum { ADAM, RMSPROP_GRAVES, RMSPROP, SGD } method;
-    dim count;
-    const tensor *tensors;
     float mean_speed, square_speed; /* 1 - their decay */
     float momentum, eps;
     float clip_value, clip_norm; /* infinite for no clipping */
+    dim count;
+    tensor tensors[];
 } optimizer_call;
 
-/* out = base + matrix * outer(row_noise, column_noise) */
+/* out = base + x * outer(row_noise, column_noise) */
 typedef struct {
     dim rows, columns;
-    const float *base, *matrix, *row_noise, *column_noise; /* base is optional */
+    const float *x, *base, *row_noise, *column_noise; /* base is optional */
     float *out;
 } noise_call;
 
 typedef struct {
     dim batch, rows, columns;
-    const float *source;
-    float *target;
+    const float *x;
+    float *y;
 } transpose_call;
 
 typedef void (*kernel)(workspace *, const void *call);

@@ -83,7 +83,7 @@ cdef class NoisyDense:
     cdef ndarray with_noise(self, ndarray base, ndarray matrix):
         cdef ndarray out = new_like(matrix)
         cdef noise_call call = noise_call(
-            matrix.shape[0], matrix.shape[1], floats(base), floats(matrix),
+            matrix.shape[0], matrix.shape[1], floats(matrix), floats(base),
             floats(self.noise_out), floats(self.noise_in), floats(out),
         )
         run(active.apply_noise, &call)
@@ -135,41 +135,40 @@ cdef class Normalization:
         return gx if want_gx else None, ggamma, gbeta
 
 
+cdef void centre_kernel(workspace *space, const void *call) noexcept nogil:
+    """y = x - its mean over the middle axis + `first`, which is optional. `second` gets the sums over that axis."""
+    cdef grid_call c = (<grid_call *>call)[0]
+    cdef dim item, action, atom, at
+    cdef float share = 1.0 / c.middle, total, shift
+    for item in range(c.outer):
+        for atom in range(c.inner):
+            at, total = item * c.middle * c.inner + atom, 0
+            for action in range(c.middle):
+                total += c.x[at + action * c.inner]
+            c.second[item * c.inner + atom] = total
+            shift = (c.first[item * c.inner + atom] if c.first else 0) - total * share
+            for action in range(c.middle):
+                c.y[at + action * c.inner] = c.x[at + action * c.inner] + shift
+
+
 @cython.final
 cdef class Dueling:
-    cdef dim batch, actions, atoms
-    cdef ndarray value
     cdef readonly ndarray y
 
     def __cinit__(self, value, advantage):
-        self.value = in_c_order(checked(value))
-        cdef ndarray v = self.value, a = in_c_order(checked(advantage))
+        cdef ndarray v = in_c_order(checked(value)), a = in_c_order(checked(advantage))
         require(2 <= a.ndim == v.ndim <= 3 and v.shape[0] == a.shape[0] and v.shape[1] == 1)
         require(a.ndim == 2 or v.shape[2] == a.shape[2])
-        self.batch, self.actions, self.atoms = a.shape[0], a.shape[1], a.shape[2] if a.ndim == 3 else 1
-        self.y = new_like(a)
-        sums = new_like(v)
-        self.centre(floats(self.y), floats(sums), floats(a), floats(v))
+        self.y = self.centred(a, v)[1]
 
-    cdef void centre(self, float *out, float *sums, const float *x, const float *shift) noexcept:
-        """out = x - its mean over the actions + shift."""
-        cdef dim item, action, atom, atoms = self.atoms, actions = self.actions
-        cdef float share = 1.0 / actions
-        for item in range(self.batch):
-            for atom in range(atoms):
-                sums[atom] = 0
-            for action in range(actions):
-                for atom in range(atoms):
-                    sums[atom] += x[action * atoms + atom]
-            for action in range(actions):
-                for atom in range(atoms):
-                    out[action * atoms + atom] = x[action * atoms + atom] + (
-                        (shift[item * atoms + atom] if shift else 0) - sums[atom] * share
-                    )
-            x, out, sums = x + actions * atoms, out + actions * atoms, sums + atoms
+    cdef tuple centred(self, ndarray x, ndarray shift):
+        cdef ndarray y = new_like(x), sums = new_array(x.ndim, [x.shape[0], 1, x.shape[x.ndim - 1]])
+        cdef grid_call call = grid_call(
+            x.shape[0], x.shape[1], x.shape[2] if x.ndim == 3 else 1, floats(x), floats(shift), floats(sums), floats(y)
+        )
+        run(centre_kernel, &call)
+        return sums, y
 
     def backward(self, gy, bint want_gx):
-        gy = in_c_order(checked_gradient(gy, self.y))
-        gvalue, gadvantage = new_like(self.value), new_like(self.y)
-        self.centre(floats(gadvantage), floats(gvalue), floats(gy), NULL)
+        gvalue, gadvantage = self.centred(in_c_order(checked_gradient(gy, self.y)), None)
         return gvalue if want_gx else None, gadvantage

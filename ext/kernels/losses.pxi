@@ -1,9 +1,9 @@
-# The losses of Q-learning. Their twins, in NumPy, are in agent/losses.py and agent/quantiles.py.
+# The losses of Q-learning. Their twins, in NumPy, are in agent/losses.py.
 
 from libc.math cimport expf, fabsf, logf
 
 
-cdef dim best_action(const float *values, dim actions) noexcept:
+cdef dim best_action(const float *values, dim actions) noexcept nogil:
     """The first of the highest, or the first NaN."""
     cdef dim action, best = 0
     for action in range(1, actions):
@@ -12,7 +12,7 @@ cdef dim best_action(const float *values, dim actions) noexcept:
     return best
 
 
-cdef float soft_maximum(const float *values, dim actions, float temperature) noexcept:
+cdef float soft_maximum(const float *values, dim actions, float temperature) noexcept nogil:
     cdef float highest = values[best_action(values, actions)], total = 0
     cdef dim action
     for action in range(actions):
@@ -20,73 +20,52 @@ cdef float soft_maximum(const float *values, dim actions, float temperature) noe
     return highest + temperature * logf(total)
 
 
-cdef inline float clipped(float value, float limit) noexcept:
+cdef inline float clipped(float value, float limit) noexcept nogil:
     return limit if value > limit else -limit if value < -limit else value
 
 
-cdef float munchausen_bonus(const float *values, dim actions, dim taken, float temperature) noexcept:
+cdef float munchausen_bonus(const float *values, dim actions, dim taken, float temperature) noexcept nogil:
     return <float>0.9 * clipped(values[taken] - soft_maximum(values, actions, temperature), 1)
 
 
-cdef inline float td_slope(float difference, float huber) noexcept:
+cdef inline float td_slope(float difference, float huber) noexcept nogil:
     """A threshold of 0 stands for the squared error."""
     return clipped(difference, huber) if huber else difference + difference
 
 
-cdef inline double td_loss(float difference, float huber) noexcept:
+cdef inline double td_loss(float difference, float huber) noexcept nogil:
     return td_slope(difference, huber) * (difference - 0.5 * clipped(difference, huber)) if huber else difference * difference
 
 
-cdef ndarray checked_actions(actions, dim rows, dim count):
-    """A copy, which no other thread can change once it is checked."""
-    cdef ndarray taken = cnp.PyArray_NewCopy(checked(actions, cnp.NPY_INT64), cnp.NPY_CORDER)
-    require(taken.ndim == 1 and taken.shape[0] == rows)
-    cdef dim row
-    for row in range(rows):
-        require(0 <= action_of(taken, row) < count, "an action out of range")
-    return taken
+cdef inline dim action_of(workspace *space, const loss_call *c, dim row) noexcept nogil:
+    cdef int64_t action = c.taken[row]
+    if 0 <= action < c.actions:
+        return action
+    space.refusal = "an action out of range"
+    return 0
 
 
-cdef inline dim action_of(ndarray taken, dim row) noexcept:
-    return (<cnp.int64_t *>cnp.PyArray_DATA(taken))[row]
-
-
-cdef ndarray checked_matrix(array, dim rows, dim columns):
-    cdef ndarray matrix = checked(array)
-    require(matrix.ndim == 2 and matrix.shape[0] == rows and matrix.shape[1] == columns)
-    return in_c_order(matrix)
-
-
-def q_learning_loss(values, next_values, chooser, actions, returns, discounts, weights, huber, munchausen, float divisor):
-    """The loss, its gradient with respect to `values`, and each transition's error."""
-    cdef ndarray q = in_c_order(checked(values))
-    require(q.ndim == 2)
-    cdef dim rows = q.shape[0], count = q.shape[1], row, start, action
-    cdef ndarray following = None if next_values is None else checked_matrix(next_values, rows, count)
-    cdef ndarray choosing = following if chooser is None else checked_matrix(chooser, rows, count)
-    cdef ndarray taken = checked_actions(actions, rows, count)
-    returns, weights = checked_vector(returns, rows), checked_vector(weights, rows)
-    discounts = None if following is None else checked_vector(discounts, rows)
-    cdef ndarray gradient = cnp.PyArray_ZEROS(2, q.shape, NPY_FLOAT32, False), errors = new_vector(rows)
-
-    cdef float threshold = huber or 0, temperature = munchausen or 0, value, target, difference, share
+cdef void q_learning_kernel(workspace *space, const void *call) noexcept nogil:
+    cdef loss_call c = (<loss_call *>call)[0]
+    cdef dim row, start, action
+    cdef float target, difference, share
     cdef double loss = 0
-    for row in range(rows):
-        start, action = row * count, action_of(taken, row)
-        value, target = floats(q)[start + action], floats(returns)[row]
-        if following is not None and temperature:
-            target += floats(discounts)[row] * soft_maximum(floats(following) + start, count, temperature)
-        elif following is not None:
-            target += floats(discounts)[row] * floats(following)[start + best_action(floats(choosing) + start, count)]
-        if temperature:
-            target += munchausen_bonus(floats(q) + start, count, action, temperature)
-        difference, share = value - target, floats(weights)[row] / divisor / rows
-        loss += share * td_loss(difference, threshold)
-        floats(gradient)[start + action], floats(errors)[row] = share * td_slope(difference, threshold), fabsf(difference)
-    return float32(loss), gradient, errors
+    memset(c.gradient, 0, c.rows * c.actions * sizeof(float))
+    for row in range(c.rows):
+        start, action, target = row * c.actions, action_of(space, &c, row), c.returns[row]
+        if c.following and c.temperature:
+            target += c.discounts[row] * soft_maximum(c.following + start, c.actions, c.temperature)
+        elif c.following:
+            target += c.discounts[row] * c.following[start + best_action(c.chooser + start, c.actions)]
+        if c.temperature:
+            target += munchausen_bonus(c.x + start, c.actions, action, c.temperature)
+        difference, share = c.x[start + action] - target, c.weights[row] / c.divisor / c.rows
+        loss += share * td_loss(difference, c.huber)
+        c.gradient[start + action], c.errors[row] = share * td_slope(difference, c.huber), fabsf(difference)
+    c.loss[0] = loss
 
 
-cdef void next_quantiles(float *out, const float *all, const float *values, dim actions, dim size, float temperature) noexcept:
+cdef void choose_quantiles(float *out, const float *all, const float *values, dim actions, dim size, float temperature) noexcept nogil:
     """Those of the best action; or with a temperature, their average under the soft policy, plus its entropy."""
     if not temperature:
         memmove(out, all + best_action(values, actions) * size, size * sizeof(float))
@@ -105,38 +84,75 @@ cdef void next_quantiles(float *out, const float *all, const float *values, dim 
         out[j] += soft_value - mean
 
 
-def quantile_loss(quantiles, fractions, following, values, chooser, actions, returns, discounts, weights, huber, munchausen):
-    """The loss, its gradient with respect to `quantiles`, and each transition's error."""
-    cdef ndarray z = in_c_order(checked(quantiles)), later = in_c_order(checked(following))
-    require(z.ndim == 3 and cnp.PyArray_SAMESHAPE(z, later))
-    cdef dim rows = z.shape[0], count = z.shape[1], size = z.shape[2], row, start, i, j
-    cdef bint is_shared = checked(fractions).shape[0] == 1
-    cdef float threshold = huber or 0, temperature = munchausen or 0
-    fractions, chooser = checked_matrix(fractions, 1 if is_shared else rows, size), checked_matrix(chooser, rows, count)
-    values = checked_matrix(values, rows, count) if temperature else None
-    returns, discounts, weights = [checked_vector(column, rows) for column in (returns, discounts, weights)]
-    cdef ndarray taken = checked_actions(actions, rows, count), scratch = new_vector(size)
-    cdef ndarray gradient = cnp.PyArray_ZEROS(3, z.shape, NPY_FLOAT32, False), errors = new_vector(rows)
-
-    cdef float *targets = floats(scratch)
+cdef void quantile_kernel(workspace *space, const void *call) noexcept nogil:
+    cdef loss_call c = (<loss_call *>call)[0]
+    cdef dim size = c.size, row, first, action, start, i, j
     cdef float reward, scale, fraction, difference, share, slope, error
     cdef double loss = 0
-    for row in range(rows):
-        next_quantiles(targets, floats(later) + row * count * size, floats(chooser) + row * count, count, size, temperature)
-        reward = floats(returns)[row]
-        if temperature:
-            reward += munchausen_bonus(floats(values) + row * count, count, action_of(taken, row), temperature)
+    cdef float *targets = <float *>take(space, size, sizeof(float))
+    if space.out_of_memory:
+        return
+    memset(c.gradient, 0, c.rows * c.actions * size * sizeof(float))
+    for row in range(c.rows):
+        first, action, reward = row * c.actions, action_of(space, &c, row), c.returns[row]
+        choose_quantiles(targets, c.following + first * size, c.chooser + first, c.actions, size, c.temperature)
+        if c.temperature:
+            reward += munchausen_bonus(c.values + first, c.actions, action, c.temperature)
         for j in range(size):
-            targets[j] = reward + floats(discounts)[row] * targets[j]
-        start, scale, error = (row * count + action_of(taken, row)) * size, 2 * floats(weights)[row] / rows / size / size, 0
+            targets[j] = reward + c.discounts[row] * targets[j]
+        start, scale, error = (first + action) * size, 2 * c.weights[row] / c.rows / size / size, 0
         for i in range(size):
-            fraction, slope = floats(fractions)[i if is_shared else row * size + i], 0
+            fraction, slope = c.fractions[i if c.shares_fractions else row * size + i], 0
             for j in range(size):
-                difference = floats(z)[start + i] - targets[j]
+                difference = c.x[start + i] - targets[j]
                 share = scale * fabsf(fraction - (difference > 0))
-                loss += share * td_loss(difference, threshold)
-                slope += share * td_slope(difference, threshold)
-            floats(gradient)[start + i] = slope
-            error += floats(z)[start + i] - targets[i]
-        floats(errors)[row] = fabsf(error / size)
-    return float32(loss), gradient, errors
+                loss += share * td_loss(difference, c.huber)
+                slope += share * td_slope(difference, c.huber)
+            c.gradient[start + i] = slope
+            error += c.x[start + i] - targets[i]
+        c.errors[row] = fabsf(error / size)
+    c.loss[0] = loss
+
+
+cdef ndarray checked_matrix(array, dim rows, dim columns):
+    cdef ndarray matrix = checked(array)
+    require(matrix.ndim == 2 and matrix.shape[0] == rows and matrix.shape[1] == columns)
+    return in_c_order(matrix)
+
+
+cdef tuple run_loss(kernel function, loss_call *c, ndarray x, batch, huber, munchausen):
+    """The loss, its gradient with respect to `x`, and each transition's error."""
+    cdef ndarray taken = in_c_order(checked(batch.actions, cnp.NPY_INT64))
+    require(taken.ndim == 1 and taken.shape[0] == c.rows)
+    returns, weights = checked_vector(batch.returns, c.rows), checked_vector(batch.weights, c.rows)
+    discounts = checked_vector(batch.discounts, c.rows) if c.following else None
+    loss, gradient, errors = new_array(0, NULL), new_like(x), new_vector(c.rows)
+    c.huber, c.temperature, c.x, c.taken = huber or 0, munchausen or 0, floats(x), <int64_t *>floats(taken)
+    c.returns, c.discounts, c.weights = floats(returns), floats(discounts), floats(weights)
+    c.loss, c.gradient, c.errors = floats(loss), floats(gradient), floats(errors)
+    run(function, c)
+    return loss, gradient, errors
+
+
+def q_learning_loss(values, next_values, batch, *, chooser=None, huber=None, munchausen=None, divisor=1):
+    cdef ndarray q = in_c_order(checked(values))
+    require(q.ndim == 2)
+    cdef loss_call c
+    memset(&c, 0, sizeof(c))
+    c.rows, c.actions, c.divisor = q.shape[0], q.shape[1], divisor
+    next_values = None if next_values is None else checked_matrix(next_values, c.rows, c.actions)
+    chooser = next_values if chooser is None else checked_matrix(chooser, c.rows, c.actions)
+    c.following, c.chooser = floats(next_values), floats(chooser)
+    return run_loss(q_learning_kernel, &c, q, batch, huber, munchausen)
+
+
+def quantile_loss(quantiles, next_quantiles, batch, *, fractions, chooser, values=None, huber=None, munchausen=None):
+    cdef ndarray z = in_c_order(checked(quantiles)), following = in_c_order(checked(next_quantiles))
+    require(z.ndim == 3 and cnp.PyArray_SAMESHAPE(z, following))
+    cdef loss_call c
+    c.rows, c.actions, c.size, c.shares_fractions = z.shape[0], z.shape[1], z.shape[2], checked(fractions).shape[0] == 1
+    fractions = checked_matrix(fractions, 1 if c.shares_fractions else c.rows, c.size)
+    chooser = checked_matrix(chooser, c.rows, c.actions)
+    values = checked_matrix(values, c.rows, c.actions) if munchausen else None
+    c.following, c.chooser, c.values, c.fractions = floats(following), floats(chooser), floats(values), floats(fractions)
+    return run_loss(quantile_kernel, &c, z, batch, huber, munchausen if values is not None else None)

@@ -5,14 +5,15 @@
 enum { PIECE_SIZE = 8192 };
 
 typedef struct {
-    optimizer_call call;
+    float mean_speed, square_speed, momentum, eps, clip_value;
+    int method;
     tensor *pieces;
     float *squares; /* of each piece's gradient */
     float gradient_scale;
 } optimizer_job;
 
 INLINE vec clipped_gradient(const optimizer_job *job, const tensor *t, dim i) {
-    vec g = load_up_to(t->gradient + i, t->size - i), limit = splat(job->call.clip_value);
+    vec g = load_up_to(t->gradient + i, t->size - i), limit = splat(job->clip_value);
     return -larger(-limit, -larger(-limit, g)) * job->gradient_scale;
 }
 
@@ -38,18 +39,17 @@ static void square_task(const void *context, dim piece, int thread) {
 }
 
 INLINE void step_piece(const optimizer_job job, const tensor t, const int method) {
-    const optimizer_call o = job.call;
     for (dim i = 0; i < t.size; i += LANES) {
         dim left = t.size - i;
         vec g = clipped_gradient(&job, &t, i), mean = g, square, step;
-        if (method == ADAM || method == RMSPROP_GRAVES) mean = follow(t.mean + i, g, o.mean_speed, left);
-        if (method != SGD) square = follow(t.square + i, g * g, o.square_speed, left);
+        if (method == ADAM || method == RMSPROP_GRAVES) mean = follow(t.mean + i, g, job.mean_speed, left);
+        if (method != SGD) square = follow(t.square + i, g * g, job.square_speed, left);
         if (method == ADAM || method == RMSPROP) {
-            step = -t.rate * mean / (square_root(square) + o.eps);
+            step = -t.rate * mean / (square_root(square) + job.eps);
         } else {
-            step = method == SGD ? -t.rate * g : -t.rate * g / square_root(square - mean * mean + o.eps);
+            step = method == SGD ? -t.rate * g : -t.rate * g / square_root(square - mean * mean + job.eps);
             if (t.last_step) {
-                step += o.momentum * load_up_to(t.last_step + i, left);
+                step += job.momentum * load_up_to(t.last_step + i, left);
                 store_up_to(t.last_step + i, step, left);
             }
         }
@@ -59,7 +59,7 @@ INLINE void step_piece(const optimizer_job job, const tensor t, const int method
 
 static void step_task(const void *context, dim piece, int thread) {
     const optimizer_job *job = context;
-    switch (job->call.method) {
+    switch (job->method) {
         case ADAM: step_piece(*job, job->pieces[piece], ADAM); break;
         case RMSPROP_GRAVES: step_piece(*job, job->pieces[piece], RMSPROP_GRAVES); break;
         case RMSPROP: step_piece(*job, job->pieces[piece], RMSPROP); break;
@@ -76,12 +76,14 @@ static void optimizer_step(workspace *space, const void *call) {
         pieces += ceil_div(o->tensors[i].size, PIECE_SIZE);
         size += o->tensors[i].size;
     }
-    optimizer_job job = {*o, take(space, pieces, sizeof(tensor)), take(space, pieces, sizeof(float)), 1};
+    optimizer_job job = {o->mean_speed, o->square_speed, o->momentum, o->eps, o->clip_value, o->method,
+                         take(space, pieces, sizeof(tensor)), take(space, pieces, sizeof(float)), 1};
     if (space->out_of_memory) return;
     tensor *next = job.pieces;
     for (const tensor *t = o->tensors; t < o->tensors + o->count; t++)
         for (dim at = 0; at < t->size; at += PIECE_SIZE)
-            *next++ = (tensor){min(PIECE_SIZE, t->size - at), t->rate, t->gradient + at, t->value + at,
+            *next++ = (tensor){min(PIECE_SIZE, t->size - at), t->stored_rate ? *t->stored_rate : t->rate, NULL,
+                               t->gradient + at, t->value + at,
                                shifted(t->mean, at), shifted(t->square, at), shifted(t->last_step, at)};
 
     if (o->clip_norm < INFINITY) {

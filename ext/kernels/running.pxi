@@ -41,12 +41,20 @@ cdef class Workspace:
         release_blocks(&self.space)
 
 
-cdef void run(kernel function, const void *call):
+cdef void run_unrecorded(kernel function, const void *call):
     cdef Workspace own = idle_workspaces.pop() if idle_workspaces else Workspace.__new__(Workspace)
-    own.space.blocks_taken = 0
-    own.space.threads = thread_count
+    own.space.blocks_taken, own.space.threads, own.space.refusal = 0, thread_count, NULL
     with nogil:
         function(&own.space, call)
     if own.space.out_of_memory:
         raise MemoryError("cannot allocate a kernel's scratch memory")
+    cdef const char *refusal = own.space.refusal
     idle_workspaces.append(own)
+    if refusal:
+        raise Unsupported(refusal.decode())
+
+
+cdef void run(kernel function, any_call *call):
+    run_unrecorded(function, call)
+    if is_recording():
+        note_kernel(function, call, sizeof(call[0]), range(<char *>&call.x - <char *>call, sizeof(call[0]), sizeof(void *)))

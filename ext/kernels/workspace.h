@@ -12,6 +12,7 @@ typedef struct {
     struct { void *memory; size_t size; } blocks[MAX_BLOCKS];
     int blocks_taken;
     bool out_of_memory;
+    const char *refusal; /* set by a kernel that meets a value that it does not take */
     int threads;
 } workspace;
 

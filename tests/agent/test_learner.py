@@ -1,3 +1,4 @@
+import copy
 import json
 
 import chainer
@@ -47,7 +48,7 @@ def test_one_update_matches_chainer_1():
 def table(values):
     """A network whose Q-values are `values` whatever it sees."""
     network = QNetwork(Layout(observation=(1,), actions=len(values)))
-    network.advantage[0].W.array[...], network.advantage[0].b.array[...] = 0, values
+    network.head.advantage[0].W.array[...], network.head.advantage[0].b.array[...] = 0, values
     return network
 
 
@@ -62,7 +63,7 @@ def test_double_q_lets_the_online_network_choose(double, error):
 def test_importance_weights_scale_the_step():
     model, x = table([0, 0]), np.zeros((2, 1), np.float32)
     learner_of(model, QLearning(), chainer.optimizers.SGD(1)).update(batch_of(x, [0, 1], [1, 1], [0, 0], x, [1, 0.25]))
-    assert model.advantage[0].b.array.tolist() == [1, 0.25]
+    assert model.head.advantage[0].b.array.tolist() == [1, 0.25]
 
 
 def test_a_categorical_noisy_network_learns_a_distribution():
@@ -85,11 +86,48 @@ def test_the_target_is_a_bare_copy_and_acting_leaves_batch_norm_alone():
     predict(model, x, None)
     assert_equal(arrays_of(model), arrays_of(learner.target))
     learner.update(batch_of(x, [0] * 4, [1] * 4, [0] * 4, x))
-    assert not np.array_equal(model.batch_norm[0].avg_mean, learner.target.batch_norm[0].avg_mean)
+    assert not np.array_equal(model.conv_torso.batch_norm[0].avg_mean, learner.target.conv_torso.batch_norm[0].avg_mean)
 
 
 def test_a_non_finite_loss_changes_no_weight():
     model, x = table([1, 2]), np.zeros((1, 1), np.float32)
     with pytest.raises(Diverged):
         learner_of(model, QLearning()).update(batch_of(x, [0], [3e38], [0], x))
-    assert model.advantage[0].b.array.tolist() == [1, 2]
+    assert model.head.advantage[0].b.array.tolist() == [1, 2]
+
+
+class Regularized(chainer.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.body = chainer.Sequential(chainer.links.BatchNormalization(2), chainer.functions.dropout)
+            self.last = chainer.links.Linear(2, 2)
+
+    def __call__(self, x):  # as Chainer 1 had it, which bypasses link hooks
+        return self.last(self.features(x))
+
+    def features(self, x):
+        return chainer.functions.dropout(self.body(x))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda target, x: target(x),
+        lambda target, x: target.last(target.features(x)),
+        lambda target, x: target.last(target.body(x)),
+        lambda target, x: target["last"](next(iter(target.body))(x)),
+    ],
+)
+def test_an_own_loss_gets_its_target_in_test_mode(ask):
+    def loss(online, target, batch):
+        answers.append(ask(target, batch.next_observations).array)
+        assert chainer.config.train
+        return chainer.functions.sum(online(batch.observations)), batch.returns
+
+    answers, x = [], np.float32([[1, 5], [2, 9], [4, 4]])
+    learner = learner_of(Regularized(), loss)
+    expected, before = predict(learner.model, x), copy.deepcopy(arrays_of(learner.target))
+    learner.update(batch_of(x, [0] * 3, [1] * 3, [0] * 3, x))
+    assert_allclose(answers[0], expected, rtol=1e-5)
+    assert_equal(arrays_of(learner.target), before)

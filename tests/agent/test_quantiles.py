@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from chainerdqn import ops
+from chainerdqn.agent.losses import quantile_regression
 from chainerdqn.agent.masks import MASK, NEXT_MASK
 from chainerdqn.agent.objectives import QLearning
-from chainerdqn.agent.quantiles import quantile_loss
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.replay import Batch
 
@@ -30,7 +30,7 @@ def test_the_loss_and_its_gradient_follow_the_formula(huber, own_fractions):
         size = F.sum(error**2 if huber is None else F.huber_loss(error, 0 * error.array, huber))
         total += 2 * weights[row] * abs(fractions[row * own_fractions, i] - (error.item() < 0)) * size / 60
     total.backward()
-    loss = quantile_loss(quantiles.array, fractions, actions, targets, weights, huber)
+    loss = quantile_regression(quantiles.array, fractions, actions, targets, weights, huber)
     assert loss.value == pytest.approx(total.item(), rel=1e-5)
     assert_allclose(loss.gradient, quantiles.grad, atol=1e-6)
     assert_allclose(loss.errors, abs(quantiles.array[range(3), actions].mean(1) - targets.mean(1)), atol=1e-6)

@@ -61,7 +61,7 @@ def test_a_graph_keeps_no_array_alive(run, cupy):
 
 
 def test_a_branch_that_is_read_too_early_is_found(cupy, ledger, in_both_orders):
-    from chainerdqn.ops.branches import beside
+    from chainerdqn.ops.autograd.plans import beside
     from chainerdqn.ops.cuda.graphs import Graph
 
     def careless(x):

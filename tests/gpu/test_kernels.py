@@ -10,11 +10,11 @@ import pytest
 
 from chainerdqn import ops
 from chainerdqn.agent import losses
-from chainerdqn.agent.quantiles import fused_quantile_loss, quantile_q_learning_loss
+from chainerdqn.agent.learner import moved
 from chainerdqn.ops import stock
 from chainerdqn.ops.devices import to_host
 
-from ..ops.oracle import SLOPES, assert_close, eighths, filled, normal, pick, quantile_arguments
+from ..ops.oracle import SLOPES, assert_close, eighths, filled, normal, pick, quantile_arguments, transitions
 
 pytestmark = pytest.mark.gpu
 
@@ -105,26 +105,26 @@ def test_the_loss(cupy, in_both_orders, seed):
     rng = np.random.default_rng(seed)
     rows, actions = pick(rng, 1, 32, 257, 600), pick(rng, 1, 2, 9, 18)
     values, next_values, chooser = 3 * eighths(rng, 3, rows, actions)
-    arrays = values, next_values, pick(rng, None, chooser), rng.integers(actions, size=rows), *normal(rng, 3, rows)
-    settings = pick(rng, None, 1.0, 0.3), pick(rng, None, None, 0.03, 2.0), pick(rng, 1, actions)
-
-    def fused():
-        on_device = [None if array is None else cupy.asarray(array) for array in arrays]
-        return [to_host(result) for result in losses.fused_q_learning_loss(*on_device, *settings)]
-
-    for result, wanted in zip(in_both_orders(fused), losses.q_learning_loss(*arrays, *settings), strict=True):
+    options = {"chooser": pick(rng, None, chooser)}
+    arguments = values, next_values, transitions(rng.integers(actions, size=rows), *normal(rng, 3, rows))
+    options |= {"huber": pick(rng, None, 1.0, 0.3), "munchausen": pick(rng, None, None, 0.03, 2.0)}
+    options["divisor"] = pick(rng, 1, actions)
+    results = in_both_orders(lambda: on_device(cupy, losses.fused_q_learning_loss, *arguments, **options))
+    for result, wanted in zip(results, losses.q_learning_loss(*arguments, **options), strict=True):
         assert_close(result, np.asarray(wanted))
     assert not ops.fallbacks()
 
 
+def on_device(cupy, loss, outputs, next_outputs, batch, **options):
+    options = {name: cupy.asarray(each) if isinstance(each, np.ndarray) else each for name, each in options.items()}
+    return list(map(to_host, loss(cupy.asarray(outputs), cupy.asarray(next_outputs), moved(batch, cupy), **options)))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_quantile_loss(cupy, in_both_orders, seed):
-    *arrays, huber, temperature = arguments = quantile_arguments(np.random.default_rng(seed))
-
-    def fused():
-        return [to_host(each) for each in fused_quantile_loss(*map(cupy.asarray, arrays), huber, temperature)]
-
-    for result, wanted in zip(in_both_orders(fused), quantile_q_learning_loss(*arguments), strict=True):
+    arguments, options = quantile_arguments(np.random.default_rng(seed))
+    results = in_both_orders(lambda: on_device(cupy, losses.fused_quantile_loss, *arguments, **options))
+    for result, wanted in zip(results, losses.quantile_loss(*arguments, **options), strict=True):
         assert_close(result, np.asarray(wanted), 1e-4)
     assert not ops.fallbacks()
 
@@ -133,7 +133,7 @@ def test_the_quantile_loss(cupy, in_both_orders, seed):
 def test_a_bad_action_or_a_nan_spoils_the_loss(cupy, action, value):
     values, ones = cupy.asarray(np.float32([[0, value]])), cupy.asarray(np.float32([1]))
     columns = cupy.asarray(np.array([action])), ones, ones, ones
-    assert np.isnan(float(losses.fused_q_learning_loss(values, values, None, *columns, 1.0, None, 1).value))
+    assert np.isnan(float(losses.fused_q_learning_loss(values, values, transitions(*columns), huber=1.0).value))
 
 
 @pytest.mark.parametrize("kind", [ops.Adam, ops.RMSpropGraves])

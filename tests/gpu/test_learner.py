@@ -53,11 +53,11 @@ def history(kind, cupy, meddle=lambda learner: None):
 
 
 def freeze(learner):
-    learner.model.conv.disable_update()
+    learner.model.conv_torso.conv.disable_update()
 
 
 def replace_weights(learner):
-    learner.model.hidden[0].W.array = learner.model.hidden[0].W.array * 2
+    learner.model.dense_torso.hidden[0].W.array = learner.model.dense_torso.hidden[0].W.array * 2
 
 
 def reload(learner):
@@ -72,7 +72,7 @@ def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "value"), [("gpu.frames", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
+    ("module", "limit", "value"), [("agent.cuda.frames", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
 )
 def test_nor_does_a_lack_of_room(cupy, monkeypatch, module, limit, value):
     from chainerdqn.agent.cuda.learner import GpuLearner
@@ -119,7 +119,7 @@ def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, na
             ledger.host_calls = ledger.synchronisations = 0
             learner.update(learner.sample(buffer, 1, 1.0))
     assert 5 < ledger.graphs[-1] <= 40
-    assert (ledger.host_calls, ledger.synchronisations) == (4, 0)
+    assert (ledger.host_calls, ledger.synchronisations) == (5, 0)
 
 
 @pytest.mark.parametrize("objective", [QLearning(double=True), QLearning(munchausen=0.5)])

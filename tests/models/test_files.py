@@ -161,11 +161,3 @@ def test_more_actions_are_not_taken_for_quantiles():
     save_model(QNetwork(Layout(observation=(3,), actions=4)), "model.npz")
     with pytest.raises(InputError, match="as many actions"):
         load_model("model.npz", into=QNetwork(Layout(observation=(3,), actions=2, quantiles=2)))
-
-
-@pytest.mark.parametrize(
-    ("extra", "version"), [({}, 1), ({"standardize": True}, 2), ({"channel_norm": True}, 2), ({"quantiles": 2}, 2)]
-)
-def test_a_model_has_the_lowest_version_that_can_describe_it(extra, version):
-    save_model(QNetwork(Layout(observation=(1, 3, 3), actions=2, convolutions=((2, 3, 1, 0),), **extra)), "model.npz")
-    assert json.loads(np.load("model.npz")["__chainerdqn__"].item())["version"] == version

@@ -8,6 +8,7 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.ops.autograd.nodes import LayerNode
+from chainerdqn.replay import Batch
 
 SLOPES = (None, 0.0, 0.2, 1.5)
 
@@ -31,15 +32,21 @@ def filled(link, rng, draw=eighths):
     return link
 
 
+def transitions(actions, returns, discounts, weights):
+    return Batch(None, None, actions, returns, discounts, None, weights)
+
+
 def quantile_arguments(rng):
+    """The positional arguments of `quantile_loss`, and the others."""
     rows, actions, size = pick(rng, 1, 5, 64, 70), pick(rng, 1, 2, 18), pick(rng, 1, 8, 33)
     quantiles, following = 3 * eighths(rng, 2, rows, actions, size)
     fractions, chooser = rng.random((pick(rng, 1, rows), size), np.float32), following.mean(axis=2)
     if pick(rng, False, True):  # as masks do
         chooser[:, 1::2] = -np.inf
-    columns = rng.integers(actions, size=rows), *normal(rng, 3, rows)
-    settings = pick(rng, None, 1.0, 0.3), pick(rng, None, 0.03, 2.0)
-    return quantiles, fractions, following, quantiles.mean(axis=2), chooser, *columns, *settings
+    batch = transitions(rng.integers(actions, size=rows), *normal(rng, 3, rows))
+    options = {"fractions": fractions, "chooser": chooser, "values": quantiles.mean(axis=2)}
+    options |= {"huber": pick(rng, None, 1.0, 0.3), "munchausen": pick(rng, None, 0.03, 2.0)}
+    return (quantiles, following, batch), options
 
 
 def in_any_layout(rng, array):

@@ -37,11 +37,11 @@ def test_forward_backward_and_statistics(kernels, training):
     rng = np.random.default_rng(0)
     layout = Layout(observation=(4, 84, 84), actions=6, goal_size=4, dueling=True, **Dueling.network.layers(None, None))
     model = QNetwork(layout, rng)
-    for norm in model.batch_norm:
+    for norm in model.conv_torso.batch_norm:
         for array in norm.gamma.array, norm.beta.array, norm.avg_mean, norm.avg_var:
             array += 0.1 * normal(rng, len(array))
     weights = {name: torch.tensor(p.array).double().requires_grad_() for name, p in model.namedparams()}
-    statistics = [[torch.tensor(a).double() for a in (n.avg_mean, n.avg_var)] for n in model.batch_norm]
+    statistics = [[torch.tensor(a).double() for a in (n.avg_mean, n.avg_var)] for n in model.conv_torso.batch_norm]
     pixels = rng.integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
     goals, gradient = normal(rng, 3, 4), normal(rng, 3, 6)
 
@@ -56,6 +56,6 @@ def test_forward_backward_and_statistics(kernels, training):
     assert_close(values.array, expected.detach().float().numpy())
     for name, parameter in model.namedparams():
         assert_close(parameter.grad, weights[name].grad.float().numpy(), 1e-4)
-    for norm, (mean, variance) in zip(model.batch_norm, statistics, strict=True):
+    for norm, (mean, variance) in zip(model.conv_torso.batch_norm, statistics, strict=True):
         assert_close(norm.avg_mean, mean.float().numpy())
         assert_close(norm.avg_var, variance.float().numpy())

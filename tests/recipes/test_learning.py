@@ -130,9 +130,9 @@ def test_a_trained_model_answers_as_its_file_does_and_can_be_trained_again():
     model = chainerdqn.train("dueling", out="first", **settings).model
     screen = Grid().reset(seed=0)[0][None]
     assert np.array_equal(model(screen).array, chainerdqn.load_model("first")(screen).array)
-    before = model.batch_norm[0].avg_mean.copy()
+    before = model.conv_torso.batch_norm[0].avg_mean.copy()
     chainerdqn.train("dueling", model=model, out="second", **settings)
-    assert not np.array_equal(model.batch_norm[0].avg_mean, before)
+    assert not np.array_equal(model.conv_torso.batch_norm[0].avg_mean, before)
 
 
 def test_a_function_that_always_gives_the_same_environment_is_refused():

@@ -95,11 +95,11 @@ def test_a_loss_gets_the_users_own_chain_and_floats():
     model, seen = Tiny(4), set()
 
     def loss(online, target, batch):
-        seen.add((online is model, type(target), batch.observations.dtype.name))
+        seen.add((online is model, isinstance(target, Tiny), batch.observations.dtype.name))
         return squared(online, target, batch)
 
     chainerdqn.train("rainbow", model=model, loss=loss, steps=40, **SHORT_RUNS["nature"], n_step=1)
-    assert (True, Tiny, "float32") in seen
+    assert (True, True, "float32") in seen
     with pytest.raises(InputError, match="needs rainbow's own network"):
         train(recipe="rainbow", model=Tiny(4))
 

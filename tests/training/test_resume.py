@@ -136,7 +136,8 @@ def test_a_worse_model_does_not_replace_a_best_one_that_is_newer_than_the_checkp
 def test_init_starts_from_a_model_that_may_later_vanish():
     chainerdqn.train("mlp", steps=100, out="teacher", **GRID)
     pupil = chainerdqn.train("mlp", steps=1, seed=1, device="cpu", init="teacher", out="pupil", **GRID)
-    assert np.array_equal(chainerdqn.load_model("teacher").hidden[0].W.array, pupil.model.hidden[0].W.array)
+    teacher = chainerdqn.load_model("teacher")
+    assert np.array_equal(teacher.dense_torso.hidden[0].W.array, pupil.model.dense_torso.hidden[0].W.array)
     Path("teacher").rename("gone")
     assert chainerdqn.resume("pupil", steps=2).steps == 2
 

@@ -1,5 +1,6 @@
 """A learner whose update is one copy to the GPU and one launch. Importing it needs CuPy."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Iterator
@@ -10,12 +11,14 @@ import cupy
 import numpy as np
 
 from chainerdqn import ops
+from chainerdqn._support.state import State
 from chainerdqn.agent.cuda.frames import FrameCache
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.objectives import Objective, QLearning
+from chainerdqn.agent.objectives import Objective
 from chainerdqn.networks.inference import inference
-from chainerdqn.ops import branches
-from chainerdqn.ops.cuda.graphs import Layout, Repeated, Repertoire
+from chainerdqn.ops.autograd.plans import beside, is_recording
+from chainerdqn.ops.cuda.graphs import CapturedCall, GraphCache, Layout
+from chainerdqn.ops.cuda.launch import Array
 from chainerdqn.replay import Batch, ReplayBuffer
 
 _COLUMNS = ("actions", "returns", "discounts", "weights", "goals")
@@ -31,18 +34,15 @@ class NamedFrames(NamedTuple):
 
 
 class GpuLearner(Learner):
-    """A graph repeats kernels and no Python, so only passes that are known to be pure are recorded."""
+    """A graph repeats kernels and no Python, so only parts that allow it are recorded."""
 
     def __init__(
-        self, model: Any, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
+        self, model: chainer.Link, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
     ) -> None:
         super().__init__(model, optimizer, objective, rng)
-        # An implicit head draws its fractions on the host.
-        is_fused = type(objective) is QLearning and not getattr(self.model.layout, "implicit", False)
-        self._is_pure = is_fused and type(optimizer) in (ops.Adam, ops.RMSpropGraves)
-        self._parameters = list(model.params())
-        self._weights = [parameter.array for parameter in self._parameters]
-        self.updates, self.predictions = Repertoire(), Repertoire()
+        if self._recordable_rate() is not None:
+            ops.make_moments(self.model)  # now, or the first update would look like a change to the optimizer
+        self.updates, self.predictions = GraphCache(), GraphCache()
         self._noise: np.random.Generator | None = None
         # Another thread's wait for the device would spoil a recording.
         self._turn = threading.Lock()
@@ -59,41 +59,42 @@ class GpuLearner(Learner):
             return buffer.sweep(size, reuse=True)
         return (_with_names(buffer, batch) for batch in buffer.sweep_named(size))
 
-    def update(self, batch: Batch) -> Any:
-        """The errors that it returns are overwritten by the next update."""
+    def update(self, batch: Batch) -> Array:
         with self._turn:
-            self._drop_stale_graphs()
             frames: Any = batch.observations
             cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
             columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
             columns = {name: column for name, column in columns.items() if column is not None}
             columns |= {_EXTRA + name: column for name, column in batch.extras.items()}
-            record = self._is_pure and self._optimizer_is_plain()
-            columns["rate"] = np.array([self.optimizer.next_rate() if record else 0], np.float32)
+            rate = self._recordable_rate()
+            columns |= {} if rate is None else {"rate": rate}
 
-            def prepare() -> Repeated:
+            def prepare(record: bool) -> CapturedCall:
                 layout = {**_layout_of(columns), **(cache.layout(frames.names) if cache else {})}
-                return Repeated(lambda inputs: self._learn(inputs, cache), layout, record)
+                return CapturedCall(lambda inputs: self._learn_on_gpu(inputs, cache), layout, record)
 
-            repeated = self.updates.find((cache, record, len(batch.actions), *columns), prepare)
-            inputs = repeated.inputs(columns)
-            errors = repeated.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0)
-            if repeated.graph:
+            key = cache, len(batch.actions), chainer.config.train, *columns
+            parts = self.model, self.target, self.objective, self.optimizer
+            call = self.updates.find(key, parts, lambda allowed: prepare(allowed and rate is not None))
+            inputs = call.inputs(columns)
+            errors = call.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0, self._generator)
+            if call.graph:
                 self.optimizer.count_step()
             self._loss_count += 1
-            return errors
+            return errors.copy() if call.graph else errors
 
-    def _learn(self, inputs: dict[str, Any], cache: FrameCache | None) -> Any:
+    def _learn_on_gpu(self, inputs: dict[str, Array], cache: FrameCache | None) -> Array:
+        self.model.cleargrads()
         if cache:
             inputs = inputs | dict(zip(_OBSERVATIONS, cache.gather(inputs), strict=True))
         extras = {name.removeprefix(_EXTRA): column for name, column in inputs.items() if name.startswith(_EXTRA)}
         loss = self._backpropagate(Batch(*map(inputs.get, Batch._fields), extras=extras))
-        with branches.beside():
+        with beside():
             self._loss_sum += loss.value
-        if branches.thread.recording:
+        if is_recording():
             self.optimizer.step(inputs["rate"])
         else:
-            self.optimizer.update()
+            self._step()
         return loss.errors
 
     def predict(
@@ -101,13 +102,13 @@ class GpuLearner(Learner):
     ) -> np.ndarray:
         columns = {"observations": observations} | ({} if goals is None else {"goals": goals})
         with self._turn:
-            self._drop_stale_graphs()
-            self._noise, key = noise, (len(observations), noise is None)
-            repeated = self.predictions.find(key, lambda: Repeated(self._forward, _layout_of(columns), self._is_pure))
-            repeated.inputs(columns)
-            return repeated.run().get()
+            self._noise, key = noise, (observations.shape, observations.dtype, noise is None, *columns)
+            prepare = functools.partial(CapturedCall, self._forward, _layout_of(columns))
+            call = self.predictions.find(key, (self.model,), prepare)
+            call.inputs(columns)
+            return call.run(generator=noise).get()
 
-    def _forward(self, inputs: dict[str, Any]) -> Any:
+    def _forward(self, inputs: dict[str, Array]) -> Array:
         with inference():
             return self.model.q_values(inputs["observations"], inputs.get("goals"), self._noise).array
 
@@ -119,22 +120,9 @@ class GpuLearner(Learner):
             on_device.fill(0)
             self._loss_sum = on_device
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.updates.clear()  # the optimizer's moments are made anew
+    def set_state(self, state: State) -> None:
         super().set_state(state)
         self._loss_sum = cupy.full((), self._loss_sum, np.float64)
-
-    def _optimizer_is_plain(self) -> bool:
-        """A callback may freeze a layer at any time."""
-        steps = self.optimizer.t
-        return all(each.update_rule.enabled and each.update_rule.t == steps for each in self._parameters)
-
-    def _drop_stale_graphs(self) -> None:
-        """A callback may also give a parameter a new array."""
-        if any(parameter.array is not known for parameter, known in zip(self._parameters, self._weights, strict=True)):
-            self._weights = [parameter.array for parameter in self._parameters]
-            self.updates.clear()
-            self.predictions.clear()
 
     def _cache_for(self, frames: NamedFrames) -> FrameCache:
         cache = self._caches.get(frames.buffer)

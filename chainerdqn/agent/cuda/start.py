@@ -13,9 +13,10 @@ from chainerdqn._support.errors import RunError, first_line
 from chainerdqn._support.messages import tell
 from chainerdqn.agent.cuda.check import require_agreement, trial
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.objectives import CategoricalQLearning, Objective, QLearning
+from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
+from chainerdqn.ops.autograd.plans import is_recordable
 from chainerdqn.ops.devices import is_out_of_gpu_memory
 from chainerdqn.ops.dispatch import add_backend, remove_backend
 
@@ -33,7 +34,7 @@ def make_learner(
     resources: contextlib.ExitStack,
 ) -> Learner:
     """The kernels serve CuPy arrays until `resources` is closed."""
-    if model.xp is np or not ops.kernels_enabled() or not model.is_recordable:
+    if model.xp is np or not ops.kernels_enabled() or not is_recordable(model):
         return Learner(model, optimizer, objective, rng)
     resources.callback(remove_backend, cuda.ndarray)
     try:
@@ -54,7 +55,7 @@ def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: 
 
     # The user's own parts may keep state or draw random numbers, so ours stand in for them.
     optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
-    objective = objective if type(objective) in (QLearning, CategoricalQLearning) else QLearning()
+    objective = objective if is_recordable(objective) else QLearning()
     remove_backend(cuda.ndarray)
     stock = trial(Learner, model, optimizer, objective, stream, rows)
     add_backend(cuda.ndarray, backend)

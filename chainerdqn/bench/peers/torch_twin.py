@@ -69,17 +69,17 @@ def _convnet(model: ConvNet) -> list[nn.Module]:
 
 def _body(model: QNetwork) -> list[nn.Module]:
     layers = []
-    for index, link in enumerate(model.conv):
+    for index, link in enumerate(model.conv_torso.conv):
         layers.append(_conv(link))
         if model.layout.batch_norm:
-            norm = model.batch_norm[index]
+            norm = model.conv_torso.batch_norm[index]
             layers.append(_with_weights(nn.BatchNorm2d(len(link.W), norm.eps, 1 - norm.decay), norm))
         layers.append(_activation(0))
     layers.append(nn.Flatten())
-    for index, link in enumerate(model.hidden):
+    for index, link in enumerate(model.dense_torso.hidden):
         layers.append(_linear(link))
         if model.layout.layer_norm:
-            norm = model.layer_norm[index]
+            norm = model.dense_torso.layer_norm[index]
             layers.append(_with_weights(nn.LayerNorm(len(link.W), norm.eps), norm))
         layers.append(_activation(model.layout.slope))
     return layers
@@ -101,8 +101,8 @@ class Network(nn.Module):
             self.body = nn.Sequential(*_convnet(model))
         else:
             self.scale, self.atoms = model.layout.scale, model.quantiles or model.layout.atoms
-            self.body, self.advantage = nn.Sequential(*_body(model)), _stream(model, model.advantage)
-            self.value = _stream(model, model.value) if model.layout.dueling else None
+            self.body, self.advantage = nn.Sequential(*_body(model)), _stream(model, model.head.advantage)
+            self.value = _stream(model, model.head.value) if model.layout.dueling else None
         self.memory_format = torch.channels_last if channels_last else torch.preserve_format
         if channels_last:
             self.to(memory_format=self.memory_format)

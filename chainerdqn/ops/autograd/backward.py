@@ -17,6 +17,7 @@ from chainer.variable import VariableNode, _check_grad_type
 from chainerdqn._ext.kernels import Activation, Convolution, Dense, Normalization, Pooling
 from chainerdqn.ops.autograd.layers import Reshape, split
 from chainerdqn.ops.autograd.nodes import LayerNode, wrap
+from chainerdqn.ops.autograd.plans import add
 
 Gradients = dict[VariableNode, Any]
 
@@ -31,7 +32,7 @@ def backpropagate(output: VariableNode, gradient: Any) -> bool:
         step = _layer_step if isinstance(function, LayerNode) else _stock_step
         for x, gx in step(function, pending, uses):
             if gx is not None:
-                pending[x] = force_array(pending[x] + gx) if x in pending else gx
+                pending[x] = force_array(add(pending[x], gx)) if x in pending else gx
     for leaf, gx in pending.items():
         if leaf._old_style_grad_generator is not None:
             leaf._check_old_style_gradient()

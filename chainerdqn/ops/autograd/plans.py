@@ -1,131 +1,216 @@
-"""Planning a network's pass once, and running it often.
+"""Record once, replay often: a whole update or acting pass as one compiled call, with the very same bits.
 
-The first pass of each shape notes the kernels that it calls. Every pass then calls those on bare arrays, and joins
-Chainer's graph as one layer. The kernels and their order are the same, and so is every bit of the result.
+The first call with inputs of some shapes is an ordinary one, the second is recorded, and the rest replay it. A `Plan`
+(ext/kernels/plans.pxi) does that on the CPU, and a CUDA graph (ops/cuda/graphs.py) on a GPU. Neither repeats any
+Python but `recordable` functions, so both need parts that allow it, and both last only while a `Watch` holds.
 """
 
+import contextlib
+import functools
+import inspect
+import threading
 import weakref
-from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import chainer
 import chainer.links as L
 import numpy as np
-from chainer import Parameter, Variable
 
-from chainerdqn._ext.kernels import Dense, Unsupported
-from chainerdqn.ops.autograd.backward import rectifies
-from chainerdqn.ops.autograd.tape import Call, noting_calls, record
-from chainerdqn.ops.dispatch import kernels_enabled
+from chainerdqn._ext import kernels
+from chainerdqn._ext.kernels import Plan, Snapshot, Unsupported
+from chainerdqn.ops.dispatch import count_fallback, kernels_enabled
 
-_MOST_PLANS = 64
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+MOST_PLANS = 64
 _STOCK_LINKS = (chainer.ChainList, L.Linear, L.Convolution2D, L.LayerNormalization, L.BatchNormalization)
-# A pass numbers its arrays: None for any missing one, the input, the parameters, and then each step's result.
-_MISSING, _INPUT, _FIRST_PARAMETER = range(3)
 
 
-class Step(NamedTuple):
-    kind: Callable[..., Any]
-    places: list[int]
-    options: tuple[Any, ...]
-    backward_options: tuple[bool, ...]
+def recordable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Decorates a pure function of arrays and numbers, so that a plan can call it between its kernels."""
+
+    @functools.wraps(function)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        return kernels.recorded_call(function, arguments, options)
+
+    return call
 
 
-class Plan(NamedTuple):
-    parameters: list[Parameter]
-    steps: list[Step]
+def compiled_as(kernel: Callable[..., Any]) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """`recordable`, for a function with a compiled twin. On a GPU, CuPy's own kernels serve a graph as well."""
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        @functools.wraps(function)
+        def call(*arrays: np.ndarray) -> Result:
+            if type(arrays[0]) is np.ndarray and kernels_enabled():
+                try:
+                    return kernel(*arrays)
+                except Unsupported:
+                    pass
+            return kernels.recorded_call(function, arrays, {})
+
+        return call
+
+    return decorate
 
 
-class PlannedPass:
-    """A layer whose operands are the plan's parameters."""
-
-    def __init__(self, plan: Plan, x: np.ndarray) -> None:
-        arrays = [None, x, *[parameter._data[0] for parameter in plan.parameters]]
-        self._steps, self._first_result, self._layers = plan.steps, len(arrays), []
-        for kind, places, options, _ in plan.steps:
-            self._layers.append(layer := kind(*map(arrays.__getitem__, places), *options))
-            arrays.append(layer.y)
-        self.y: Any = arrays[-1]
-
-    def backward(self, gy: np.ndarray, want_gx: bool) -> list[Any]:
-        gradients: list[Any] = [None] * (self._first_result + len(self._steps))
-        gradients[-1] = gy
-        for step, layer in zip(reversed(self._steps), reversed(self._layers), strict=True):
-            for place, gx in zip(step.places, layer.backward(gradients.pop(), *step.backward_options), strict=True):
-                if place >= _FIRST_PARAMETER:
-                    gradients[place] = gx if gradients[place] is None else gradients[place] + gx
-        return gradients[_FIRST_PARAMETER:]
+@compiled_as(kernels.add)
+def add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first + second
 
 
-def _plan(x: np.ndarray, calls: Sequence[Call], output: Variable) -> Plan | None:
-    """None if anything but these calls had a part in the output."""
-    used = {id(each): each for call in calls for each in call.operands if type(each) is Parameter}
-    places = {identity: place for place, identity in enumerate([id(None), id(x), *used])}
-    steps, rectified, unread = [], set[int](), set[int]()
-    for call in calls:
-        if not all(id(operand) in places for operand in call.operands):
-            return None
-        own = [places[id(operand)] for operand in call.operands]
-        want_gx = own[0] != _INPUT
-        backward_options = (want_gx, own[0] in rectified) if call.kind is Dense else (want_gx,)
-        steps.append(Step(call.kind, own, call.options, backward_options))
-        result = places[id(call.output)] = len(places)
-        unread = (unread - set(own)) | {result}
-        if rectifies(call.layer):
-            rectified.add(result)
-    return Plan(list(used.values()), steps) if unread == {places.get(id(output))} else None
+def is_recordable(part: object) -> bool:
+    """Whether a network, an objective or an optimizer allows recording, as do all links within it.
 
-
-def _only_calls_kernels(link: chainer.Link) -> bool:
-    is_known = type(link) in _STOCK_LINKS or type(link).__module__.startswith("chainerdqn.")
-    return is_known and "forward" not in vars(link)
-
-
-class _Plans(dict[tuple[Any, ...], Plan | None]):
-    """Those of one network, which hold for as long as none of its parts has changed."""
-
-    def __init__(self, network: chainer.Chain) -> None:
-        self.are_possible = all(map(_only_calls_kernels, network.links()))
-        # The network's other attributes are not kept, since one that leads back to it would keep it alive.
-        self._parts_of = itemgetter(*network._children)
-        self._parts = self._parts_of(vars(network))
-        attributes = [vars(link) for link in network.links(skipself=True)]
-        self._now = attributes + [each for own in attributes for each in own.values() if isinstance(each, list | dict)]
-        self._then = [each.copy() for each in self._now]
-
-    def hold_for(self, network: chainer.Chain) -> bool:
-        try:
-            # Quick, since containers compare their items by identity first.
-            return self._parts_of(vars(network)) == self._parts and self._now == self._then
-        except Exception:  # a part is gone, or another Variable or array refuses to be compared
-            return False
-
-
-# Not an attribute of the network, or its copies would share them.
-_plans: weakref.WeakKeyDictionary[chainer.Chain, _Plans] = weakref.WeakKeyDictionary()
-
-
-def planned(forward: Callable[..., Variable], network: chainer.Chain, x: Any, goals: Any, noise: Any) -> Variable:
-    """`forward(network, x, goals, noise)`, which must take the same way whatever values its arrays hold.
-
-    Even a first pass joins the graph by its plan. Gradients are summed in the graph's order, which a resume must keep.
+    A class allows it with `is_recordable = True`. That promises that its methods depend on its attributes and their
+    arguments alone, change nothing, and never branch on the values in an array. A subclass must promise it again.
     """
-    if type(x) is not np.ndarray or goals is not None or not kernels_enabled():
-        return forward(network, x, goals, noise)
-    plans = _plans.get(network)
-    if plans is None or len(plans) > _MOST_PLANS or not plans.hold_for(network):
-        plans = _plans[network] = _Plans(network)
-    key = forward, x.shape, x.dtype, noise is None, chainer.config.enable_backprop
-    if plans.are_possible and key not in plans:
-        with noting_calls() as calls:
-            output = forward(network, x, goals, noise)
-        plans[key] = _plan(x, calls, output)
-        if plans[key] is None:
-            return output
-    if plan := plans.get(key):
-        try:
-            return record(PlannedPass(plan, x), *plan.parameters)
-        except Unsupported:  # a parameter has another kind of array now
-            pass
-    return forward(network, x, goals, noise)
+    return all(map(_declares, part.links() if isinstance(part, chainer.Link) else [part]))
+
+
+def _declares(part: object) -> bool:
+    kind = type(part)
+    if not (kind in _STOCK_LINKS or vars(kind).get("is_recordable") is True) or vars(kind).get("__slots__"):
+        return False
+    is_patched = any(inspect.isfunction(getattr(kind, name, None)) for name in vars(part))
+    return not is_patched and not getattr(part, "_local_link_hooks", None)
+
+
+class Watch:
+    """Tells whether some parts still have the very attributes, links and arrays that they had. It keeps none alive."""
+
+    def __init__(self, parts: Sequence[object]) -> None:
+        self.allows_recording = all(map(is_recordable, parts))
+        # The weights, the optimizer's moments, and any other arrays that the parts hold.
+        self.arrays: list[np.ndarray] = []
+        self._identities, self._snapshots = [*map(id, parts)], list[Snapshot]()
+        for part in parts:
+            self._snapshots.append(Snapshot(weakref.ref(part), self._note_attributes(part)))
+            for inner in _within(part):
+                self._snapshots.append(Snapshot(vars(inner), self._note_attributes(inner, part)))
+
+    def holds(self, parts: Sequence[object]) -> bool:
+        return self._identities == [*map(id, parts)] and kernels.all_hold(self._snapshots)
+
+    def _note_attributes(self, owner: object, part: object = None) -> set[str]:
+        """Returns the names of those that any update changes."""
+        ignored = {"_plans", "_device"} if isinstance(owner, chainer.Link | chainer.Parameter) else set()
+        if isinstance(owner, chainer.Parameter):
+            ignored |= {"_grad", "_grad_var", "_grad_valid"}
+        elif isinstance(owner, chainer.Optimizer | chainer.UpdateRule):
+            ignored = {"t", "epoch"}
+        elif isinstance(part, chainer.Optimizer) and owner is part.hyperparam:
+            ignored = {rate_name(part)}
+        for name, value in list(vars(owner).items()):
+            if isinstance(value, list | dict) and name not in ignored:
+                self._snapshots.append(Snapshot(value))
+                items = value.values() if isinstance(value, dict) else value
+                self.arrays += [item for item in items if type(item) is np.ndarray]
+            elif type(value) is np.ndarray and name not in ignored:
+                self.arrays.append(value)
+        return ignored
+
+
+def _within(part: object) -> Iterator[object]:
+    if isinstance(part, chainer.Link):
+        yield from part.links(skipself=True)
+        yield from part.params()
+    elif isinstance(part, chainer.Optimizer):
+        rules = [parameter.update_rule for parameter in part.target.params() if parameter.update_rule]
+        yield from rules
+        for owner in (part, *rules):
+            yield from (owner.hyperparam, owner._hookable)
+
+
+def rate_name(optimizer: chainer.Optimizer) -> str:
+    """The hyperparameter that is its learning rate."""
+    return "alpha" if isinstance(optimizer, chainer.optimizers.Adam) else "lr"
+
+
+def generator_state(generator: np.random.Generator | None) -> object:
+    """A call that moves its generator draws on the host, and cannot be recorded."""
+    return generator and repr(generator.bit_generator.state)
+
+
+class PlanCache:
+    """The plans of one function, one for each form of its inputs. Threads may share it, and its copies are empty."""
+
+    # Beside the plans, it has None for a form that came once, and a text for one that cannot be planned.
+    _state: tuple[Watch, dict[Hashable, Plan | str | None]] = Watch(()), {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    def call(
+        self,
+        function: Callable[..., Result],
+        inputs: list[np.ndarray | None],
+        parts: Sequence[object],
+        variant: Hashable = None,
+        generator: np.random.Generator | None = None,
+    ) -> Result:
+        """`function(*inputs)`, which may depend on `parts` and on `variant` too, and may draw from `generator`."""
+        watch, plans = self._state
+        if not watch.holds(parts):
+            if not all(map(_declares, parts)):
+                return function(*inputs)
+            watch, plans = self._state = Watch(parts), {}
+        if not (watch.allows_recording and kernels_enabled()) or kernels.is_recording():
+            return function(*inputs)
+        if (forms := kernels.forms(inputs)) is None:
+            inputs = [np.array(each, order="C") if type(each) is np.ndarray else each for each in inputs]
+            if (forms := kernels.forms(inputs)) is None:
+                return function(*inputs)
+        key = forms, variant, generator is None
+        plan = plans.get(key)
+        if type(plan) is Plan:
+            if (result := plan.run(inputs)) is not NotImplemented:
+                return result
+            plans.pop(key, None)
+        elif plan is None and key in plans:
+            before = generator_state(generator)
+            try:
+                result, plan = kernels.record(function, inputs, watch.arrays)
+            except ValueError:  # NumPy refuses to write to a recording's arrays
+                result, plan = function(*inputs), "an array that is changed in place"
+            plans[key] = plan if generator_state(generator) == before else ""
+            return result
+        elif plan is None:
+            if len(plans) >= MOST_PLANS:
+                plans.clear()
+            plans[key] = None
+        elif isinstance(plan, str) and plan:
+            count_fallback("plan", plan)
+        return function(*inputs)
+
+
+class Branching(Protocol):
+    """A CUDA graph that is being recorded. Only it can run work side by side."""
+
+    def branch(self) -> contextlib.AbstractContextManager[object]: ...
+
+    def rejoin(self) -> None: ...
+
+
+class _Thread(threading.local):
+    graph: Branching | None = None
+
+
+thread = _Thread()
+_IN_LINE = contextlib.nullcontext()
+
+
+def is_recording() -> bool:
+    return kernels.is_recording() or thread.graph is not None
+
+
+def beside() -> contextlib.AbstractContextManager[object]:
+    """Marks work that may run beside what follows. Until `rejoin`, nothing may read its results or write its inputs."""
+    return thread.graph.branch() if thread.graph else _IN_LINE
+
+
+def rejoin() -> None:
+    if thread.graph:
+        thread.graph.rejoin()

@@ -4,10 +4,8 @@
 same graph directly, and `backward.py` walks it, through private fields of Chainer 7.8.1, the last release.
 """
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import chainer
 import numpy as np
@@ -63,35 +61,6 @@ def record(layer: Layer, *operands: Tensor) -> Output:
     return y
 
 
-class Call(NamedTuple):
-    kind: Callable[..., Layer]
-    operands: tuple[Tensor, ...]
-    options: tuple[Any, ...]
-    layer: Layer
-    output: Output
-
-
-class _Thread(threading.local):
-    calls: list[Call] | None = None
-
-
-_thread = _Thread()
-
-
 def apply(kind: Callable[..., Layer], operands: tuple[Tensor, ...], *options: Any) -> Output:
-    """Runs and records a layer that has no other effect, so that a plan may repeat it."""
-    layer = kind(*map(array_of, operands), *options)
-    y = record(layer, *operands)
-    if _thread.calls is not None:
-        _thread.calls.append(Call(kind, operands, options, layer, y))
-    return y
-
-
-@contextlib.contextmanager
-def noting_calls() -> Iterator[list[Call]]:
-    """Lists this thread's calls of `apply`."""
-    before, _thread.calls = _thread.calls, []
-    try:
-        yield _thread.calls
-    finally:
-        _thread.calls = before
+    """Runs a layer on the operands' arrays, and records it."""
+    return record(kind(*map(array_of, operands), *options), *operands)

@@ -1,23 +1,26 @@
-"""Running a function of device arrays again and again, with one copy and one launch each time."""
+"""Record once, replay often, on a GPU: one copy and one launch for each call. ops/autograd/plans.py has the rules."""
 
 import collections
 import contextlib
 import gc
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import cupy
 import cupyx
 import numpy as np
+from numpy.typing import DTypeLike
 
-from chainerdqn.ops import branches
+from chainerdqn._support.errors import first_line
+from chainerdqn.ops.autograd import plans
 from chainerdqn.ops.cuda.launch import Array, ceil_div
 from chainerdqn.ops.cuda.product import counters
-from chainerdqn.ops.dispatch import fallbacks
+from chainerdqn.ops.devices import is_out_of_gpu_memory
+from chainerdqn.ops.dispatch import count_fallback, fallbacks
 
 # The name, shape and dtype of each input.
-Layout = Mapping[str, tuple[tuple[int, ...], Any]]
+Layout = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
 
 # The host may be this many calls ahead of the device before it waits.
 CALLS_AHEAD = 3
@@ -29,17 +32,17 @@ _ALIGNMENT = 256
 class Graph:
     """The kernels that `function` launches. Recording runs its Python, but none of them."""
 
-    def __init__(self, function: Callable[[], Any]) -> None:
+    def __init__(self, function: Callable[[], Array]) -> None:
         # A graph keeps no memory alive. Nothing is used twice either, so branches cannot meet in freed memory.
-        self._pool, self._memory = cupy.cuda.MemoryPool(), list[Any]()
+        self._pool, self._memory = cupy.cuda.MemoryPool(), list["cupy.cuda.MemoryPointer"]()
         self._trunk = cupy.cuda.Stream(non_blocking=True)
-        self._branches: list[Any] = []
+        self._branches: list[cupy.cuda.Stream] = []
         self._rejoined = 0
         cupy.get_default_memory_pool().free_all_blocks()  # our own pool could not take them
         counters()  # their zeroing must not be recorded
         with _no_collection(), self._trunk, cupy.cuda.using_allocator(self._allocate):
             self._trunk.begin_capture()
-            branches.thread.recording = self
+            plans.thread.graph = self
             try:
                 self.result = function()
             except BaseException:
@@ -48,8 +51,8 @@ class Graph:
                 raise
             self._graph = self._finish()
 
-    def _finish(self) -> Any:
-        branches.thread.recording = None
+    def _finish(self) -> "cupy.cuda.Graph":
+        plans.thread.graph = None
         try:
             self.rejoin()
         finally:
@@ -70,7 +73,7 @@ class Graph:
             self._trunk.wait_event(stream.record())
         self._rejoined = len(self._branches)
 
-    def _allocate(self, size: int) -> Any:
+    def _allocate(self, size: int) -> "cupy.cuda.MemoryPointer":
         self._memory.append(self._pool.malloc(size))
         return self._memory[-1]
 
@@ -92,24 +95,25 @@ class _Stage(NamedTuple):
 
     block: np.ndarray
     inputs: dict[str, np.ndarray]
-    copied: Any
+    copied: cupy.cuda.Event
 
 
-class Repeated:
-    """Call `inputs` and then `run`, which does not wait for the device. The next run overwrites its result.
+class CapturedCall:
+    """A function of device arrays. Call `inputs` and then `run`, which does not wait for the device.
 
-    The first run is an ordinary call, so that kernels are compiled and state is made. If `record` is set and
-    that run needed nothing of stock Chainer, the second is recorded, and `function` is never called again.
+    The first run is an ordinary call, so that kernels are compiled. If `record` is set, and that run needed nothing of
+    stock Chainer and drew nothing, the second is recorded, and `function` is never called again. Each run of a graph
+    overwrites the last one's result.
     """
 
-    def __init__(self, function: Callable[[dict[str, Array]], Any], layout: Layout, record: bool = True) -> None:
+    def __init__(self, function: Callable[[dict[str, Array]], Array], layout: Layout, record: bool = True) -> None:
         places, size = {}, 0
         for name, (shape, dtype) in layout.items():
             start = ceil_div(size, _ALIGNMENT) * _ALIGNMENT
             size = start + math.prod(shape) * np.dtype(dtype).itemsize
             places[name] = slice(start, size)
 
-        def views(block: Any) -> dict[str, Any]:
+        def views(block: Array) -> dict[str, Array]:
             return {name: block[places[name]].view(dtype).reshape(shape) for name, (shape, dtype) in layout.items()}
 
         self._block = cupy.empty(size := ceil_div(size, _ALIGNMENT) * _ALIGNMENT, np.uint8)
@@ -127,40 +131,54 @@ class Repeated:
             stage.inputs[name][...] = array
         return stage.inputs
 
-    def run(self, unused_bytes: int = 0) -> Any:
-        """So many bytes at the end of the last input need not be copied."""
+    def run(self, unused_bytes: int = 0, generator: np.random.Generator | None = None) -> Array:
+        """So many bytes at the end of the last input need not be copied. The function may draw from `generator`."""
         stage = self._stages[0]
         self._stages.rotate()
         self._block.data.copy_from_host_async(stage.block.ctypes.data, len(stage.block) - unused_bytes)
         stage.copied.record()
-        if self.graph is None:
-            if not (self._record and self._has_run):
-                return self._call()
-            self.graph = Graph(lambda: self._function(self._on_device))
-        self.graph.launch()
-        return self.graph.result
-
-    def _call(self) -> Any:
-        before = self._record and fallbacks()
+        if self.graph is None and self._record and self._has_run:
+            self._capture()
+        if self.graph:
+            self.graph.launch()
+            return self.graph.result
+        before = self._record and (fallbacks(), plans.generator_state(generator))
         result = self._function(self._on_device)
-        self._record, self._has_run = self._record and fallbacks() == before, True
+        self._record = self._record and (fallbacks(), plans.generator_state(generator)) == before
+        self._has_run = True
         return result
 
+    def _capture(self) -> None:
+        try:
+            self.graph = Graph(lambda: self._function(self._on_device))
+        except Exception as error:  # a part waits for the device, or calls cuBLAS
+            if is_out_of_gpu_memory(error):
+                raise
+            self._record = False
+            count_fallback("graph", first_line(error))
 
-class Repertoire(collections.OrderedDict[Hashable, Repeated]):
-    """Those that were used most recently."""
 
-    def find(self, key: Hashable, prepare: Callable[[], Repeated]) -> Repeated:
+class GraphCache(collections.OrderedDict[Hashable, CapturedCall]):
+    """The most recently used captures of one function, one for each form of its inputs."""
+
+    _watch = plans.Watch(())
+
+    def find(self, key: Hashable, parts: Sequence[object], prepare: Callable[[bool], CapturedCall]) -> CapturedCall:
+        """`prepare` is told whether the `parts`, on which the function depends, allow recording."""
+        if not self._watch.holds(parts):
+            self.clear()
+            self._watch = plans.Watch(parts)
         if key not in self:
             if len(self) >= MOST_GRAPHS:
                 _wait_for_readers()
                 self.popitem(last=False)
-            self[key] = prepare()
+            self[key] = prepare(self._watch.allows_recording)
         self.move_to_end(key)
         return self[key]
 
     def clear(self) -> None:
-        _wait_for_readers()
+        if self:
+            _wait_for_readers()
         super().clear()
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chainerdqn.ops.branches import beside
+from chainerdqn.ops.autograd.plans import beside
 from chainerdqn.ops.cuda.launch import MAX_SIZE, Array, blocks_for, checked, checked_slope, launch, new
 from chainerdqn.ops.cuda.product import Matrix, axis, flat, multiply
 from chainerdqn.ops.dispatch import require

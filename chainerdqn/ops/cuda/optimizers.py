@@ -8,7 +8,7 @@ from typing import Any
 
 import cupy
 
-from chainerdqn.ops.branches import rejoin
+from chainerdqn.ops.autograd.plans import rejoin
 from chainerdqn.ops.cuda.launch import Array, address, ceil_div, checked, launch, new
 from chainerdqn.ops.dispatch import require
 
