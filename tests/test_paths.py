@@ -27,7 +27,7 @@ from .support import BEACON, SHORT_RUNS, flags
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 
-LOOKS_LIKE_A_PATH = re.compile(r"(^|_)(path|file|filename|dir|folder|out|video|config|init|run|runs|study|scripts?)$")
+LOOKS_LIKE_A_PATH = re.compile(r"(^|_)(path|file|filename|dir|folder)$|^(out|video|config|init|runs?|study|scripts?)$")
 MLP = SHORT_RUNS["mlp"] | {"steps": 1}
 ASYNC = "train async --steps 1 --actors 1 --stack 1 --eval-every 0 --round-robin --env " + BEACON
 
