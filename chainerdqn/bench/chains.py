@@ -1,6 +1,7 @@
 """Plain chains and old programs, on the kernels and on stock Chainer: steps per CPU second, on one thread."""
 
 import contextlib
+import functools
 import importlib
 import json
 import math
@@ -26,7 +27,7 @@ from chainerdqn import compat, ops
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import as_path
 from chainerdqn._support.messages import markdown, rounded
-from chainerdqn.bench.reporting import hardware
+from chainerdqn.bench.reporting import hardware, progress, seconds_in_turns
 from chainerdqn.bench.update.cases import built
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.dispatch import kernels_switched
@@ -91,50 +92,35 @@ def run(scripts: Sequence[str] = (), chains: Sequence[str] = tuple(CHAINS), seco
     commands = [command_of(line) for line in scripts]
     rows = {}
     for name in chains:
-        print(f"the {name} chain", file=sys.stderr, flush=True)
-        rows[f"{name} chain"] = _chain_rates(name, seconds / ROUNDS)
+        progress(f"the {name} chain")
+        rows[f"{name} chain"] = _chain_rates(name, seconds)
     for path, *arguments in commands:
-        print(path, file=sys.stderr, flush=True)
-        routed, stock = script_rates([path, *arguments], ROUNDS, seconds / ROUNDS)
-        rows[shlex.join([path.rpartition("/")[2], *arguments])] = {ROUTED: routed, STOCK: stock}
-    return {
-        "hardware": {**hardware(), "instruction_set": ops.instruction_set()},
-        "steps_per_cpu_second": {
-            work: {name: statistics.median(turns) for name, turns in rates.items()} for work, rates in rows.items()
-        },
-    }
+        progress(path)
+        rows[shlex.join([Path(path).name, *arguments])] = _script_rates([path, *arguments], seconds)
+    return {"hardware": {**hardware(), "instruction_set": ops.instruction_set()}, "steps_per_cpu_second": rows}
 
 
-def _chain_rates(name: str, seconds: float) -> dict[str, list[float]]:
+def _chain_rates(name: str, seconds: float) -> dict[str, float]:
+    models = {ROUTED: CHAINS[name](_ACTIONS), STOCK: CHAINS[name](_ACTIONS)}
+    if name == "nature":
+        models[BUILT_IN] = None
     with contextlib.ExitStack() as stack:
         stack.callback(ops.set_threads, ops.get_threads())
         ops.set_threads(1)
-        models = {ROUTED: CHAINS[name](_ACTIONS), STOCK: CHAINS[name](_ACTIONS)}
-        if name == "nature":
-            models[BUILT_IN] = None
         loops = {contender: stack.enter_context(built(RECIPE, model=model)) for contender, model in models.items()}
-        rates: dict[str, list[float]] = {contender: [] for contender in loops}
-        for turn in range(1 + ROUNDS):
-            for contender, loop in loops.items():
-                with kernels_switched(contender != STOCK):
-                    if turn:
-                        rates[contender].append(_take_turn(loop, seconds))
-                    else:
-                        _advance(loop, RECIPE.settings["warmup"] + _STEPS_PER_UPDATE)
-    return rates
 
+        def advance(contender: str, steps: int = _STEPS_PER_UPDATE) -> None:
+            loop = loops[contender]
+            end = loop.steps + steps
+            with kernels_switched(contender != STOCK):
+                while loop.steps < end:
+                    loop.advance(Limit(end, math.inf))
 
-def _take_turn(loop: Any, seconds: float) -> float:
-    start, steps = time.process_time(), 0
-    while not steps or time.process_time() - start < seconds:
-        _advance(loop, _STEPS_PER_UPDATE)
-        steps += _STEPS_PER_UPDATE
-    return steps / (time.process_time() - start)
-
-
-def _advance(loop: Any, steps: int) -> None:
-    for _ in range(steps):
-        loop.advance(Limit(math.inf, math.inf))
+        for contender in loops:
+            advance(contender, RECIPE.settings["warmup"] + _STEPS_PER_UPDATE)
+        calls = {contender: functools.partial(advance, contender) for contender in loops}
+        times = seconds_in_turns(calls, seconds, ROUNDS, time.process_time)
+    return {contender: _STEPS_PER_UPDATE / each for contender, each in times.items()}
 
 
 def table(result: dict[str, Any]) -> str:
@@ -151,18 +137,18 @@ def command_of(line: str) -> list[str]:
     try:
         path, *arguments = [line] if os.path.isfile(as_path(line)) else shlex.split(line)  # noqa: PTH113
     except ValueError:
-        raise InputError(f"cannot read {line!r} as a script and its arguments; quote them as in a shell") from None
+        raise InputError(f"cannot read {line!r} as a script and its arguments", "quote them as in a shell") from None
     if not os.path.isfile(path := str(as_path(path))):  # noqa: PTH113
-        raise InputError(f"there is no script {path}; give its path, and any arguments, in one pair of quotes")
+        raise InputError(f"there is no script {path}", "give its path, and any arguments, in one pair of quotes")
     return [str(Path(path).resolve()), *arguments]
 
 
-def script_rates(command: list[str], rounds: int, seconds: float) -> tuple[list[float], list[float]]:
-    """Steps per CPU second in each turn, with the kernels and without. The script runs in a temporary folder."""
+def _script_rates(command: list[str], seconds: float) -> dict[str, float]:
+    """The script runs unedited, in a process of its own and a temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "rates.json")
         child = subprocess.run(
-            [sys.executable, "-m", __name__, str(result), str(rounds), str(seconds), *command],
+            [sys.executable, "-m", __name__, str(result), str(seconds / ROUNDS), *command],
             cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -174,12 +160,17 @@ def script_rates(command: list[str], rounds: int, seconds: float) -> tuple[list[
             cause = last_line if child.returncode else "it must train for longer"
             raise RunError(f"{command[0]} ended before it was timed: {cause or f'exit status {child.returncode}'}")
         turns = json.loads(result.read_text())
-    return turns[0::2], turns[1::2]
+    return {ROUTED: statistics.median(turns[0::2]), STOCK: statistics.median(turns[1::2])}
 
 
 class Turns:
-    def __init__(self, result: Path, rounds: int, seconds: float) -> None:
-        self._result, self._rounds, self._seconds = result, rounds, seconds
+    """Switches the kernels on and off under an old program, and writes each turn's steps per CPU second to a file.
+
+    A turn starts and ends at the first update after a step, so it holds whole cycles of playing and learning.
+    """
+
+    def __init__(self, result: Path, seconds: float) -> None:
+        self._result, self._seconds = result, seconds
         self._steps = self._steps_at_update = self._steps_at_start = 0
         self._start: float | None = None
         self._rates: list[float] = []
@@ -216,17 +207,17 @@ class Turns:
                 return
             self._rates.append((self._steps - self._steps_at_start) / (now - self._start))
             ops.set_kernels(not ops.kernels_enabled())
-        if len(self._rates) == 2 * self._rounds:
+        if len(self._rates) == 2 * ROUNDS:
             self._result.write_text(json.dumps(self._rates))
             raise SystemExit
         self._start, self._steps_at_start = now, self._steps
 
 
-def _main(result: str, rounds: str, seconds: str, *command: str) -> None:
+def _main(result: str, seconds: str, *command: str) -> None:
     compat.enable()
     ops.set_threads(1)
     ops.set_kernels(True)
-    Turns(Path(result), int(rounds), float(seconds)).watch(importlib.import_module("gym"))
+    Turns(Path(result), float(seconds)).watch(importlib.import_module("gym"))
     sys.argv, sys.path[0] = list(command), str(Path(command[0]).parent)
     runpy.run_path(command[0], run_name="__main__")
 

@@ -6,8 +6,6 @@ All run in the same loop, with the same emulator and replay. Only the learner di
 import contextlib
 import importlib.util
 import math
-import statistics
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +15,7 @@ import chainer
 from chainer.backends import cuda
 
 from chainerdqn._support.messages import markdown, rounded
+from chainerdqn.bench.reporting import progress, seconds_in_turns
 from chainerdqn.bench.update.cases import built, random_batch
 from chainerdqn.bench.update.report import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit
@@ -61,7 +60,7 @@ def run(
     peers = _torch_peers(gpu, rehearse, result)
     for name in recipes or (_REHEARSAL if rehearse else _SETTINGS):
         recipe = RECIPES[name](**_SETTINGS[name] | (_REHEARSAL[name] if rehearse else {}))
-        print(f"{name}...", file=sys.stderr, flush=True)
+        progress(f"{name}...")
         with working_on(gpu.chainer), contextlib.ExitStack() as loops:
             works = {}
             for contender, peer in [(OURS, None), (STOCK, None), *peers]:
@@ -133,25 +132,20 @@ def _in_turns(works: dict[tuple[str, Any], dict[str, Any]], seconds: float) -> d
     """For each measure and contender, the median seconds for one update or step."""
     medians: dict[str, dict[str, float]] = {}
     for measure in MEASURES:
-        times: dict[tuple[str, Any], list[float]] = {key: [] for key in works if measure in works[key]}
-        for key in [*times] * (_ROUNDS if seconds else 1):
-            call, count = works[key][measure]
-            with kernels_switched(key[0] == OURS):
-                times[key].append(_seconds_for_a_call(call, seconds / _ROUNDS) / count)
-        for (contender, _), rounds in times.items():
+        chosen = {key: each[measure] for key, each in works.items() if measure in each}
+        calls = {key: kernels_switched(False)(call) if key[0] == STOCK else call for key, (call, _) in chosen.items()}
+        with kernels_switched(True):
+            times = seconds_in_turns(calls, seconds, _ROUNDS if seconds else 1, _when_the_device_is_done)
+        for key, each in times.items():
             best = medians.setdefault(measure, {})
-            best[contender] = min(best.get(contender, math.inf), statistics.median(rounds))
+            best[key[0]] = min(best.get(key[0], math.inf), each / chosen[key][1])
     return medians
 
 
-def _seconds_for_a_call(call: Callable[[], object], seconds: float) -> float:
+def _when_the_device_is_done() -> float:
     """The host may run ahead of the device, as it does in training, but the clock stops only when both are done."""
-    start, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - start < seconds:
-        call()
-        calls += 1
     cuda.Device().synchronize()
-    return (time.perf_counter() - start) / calls
+    return time.perf_counter()
 
 
 def table(result: dict[str, Any]) -> str:

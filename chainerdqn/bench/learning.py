@@ -1,4 +1,4 @@
-"""How well and how soon `chainerdqn train --env ID` learns, beside Stable-Baselines3's DQN with tuned settings."""
+"""How well and how soon `chainerdqn train --env ID` learns, beside the DQN of Stable-Baselines3 or of SBX."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import chainerdqn
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.messages import markdown
 
 TARGETS = {
@@ -21,10 +21,23 @@ TARGETS = {
     "MiniGrid-Empty-8x8-v0": 0.9,
     "MinAtar/Breakout-v1": 10,
 }
+PEERS = {"sb3": "stable-baselines3", "sbx": "sbx-rl"}
 GAMES = 20
 TEST_EVERY = 5000
 # A test ends early if none of its first games reaches the target.
 _FIRST_GAMES = 3
+
+_NAMES = (
+    *("learning_rate", "batch_size", "buffer_size", "learning_starts", "gamma", "target_update_interval"),
+    *("train_freq", "gradient_steps", "exploration_fraction", "exploration_final_eps"),
+)
+# The steps of a peer's run, and those settings, as RL Baselines3 Zoo (Raffin 2020) has tuned them for each task.
+TUNED: dict[str, tuple[int, tuple[Any, ...]]] = {
+    "CartPole-v1": (50_000, (2.3e-3, 64, 100_000, 1000, 0.99, 10, 256, 128, 0.16, 0.04)),
+    "Acrobot-v1": (100_000, (6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1)),
+    "MountainCar-v0": (120_000, (4e-3, 128, 10_000, 1000, 0.98, 600, 16, 8, 0.2, 0.07)),
+    "LunarLander-v3": (100_000, (6.3e-4, 128, 50_000, 0, 0.99, 250, 4, -1, 0.12, 0.1)),
+}
 
 # The scores of so many greedy games, from this seed.
 Play = Callable[[int, int], Sequence[float]]
@@ -74,33 +87,62 @@ def time_ours(task: str, seed: int, steps: int | None = None) -> dict[str, Any]:
         return watch.result(run.steps, play(run.model), seed)
 
 
-def time_peer(task: str, seed: int, steps: int | None = None, cap: float = math.inf) -> dict[str, Any]:
+def time_peer(peer: str, task: str, seed: int, steps: int | None = None, cap: float = math.inf) -> dict[str, Any]:
     """It stops at the target, or after `cap` seconds."""
-    from chainerdqn.bench.peers.zoo import ZooDqn
+    algorithm, (length, values) = _dqn_of(peer), TUNED[task]
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
 
-    peer, watch = ZooDqn(task, seed), Stopwatch(TARGETS[task])
+    settings = dict(zip(_NAMES, values, strict=True))
+    model = algorithm("MlpPolicy", task, policy_kwargs={"net_arch": [256, 256]}, seed=seed, device="cpu", **settings)
+    watch = Stopwatch(TARGETS[task])
 
-    def goes_on(steps: int) -> bool:
-        watch.step(steps, peer.play)
+    def play(games: int, seed: int) -> list[float]:
+        scores, _ = evaluate_policy(model, make_vec_env(task, seed=seed), games, return_episode_rewards=True)
+        return list(map(float, scores))
+
+    def goes_on(*_: object) -> bool:
+        watch.step(model.num_timesteps, play)
         return not watch.has_reached and watch.seconds < cap
 
-    return watch.result(peer.learn(goes_on, steps), peer.play, seed)
+    model.learn(steps or length, goes_on)
+    return watch.result(model.num_timesteps, play, seed)
+
+
+def _dqn_of(peer: str) -> Any:
+    try:
+        import torch
+
+        torch.set_num_threads(1)
+        if peer == "sb3":
+            from stable_baselines3 import DQN
+        else:
+            import jax
+            from sbx import DQN
+
+            jax.config.update("jax_platforms", "cpu")
+            jax.config.update("jax_cpu_enable_async_dispatch", False)  # as for the twin in JAX
+    except ImportError as error:
+        raise InputError(f"the peer cannot be imported ({first_line(error)})", f"pip install {PEERS[peer]}") from None
+    return DQN
 
 
 def run(
-    tasks: Sequence[str] = tuple(TARGETS),
+    tasks: Sequence[str] = (),
     seeds: Sequence[int] = (1, 2, 3, 4, 5),
     steps: int | None = None,
-    peer: bool = False,
+    peer: str | None = None,
     cap: float = math.inf,
 ) -> Iterator[dict[str, Any]]:
     """A result for each task and seed, as soon as it is known."""
+    known = list(TUNED if peer else TARGETS)
     for task in tasks:
-        if task not in TARGETS:
-            raise InputError(f"{task!r:.80} has no target", f"choose among {', '.join(TARGETS)}")
-    for task in tasks:
+        if task not in known:
+            lack = "no settings in the zoo" if task in TARGETS else "no target"
+            raise InputError(f"{task!r:.80} has {lack}", f"choose among {', '.join(known)}")
+    for task in tasks or known:
         for seed in seeds:
-            result = time_peer(task, seed, steps, cap) if peer else time_ours(task, seed, steps)
+            result = time_peer(peer, task, seed, steps, cap) if peer else time_ours(task, seed, steps)
             yield {"task": task, "seed": seed, "target": TARGETS[task], **result}
 
 

@@ -2,11 +2,9 @@
 
 import importlib.metadata
 import importlib.util
-import math
 import multiprocessing
 import platform
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -25,7 +23,7 @@ from chainerdqn._support.files import StrPath, atomic_write
 from chainerdqn._support.messages import markdown, rounded
 from chainerdqn._support.system import require_memory
 from chainerdqn.bench.peers.replays import COMPRESSED, CONTENDERS, FOR_FRAMES_ONLY, PEERS, RAW, Contender, Workload
-from chainerdqn.bench.reporting import hardware
+from chainerdqn.bench.reporting import hardware, progress, seconds_in_turns
 
 ROUNDS = 9
 GAMES = (
@@ -38,20 +36,12 @@ SMALL = (COMPRESSED, "SB3 with ours", "SB3 with ours, stack=4")  # need more ste
 def main(
     *, json: bool = False, out: Path | None = None, chart: Path | None = None, scale: float = 1.0, seconds: float = 0.5
 ) -> None:
-    """Measure the replay buffer's speed and memory beside cpprb, Stable-Baselines3, a Python sum-tree and a deque.
-
-    Args:
-        json: Print JSON instead of the table.
-        out: Also write the JSON to this file.
-        chart: Draw the results into this .png, .svg or .pdf file.
-        scale: Multiplies every buffer's size. At 1 the run needs 4 GB of memory.
-        seconds: Time spent on each figure.
-    """
+    """`chainerdqn bench replay`, with its flags."""
     if chart is not None and chart.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"cannot draw a chart into {chart}; end its name with .png, .svg or .pdf")
+        raise InputError(f"cannot draw a chart into {chart}", "end its name with .png, .svg or .pdf")
     for path in (out, chart):
         if path is not None and not path.parent.is_dir():
-            raise InputError(f"the folder of {path} does not exist; create it first")
+            raise InputError(f"the folder of {path} does not exist", "create it first")
     result = run(scale=scale, seconds=seconds)
     print(dumps(result, indent=2) if json else table(result))
     if out is not None:
@@ -64,7 +54,7 @@ def main(
 def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
     """Measure everything. Times are CPU microseconds per call: the median of rounds taken in turns."""
     if not (0 < scale <= 100 and 0 < seconds <= 60):
-        raise InputError(f"scale {scale} or seconds {seconds} is out of range; use up to 100 and up to 60")
+        raise InputError(f"scale {scale} or seconds {seconds} is out of range", "use up to 100 and up to 60")
 
     def vectors(items: int) -> Workload:
         return Workload(max(1000, round(items * scale)), (4,), "float32")
@@ -96,7 +86,7 @@ def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
 def _compare(
     label: str, work: Workload, batch_sizes: Iterable[int], names: list[str], seconds: float
 ) -> list[dict[str, Any]]:
-    _progress(f"{label}: filling {len(names)} buffers with {work.items:,} items")
+    progress(f"{label}: filling {len(names)} buffers with {work.items:,} items")
     contenders = {name: CONTENDERS[name](work) for name in names}
     # Adding comes last, as some contenders repeat one step.
     cases = {
@@ -104,7 +94,7 @@ def _compare(
         for size in batch_sizes
     } | {"add one step": {name: contender.add for name, contender in contenders.items()}}
     return [
-        {"name": f"{label}, {name}", "items": work.items, "microseconds": _time_in_turns(calls, seconds)}
+        {"name": f"{label}, {name}", "items": work.items, "microseconds": _microseconds(calls, seconds)}
         for name, calls in cases.items()
     ]
 
@@ -113,9 +103,9 @@ def _scaling(workloads: list[Workload], seconds: float) -> list[dict[str, Any]]:
     """Batches of 32. The plain copy does the same work at every size, so it shows what the caches cost."""
     rows = []
     for work in workloads:
-        _progress(f"scaling: {work.items:,} items")
+        progress(f"scaling: {work.items:,} items")
         calls = {name: _learning(CONTENDERS[name](work), 32) for name in (RAW, "plain copy")}
-        rows.append({"items": work.items, "microseconds": _time_in_turns(calls, seconds)})
+        rows.append({"items": work.items, "microseconds": _microseconds(calls, seconds)})
     return rows
 
 
@@ -135,7 +125,7 @@ def _filled(name: str, work: Workload) -> tuple[Contender, float]:
 
 
 def _bytes_per_step(name: str, work: Workload) -> float:
-    _progress(f"memory: {name}")
+    progress(f"memory: {name}")
     if name in SMALL:
         work = replace(work, items=10 * work.items)
     return _filled(name, work)[1]
@@ -143,7 +133,7 @@ def _bytes_per_step(name: str, work: Workload) -> float:
 
 def _game(work: Workload, seconds: float) -> dict[str, Any]:
     """Our compressed store beside our raw one."""
-    _progress(f"compression: {work.game}" + " without its background" * work.subtract_background)
+    progress(f"compression: {work.game}" + " without its background" * work.subtract_background)
     compressed, size = _filled(COMPRESSED, work)
     calls = {RAW: _learning(CONTENDERS[RAW](work), 32), COMPRESSED: _learning(compressed, 32)}
     return {
@@ -151,7 +141,7 @@ def _game(work: Workload, seconds: float) -> dict[str, Any]:
         "subtract_background": work.subtract_background,
         "items": work.items,
         "bytes_per_step": size,
-        "microseconds": _time_in_turns(calls, seconds),
+        "microseconds": _microseconds(calls, seconds),
     }
 
 
@@ -159,35 +149,14 @@ def _learning(contender: Contender, size: int) -> Callable[[], None]:
     return partial(contender.learn, np.random.default_rng(0).uniform(0.01, 2, size).astype(np.float32))
 
 
-def _time_in_turns(calls: dict[str, Callable[[], None]], seconds: float) -> dict[str, float]:
-    repeats = {name: _warm_up(call, seconds / ROUNDS) for name, call in calls.items()}
-    rounds = [{name: _time(call, repeats[name]) for name, call in calls.items()} for _ in range(ROUNDS)]
-    return {name: 1e6 * statistics.median(times[name] for times in rounds) for name in calls}
-
-
-def _warm_up(call: Callable[[], None], seconds: float) -> int:
-    """How many calls take about so long."""
-    repeats = 1
-    while (each := _time(call, repeats)) * repeats < seconds / 2:
-        repeats *= 2
-    return math.ceil(seconds / each)
-
-
-def _time(call: Callable[[], None], repeats: int) -> float:
-    start = time.thread_time()
-    for _ in range(repeats):
-        call()
-    return (time.thread_time() - start) / repeats
+def _microseconds(calls: dict[str, Callable[[], None]], seconds: float) -> dict[str, float]:
+    return {name: 1e6 * each for name, each in seconds_in_turns(calls, seconds, ROUNDS, time.thread_time).items()}
 
 
 def _versions() -> dict[str, str]:
     versions = {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), "numpy": np.__version__}
     peers = filter(importlib.util.find_spec, PEERS.values())
     return versions | {module: importlib.metadata.version(module) for module in peers}
-
-
-def _progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def table(result: dict[str, Any]) -> str:

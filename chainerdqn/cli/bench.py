@@ -73,10 +73,12 @@ def _chains(parser: Parser, argv: list[str]) -> None:
 
 def _learning(parser: Parser, argv: list[str]) -> None:
     """Scores of `train --env ID` on small tasks, and the CPU time to a target score."""
-    parser.add_argument("--tasks", metavar="ID", nargs="+", help="which to learn (default: all seven)")
+    parser.add_argument("--tasks", metavar="ID", nargs="+", help="which to learn (default: all; a peer has four)")
     parser.add_argument("--seeds", metavar="N", nargs="+", type=int, help="a run for each (default: 1 2 3 4 5)")
     parser.add_argument("--steps", metavar="N", help="the length of each run (default: its own)")
-    parser.add_argument("--peer", action="store_true", help="time Stable-Baselines3's tuned DQN instead")
+    parser.add_argument(
+        "--peer", nargs="?", const="sb3", choices=["sb3", "sbx"], help="time Stable-Baselines3's tuned DQN, or SBX's"
+    )
     parser.add_argument("--cap", metavar="X", help="the most CPU seconds for a run of the peer (default: no limit)")
     arguments = parser.parse(argv)
     for name, kind, rule in (("steps", int, Rule(low=1)), ("cap", float, _SECONDS)):

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -13,10 +14,11 @@ def test_the_watch_keeps_the_first_test_whose_mean_reaches_the_target():
     assert watch.result(20_000, lambda *_: [1, 2], 0).items() >= {"steps_to_target": 15_000, "score": 1.5}.items()
 
 
-@pytest.mark.parametrize("peer", [[], ["--peer"]])
-def test_a_short_run_does_not_reach_the_target(cli, no_curve, peer):
-    if peer:
-        pytest.importorskip("stable_baselines3")
+@pytest.mark.parametrize(
+    ("peer", "module"), [([], "chainer"), (["--peer"], "stable_baselines3"), (["--peer", "sbx"], "sbx")]
+)
+def test_a_short_run_does_not_reach_the_target(cli, no_curve, peer, module):
+    pytest.importorskip(module)
     outcome = cli("bench", "learning", "--tasks", "CartPole-v1", "--seeds", 3, "--steps", 256, "--json", *peer)
     result = json.loads(outcome.out)
     assert (result["seed"], result["steps"], result["steps_to_target"]) == (3, 256, None)
@@ -25,3 +27,9 @@ def test_a_short_run_does_not_reach_the_target(cli, no_curve, peer):
 
 def test_a_task_needs_a_target(cli):
     cli("bench", "learning", "--tasks", "Pong").refused("no target")
+
+
+def test_a_peer_needs_its_settings_and_its_package(cli, monkeypatch):
+    cli("bench", "learning", "--peer", "sbx", "--tasks", "CartPole-v1", "Taxi-v4").refused("no settings in the zoo")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    cli("bench", "learning", "--peer", "sbx").refused("pip install sbx-rl")
