@@ -2,6 +2,21 @@
 #pragma once
 #include "arrays.h"
 
+/* A sum of floats drifts by a share of the mean, which swamps a spread that is far smaller than the mean.
+   Such values are measured again, in doubles, as deviations from the first estimate. */
+static void refine_moments(const float *x, dim count, dim step, float eps, float *mean, float *variance) {
+    double estimate = *mean, sum = 0, squares = 0;
+    if (!(estimate * estimate > 256.0 * (*variance + eps))) return;
+    for (dim i = 0; i < count; i++) {
+        double deviation = x[i * step] - estimate;
+        sum += deviation;
+        squares += deviation * deviation;
+    }
+    double shift = sum / count;
+    *mean = estimate + shift;
+    *variance = fmax(squares / count - shift * shift, 0);
+}
+
 /* BatchNorm works on chunks of rows that fit the nearest cache, and adds their sums in order, as doubles. */
 typedef struct {
     norm_call call;
@@ -91,6 +106,7 @@ static void batch_norm_forward(workspace *space, const void *call) {
             }
             n->mean[j] = mean;
             n->variance[j] = squares / n->rows;
+            refine_moments(n->x + j, n->rows, n->columns, n->eps, n->mean + j, n->variance + j);
         }
     }
     run_chunks(space, normalise_task, &job);
@@ -159,6 +175,7 @@ static void measure_row(const norm_call *n, dim i) {
     for (; j < n->columns; j++) last_squares += (x[j] - mean) * (x[j] - mean);
     n->mean[i] = mean;
     n->variance[i] = (sum_lanes(squares) + last_squares) / n->columns;
+    refine_moments(x, n->columns, 1, n->eps, n->mean + i, n->variance + i);
 }
 
 static void layer_norm_forward(workspace *space, const void *call) {
