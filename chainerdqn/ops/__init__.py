@@ -21,8 +21,7 @@ from chainerdqn.ops.dispatch import (
     set_threads,
 )
 from chainerdqn.ops.intercept.routing import route_chainer, routed
-from chainerdqn.ops.intercept.rules import forget_moments, make_moments
-from chainerdqn.ops.optimizers import Adam, RMSpropGraves
+from chainerdqn.ops.optimizers import Adam, RMSpropGraves, forget_moments, make_moments
 
 __all__ = [
     "Adam",

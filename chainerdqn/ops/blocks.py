@@ -3,8 +3,6 @@
 `slope` is None for no activation, 0.0 for a ReLU, or that of a leaky ReLU.
 """
 
-from typing import Any
-
 import chainer
 import chainer.links as L
 import numpy as np
@@ -12,13 +10,12 @@ from chainer import Variable
 
 from chainerdqn._ext.kernels import Unsupported, forbid_recording
 from chainerdqn.ops import stock
-from chainerdqn.ops.autograd.layers import Product, SwappedAxes
+from chainerdqn.ops.autograd.nodes import Product, SwappedAxes
 from chainerdqn.ops.autograd.tape import apply, array_of, record
-from chainerdqn.ops.dispatch import falls_back_to, kernel, require
-from chainerdqn.ops.stock import Tensor
+from chainerdqn.ops.dispatch import Array, Tensor, Window, falls_back_to, kernel, require
 
 
-def _require_plain(link: Any, kind: Any) -> None:
+def _require_plain(link: chainer.Link, kind: type[chainer.Link]) -> None:
     """A subclass or a hook, such as spectral normalisation, may compute something else."""
     if type(link) is not kind or link._local_link_hooks:
         raise Unsupported("a subclassed or hooked link")
@@ -30,7 +27,7 @@ def conv_block(
     link: L.Convolution2D,
     *,
     slope: float | None = None,
-    pool: tuple[Any, Any] | None = None,
+    pool: tuple[Window, Window | None] | None = None,
     scale: float = 1.0,
 ) -> Variable:
     """Convolves uint8 or float `x` times `scale`, activates, and max-pools with `pool` = (window, stride)."""
@@ -49,7 +46,7 @@ def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
 
 @falls_back_to(stock.noisy_dense)
 def noisy_dense(
-    x: Tensor, mu: L.Linear, sigma: L.Linear, noise_in: Any, noise_out: Any, *, slope: float | None = None
+    x: Tensor, mu: L.Linear, sigma: L.Linear, noise_in: Array, noise_out: Array, *, slope: float | None = None
 ) -> Variable:
     """`dense` with W = mu.W + sigma.W * outer(noise_out, noise_in) and b = mu.b + sigma.b * noise_out."""
     _require_plain(mu, L.Linear)
@@ -68,16 +65,11 @@ def batch_norm(x: Tensor, link: L.BatchNormalization, *, slope: float | None = N
     fixed = None if training else (link.avg_mean, link.avg_var)
     layer = kernel("Normalization", inputs)(inputs, array_of(gamma), array_of(beta), link.eps, slope, False, fixed)
     if training and not chainer.config.in_recomputing:
-        update_statistics(layer, link.avg_mean, link.avg_var, link.decay)
+        forbid_recording()
+        count = inputs.size // layer.mean.size
+        link.avg_mean += (1 - link.decay) * (layer.mean - link.avg_mean)
+        link.avg_var += (1 - link.decay) * (layer.variance * (count / max(count - 1, 1)) - link.avg_var)
     return record(layer, x, gamma, beta)
-
-
-def update_statistics(layer: Any, mean: Any, variance: Any, decay: float) -> None:
-    """Moves BatchNorm's running averages, in place, towards the batch's mean and unbiased variance."""
-    forbid_recording()
-    count = layer.y.size // layer.mean.size
-    mean += (1 - decay) * (layer.mean - mean)
-    variance += (1 - decay) * (layer.variance * (count / max(count - 1, 1)) - variance)
 
 
 @falls_back_to(stock.layer_norm)

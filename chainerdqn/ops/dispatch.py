@@ -12,11 +12,12 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 import threadpoolctl
-from chainer import Variable
+from chainer import Parameter, Variable, config, global_config
 
 from chainerdqn._ext import kernels
 from chainerdqn._ext.kernels import Unsupported
@@ -26,6 +27,9 @@ from chainerdqn._support.system import usable_threads
 # CuPy's arrays have the interface of NumPy's, and no types of their own.
 Array: TypeAlias = np.ndarray
 Tensor: TypeAlias = Variable | Array
+# One length for both axes of an image, or a height and a width.
+Window: TypeAlias = int | tuple[int, int]
+Backend: TypeAlias = ModuleType
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -34,7 +38,7 @@ Result = TypeVar("Result")
 _MOST_USEFUL_THREADS = 8
 
 _enabled = os.environ.get("CHAINERDQN_KERNELS") != "0"
-_backends: dict[type, Any] = {np.ndarray: kernels}
+_backends: dict[type, Backend] = {np.ndarray: kernels}
 _fallbacks: Counter[tuple[str, str]] = Counter()
 
 
@@ -75,8 +79,8 @@ def get_threads() -> int:
     return kernels.get_threads()
 
 
-def align(parameters: Iterable[Any]) -> None:
-    """Moves their arrays to where the kernels read them fastest. Only for those whose arrays nobody else holds."""
+def align(parameters: Iterable[Parameter]) -> None:
+    """Moves the parameters' arrays, which nobody else may hold, to where the kernels read them fastest."""
     for parameter in parameters:
         with contextlib.suppress(kernels.Unsupported):
             parameter.array = kernels.aligned(parameter.array)
@@ -91,7 +95,13 @@ def _wanted_instruction_set() -> str:
     return usable[-1]
 
 
-def add_backend(array_type: type, backend: Any) -> None:
+def configured(name: str) -> Any:
+    """`chainer.config.<name>`, in a quarter of the time. Every routed call reads three such settings."""
+    local = config._local.__dict__
+    return local[name] if name in local else getattr(global_config, name)
+
+
+def add_backend(array_type: type, backend: Backend) -> None:
     _backends[array_type] = backend
 
 
@@ -99,7 +109,7 @@ def remove_backend(array_type: type) -> None:
     _backends.pop(array_type, None)
 
 
-def kernel(name: str, array: Any) -> Any:
+def kernel(name: str, array: Array) -> Callable[..., Any]:
     """The member `name` of the backend that serves `array`."""
     member = getattr(_backends.get(type(array)), name, None)
     if member is None:

@@ -6,18 +6,21 @@ hooks, weight decay, loss scaling, or a parameter that is frozen or has its own 
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import chainer
 import numpy as np
+from chainer.optimizer import Hyperparameter
 
 from chainerdqn._ext.kernels import Unsupported
 from chainerdqn._support.errors import InputError
-from chainerdqn.ops.dispatch import falls_back_to, kernel, kernels_enabled, require
-from chainerdqn.ops.intercept.rules import require_plain_adam
+from chainerdqn.ops.dispatch import Array, falls_back_to, kernel, kernels_enabled, require
+
+# A step size is a number, or on a GPU an array of one, which a CUDA graph reads anew each time.
+Rate: TypeAlias = float | Array
 
 
-class _Fused(chainer.GradientMethod):
+class _FusedOptimizer(chainer.GradientMethod):
     """`clip_value` bounds each element of the gradient, and then `clip_norm` its norm over all parameters."""
 
     def __init__(
@@ -33,7 +36,7 @@ class _Fused(chainer.GradientMethod):
         """The step size of a parameter that has had so many updates."""
         raise NotImplementedError
 
-    def _run_kernel(self, rates: list[Any]) -> None:
+    def _run_kernel(self, rates: list[Rate]) -> None:
         raise NotImplementedError
 
     def setup(self, link: chainer.Link) -> Self:
@@ -75,7 +78,7 @@ class _Fused(chainer.GradientMethod):
         """The step size of the next update, with Adam's bias correction."""
         return self._rate(self.t)
 
-    def step(self, rate: Any) -> None:
+    def step(self, rate: Rate) -> None:
         """Only runs the kernel, so that a GPU can record and replay it. `rate` reaches the backend untouched.
 
         `step(next_rate())` and then `count_step()` equal `update()`, but raise `Unsupported` where that falls back.
@@ -100,7 +103,8 @@ class _Fused(chainer.GradientMethod):
             if parameter._grad is None or parameter._loss_scale is not None or rule._use_fp32_update:
                 raise Unsupported("a missing gradient, loss scaling or mixed precision")
 
-    def _tensors(self, rates: list[Any], *moments: str) -> list[tuple[Any, Any, Any, list[Any]]]:
+    def _tensors(self, rates: list[Rate], *moments: str) -> list[tuple[Rate, Array, Array, list[Array]]]:
+        """Each parameter's rate, gradient, value and moments, as a kernel takes them."""
         tensors = []
         for rate, parameter in zip(rates, self._parameters, strict=True):
             rule, value = parameter.update_rule, parameter._data[0]
@@ -130,11 +134,16 @@ class _Fused(chainer.GradientMethod):
                 gradient *= factor
 
 
-def _has_hooks(owner: Any) -> bool:
+def _has_hooks(owner: chainer.Optimizer | chainer.UpdateRule) -> bool:
     return bool(owner._hookable._pre_update_hooks or owner._hookable._post_update_hooks)
 
 
-class Adam(_Fused, chainer.optimizers.Adam):
+def require_plain_adam(settings: Hyperparameter) -> None:
+    varied = settings.eta != 1 or settings.weight_decay_rate or settings.amsgrad or settings.adabound
+    require(not varied, "a variant of Adam")
+
+
+class Adam(_FusedOptimizer, chainer.optimizers.Adam):
     """Adam(alpha, beta1, beta2, eps, *, clip_value=None, clip_norm=None)"""
 
     is_recordable = True
@@ -143,14 +152,14 @@ class Adam(_Fused, chainer.optimizers.Adam):
         shared = self.hyperparam
         return shared.alpha * math.sqrt(1 - shared.beta2 ** (updates + 1)) / (1 - shared.beta1 ** (updates + 1))
 
-    def _run_kernel(self, rates: list[Any]) -> None:
+    def _run_kernel(self, rates: list[Rate]) -> None:
         shared = self.hyperparam
         require_plain_adam(shared)
         step = kernel("adam_step", self._parameters[0]._data[0])
         step(self._tensors(rates, "m", "v"), shared.beta1, shared.beta2, shared.eps, self.clip_value, self.clip_norm)
 
 
-class RMSpropGraves(_Fused, chainer.optimizers.RMSpropGraves):
+class RMSpropGraves(_FusedOptimizer, chainer.optimizers.RMSpropGraves):
     """RMSpropGraves(lr, alpha, momentum, eps, *, clip_value=None, clip_norm=None)"""
 
     is_recordable = True
@@ -158,7 +167,7 @@ class RMSpropGraves(_Fused, chainer.optimizers.RMSpropGraves):
     def _rate(self, updates: int) -> float:
         return self.hyperparam.lr
 
-    def _run_kernel(self, rates: list[Any]) -> None:
+    def _run_kernel(self, rates: list[Rate]) -> None:
         shared, step = self.hyperparam, kernel("rmsprop_graves_step", self._parameters[0]._data[0])
         tensors = self._tensors(rates, "g", "n", "delta")
         step(tensors, shared.alpha, shared.momentum, shared.eps, self.clip_value, self.clip_norm)
@@ -173,20 +182,33 @@ def attach(optimizer: chainer.Optimizer, link: chainer.Link) -> None:
 
 
 def given_settings(optimizer: chainer.Optimizer) -> dict[str, float]:
+    """The hyperparameters that are real numbers."""
     values = optimizer.hyperparam.get_dict()
     return {name: float(value) for name, value in values.items() if isinstance(value, float | np.floating)}
 
 
 def changed_settings(optimizer: chainer.Optimizer, given: Mapping[str, float]) -> dict[str, list[float]]:
-    """For each that has moved, such as a rate that a callback decays, its first value and its value now."""
+    """The first and the present value of each setting that has moved, such as a rate that a callback decays."""
     now = given_settings(optimizer)
     return {name: [first, now[name]] for name, first in given.items() if now.get(name, first) != first}
 
 
 def repeat_changes(optimizer: chainer.Optimizer, changes: Mapping[str, list[float]]) -> dict[str, float]:
-    """A setting that is given anew with a third value is meant that way, and stays. Returns the first values."""
+    """Applies `changed_settings` again, except to a setting given a third value since. Returns the first values."""
     now = given_settings(optimizer)
     repeated = {name: values for name, values in changes.items() if now.get(name) in values}
     for name, (_, last) in repeated.items():
         setattr(optimizer.hyperparam, name, float(last))
     return {name: first for name, (first, _) in repeated.items()}
+
+
+def forget_moments(link: chainer.Link) -> None:
+    """Leaves the update rules as `setup` made them, so that loading a state makes the moments that it holds."""
+    for parameter in link.params():
+        parameter.update_rule._state = None
+
+
+def make_moments(link: chainer.Link) -> None:
+    """Makes now the moments that the first update would."""
+    for parameter in link.params(include_uninit=False):
+        parameter.update_rule._init_states(parameter)

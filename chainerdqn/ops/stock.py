@@ -1,13 +1,11 @@
 """Every block on stock Chainer functions: the path for CuPy and unusual links, and the kernels' oracle."""
 
-from typing import Any, TypeAlias
-
 import chainer
 import chainer.functions as F
 import chainer.links as L
 from chainer import Variable
 
-Tensor: TypeAlias = Any  # a Variable, or a NumPy or CuPy array
+from chainerdqn.ops.dispatch import Tensor, Window
 
 
 def activate(x: Variable, slope: float | None) -> Variable:
@@ -28,7 +26,7 @@ def conv_block(
     link: L.Convolution2D,
     *,
     slope: float | None = None,
-    pool: tuple[Any, Any] | None = None,
+    pool: tuple[Window, Window | None] | None = None,
     scale: float = 1.0,
 ) -> Variable:
     x = as_float(x, link)

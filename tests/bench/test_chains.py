@@ -17,7 +17,7 @@ for _ in range(int(sys.argv[1])):
     screen = env.step(0)[0].astype("f")[None]
     optimizer.update(lambda: chainer.functions.sum(net(screen)))
     with open(sys.argv[2], "a") as seen:
-        print(net(screen).creator.label, file=seen)
+        print(hasattr(net(screen).creator, "layer"), file=seen)
 """
 
 
@@ -27,7 +27,7 @@ def test_a_script_is_timed_on_the_kernels_and_off_them(tmp_path):
     result = json.loads(json.dumps(benchmark.run([shlex.join([str(script), "100000", str(seen)])], [], 0.05)))
     (rates,) = result["steps_per_cpu_second"].values()
     assert list(rates) == [benchmark.ROUTED, benchmark.STOCK]
-    assert set(seen.read_text().split()) == {"Dense", "LinearFunction"}
+    assert set(seen.read_text().split()) == {"True", "False"}
     with pytest.raises(RunError, match="train for longer"):
         benchmark.run([shlex.join([str(script), "2", str(seen)])], [])
 

@@ -87,7 +87,7 @@ def test_nothing_changes_until_enable_which_may_come_after_the_imports():
         chainerdqn.compat.enable()
         import chainerrl
         assert chainer.FunctionSet and int(np.ones(1, np.float)) == 1
-        assert type(chainer.links.Linear(2, 2)(np.ones((1, 2), "f")).creator).__name__ == "RoutedNode"
+        assert hasattr(chainer.links.Linear(2, 2)(np.ones((1, 2), "f")).creator, "layer")
     """)
     result = python("program.py")
     assert result.returncode == 0, result.stderr

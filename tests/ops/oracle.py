@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.ops.autograd.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import CompiledNode
 from chainerdqn.replay import Batch
 
 SLOPES = (None, 0.0, 0.2, 1.5)
@@ -76,7 +76,7 @@ def outcome(block, inputs, links, seed):
     for link in links:
         link.cleargrads()
     y = block(*inputs, *links)
-    assert isinstance(y.creator_node, LayerNode) == ops.kernels_enabled()
+    assert isinstance(y.creator_node, CompiledNode) == ops.kernels_enabled()
     y.grad = in_any_layout(rng, normal(rng, *y.shape))
     y.backward()
     variables = [x for x in inputs if isinstance(x, chainer.Variable)] + [p for k in links for p in k.params()]

@@ -5,7 +5,7 @@ import numpy as np
 
 import chainerdqn
 from chainerdqn import ops
-from chainerdqn.ops.autograd.nodes import LayerNode
+from chainerdqn.ops.autograd.nodes import CompiledNode
 
 
 class Residual(chainer.Chain):
@@ -24,7 +24,7 @@ class Residual(chainer.Chain):
         h = F.relu(self.norm(self.inner(x)))
         y = self.out(h + F.softplus(self.branch(h)))
         if y.creator_node:
-            self.creators.add(isinstance(y.creator_node, LayerNode))
+            self.creators.add(isinstance(y.creator_node, CompiledNode))
         return y
 
 

@@ -1,6 +1,7 @@
-"""Random graphs of ordinary Chainer calls give the same outputs and gradients, routed or not."""
+"""Random graphs of ordinary Chainer calls give the same arrays, routed or not, whatever a program does to them."""
 
 import contextlib
+import itertools
 
 import chainer
 import chainer.functions as F
@@ -14,6 +15,10 @@ from chainerdqn._ext import kernels
 from .oracle import assert_close, eighths, filled, in_any_layout, normal, pick
 
 
+def inputs_of(variable):
+    return variable.creator.inputs if variable.creator else ()
+
+
 class Square(chainer.Function):
     """A user's function in the style of Chainer 1."""
 
@@ -24,25 +29,57 @@ class Square(chainer.Function):
         return (inputs[0] * gradients[0] / 2,)
 
 
-class Graph:
+class Program:
     """Each step takes the newest result, or any earlier one. The same seed builds the same graph.
+
+    Between the calls, a program that meddles reads, overwrites or replaces any array that it can reach.
 
     Until `smooth` has rounded a value, all arithmetic is exact, so ties and signs are the same on both paths.
     """
 
-    def __init__(self, seed):
-        self.rng, self.links = np.random.default_rng(seed), []
+    def __init__(self, seed, meddles):
+        self.rng, self.links, self.meddles, self.seen = np.random.default_rng(seed), [], meddles, []
+        self.smoothed = []
         shape = self.rng.integers(2, 4), pick(self.rng, 1, 3, 17), *self.rng.integers(5, 12, 2)
         x = in_any_layout(self.rng, eighths(self.rng, *shape))
+        with contextlib.suppress(ValueError):  # The misaligned array lies in a bytes object.
+            x.flags.writeable = meddles
         self.results = [chainer.Variable(x, requires_grad=bool(self.rng.integers(2)))]
         for _ in range(self.rng.integers(2, 7)):
             steps = self.convolve, self.convolve_and_pool, self.pool, self.activate, self.add, self.concat, self.unknown
-            self.results.append(pick(self.rng, *steps)(pick(self.rng, self.results[-1], self.earlier())))
+            self.keep(pick(self.rng, *steps, self.rearrange)(pick(self.rng, self.results[-1], self.earlier())))
         heads = [self.head(self.results[-1]), self.head(self.earlier())]
         self.output = pick(self.rng, lambda: heads[0] + heads[1], lambda: F.concat(heads, -1), lambda: heads[0])()
 
     def earlier(self):
         return pick(self.rng, *self.results)
+
+    def keep(self, y, results=None):
+        (self.results if results is None else results).append(y)
+        self.meddle()
+        return y
+
+    def variables(self):
+        return self.results + self.smoothed + [parameter for link in self.links for parameter in link.params()]
+
+    def meddle(self):
+        while self.meddles and self.rng.random() < 0.35:
+            variable = pick(self.rng, *self.variables(), *(self.smoothed or self.results)[-1:] * 4)
+            name = pick(self.rng, "array", "data", "grad")
+            action = pick(self.rng, "read", "read retained", "negate", "write flat", "write rows", "replace")
+            array = getattr(variable, name)
+            if action == "read retained":
+                self.seen += [x.data if x.data is None else x.data.copy("K") for x in inputs_of(variable)]
+            elif array is None or not array.flags.writeable or action == "read":
+                self.seen.append(array)
+            elif action == "negate":
+                array[0] *= -1
+            elif action == "write flat":
+                array.ravel()[::3] = 0.5
+            elif action == "write rows":
+                array.reshape(len(array), -1)[:, ::2] = -0.25
+            else:
+                setattr(variable, name, array * eighths(self.rng, *array.shape).round())
 
     def link(self, link, draw=lambda rng, *shape: rng.integers(-1, 2, shape) / 2):
         self.links.append(filled(link, self.rng, draw))
@@ -56,7 +93,7 @@ class Graph:
 
     def convolve_and_pool(self, x):
         for step in self.convolve, pick(self.rng, self.activate, self.activate, lambda h: h):
-            self.results.append(x := step(x))
+            x = self.keep(step(x))
         return self.pool(x)
 
     def pool(self, x):
@@ -77,6 +114,11 @@ class Graph:
     def concat(self, x):
         return F.concat([x, pick(self.rng, *(each for each in self.results if each.shape[2:] == x.shape[2:]))])
 
+    def rearrange(self, x):
+        batch, channels, height, width = x.shape
+        shape = pick(self.rng, (channels, width, height), (channels, 1, -1), (-1, height, width), (height, -1, width))
+        return F.swapaxes(x, 2, 3) if self.rng.random() < 0.25 else F.reshape(x, (batch, *shape))
+
     def unknown(self, x):
         halves = lambda h: F.concat(F.split_axis(h, [1], 0)[::-1], 0)  # noqa: E731
         forgotten = lambda h: F.forget(self.link(L.Convolution2D(h.shape[1], 2, 1)), h)  # noqa: E731
@@ -85,30 +127,76 @@ class Graph:
     def smooth(self, x):
         norm = lambda h: self.link(L.BatchNormalization(h.shape[1], eps=0.1), normal)(h)  # noqa: E731
         with chainer.using_config("train", bool(self.rng.integers(2))):
-            return pick(self.rng, norm, norm, F.tanh, F.sigmoid, F.elu, lambda h: Square()(F.tanh(h)))(x)
+            y = pick(self.rng, norm, norm, F.tanh, F.sigmoid, F.elu, lambda h: Square()(F.tanh(h)))(x)
+        return self.keep(y, self.smoothed)
 
     def head(self, x):
-        h = self.smooth(x)
-        h = self.smooth(self.link(L.Linear(h[0].size, 5), lambda *size: normal(*size) / h[0].size)(h))
+        h = pick(self.rng, self.smooth, self.smooth, lambda h: self.keep(F.relu(h)))(x)
+        h = self.keep(F.reshape(h, (len(h), -1)), self.smoothed)
+        h = self.smooth(self.link(L.Linear(h.shape[1], 5), lambda *size: normal(*size) / h.shape[1])(h))
         return self.link(L.LayerNormalization(5, eps=0.1), normal)(h) if self.rng.integers(2) else h
 
 
-def outcome(seed, routing, backward):
+def backward(program, loss):
+    loss.backward()
+
+
+def backward_twice(program, loss):
+    loss.backward()
+    program.meddle()
+    loss.backward()
+
+
+def retaining_gradients(program, loss):
+    loss.backward(retain_grad=True)
+
+
+def by_grad(program, loss):
+    chainer.grad([loss], program.variables(), set_grad=True)
+
+
+def second_derivatives(program, loss):
+    slopes = chainer.grad([loss], program.variables(), enable_double_backprop=True)
+    program.meddle()
+    F.tanh(loss + sum(F.sum(F.tanh(slope)) for slope in slopes if slope is not None) * 2**-10).backward()
+
+
+def outcome(seed, meddles, routing):
+    ways = [backward, backward, backward_twice, retaining_gradients, by_grad, second_derivatives]
     with routing:
-        graph = Graph(seed)
-        F.sum(graph.output * normal(graph.rng, *graph.output.shape)).backward(**backward)
-    variables = graph.results + [parameter for link in graph.links for parameter in link.params()]
-    statistics = [getattr(link, name, None) for link in graph.links for name in ("avg_mean", "avg_var")]
-    return [graph.output.array, *statistics, *(v.array for v in variables), *(v.grad for v in variables)]
+        program = Program(seed, meddles)
+        loss = F.sum(program.output * normal(program.rng, *program.output.shape))
+        program.meddle()
+        try:
+            ways[seed % len(ways)](program, loss)
+        except RuntimeError as error:  # Functions in the old style, and `forget`, have no second derivatives.
+            assert "twice-differentiate" in str(error) or "double backpropagation" in str(error)
+            return [program.output.array]
+        program.meddle()
+    variables = program.variables()
+    statistics = [getattr(link, name, None) for link in program.links for name in ("avg_mean", "avg_var")]
+    arrays = [program.output.array, *statistics, *(v.array for v in variables), *(v.grad for v in variables)]
+    return arrays + program.seen
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_a_routed_graph_agrees_with_stock_chainer(seed):
-    backward = {"retain_grad": True} if seed % 5 == 0 else {}
-    expected = outcome(seed, contextlib.nullcontext(), backward)
-    for name in kernels.instruction_sets():
-        kernels.use_instruction_set(name)
-        for actual, wanted in zip(outcome(seed, ops.routed(), backward), expected, strict=True):
-            assert (actual is None) == (wanted is None)
-            if wanted is not None:
-                assert_close(actual, wanted, 2e-4)
+def strides(array):
+    return [stride for stride, length in zip(array.strides, array.shape, strict=True) if length > 1]
+
+
+def overlaps(arrays):
+    arrays = [array for array in arrays if array is not None]
+    return [np.may_share_memory(first, second) for first, second in itertools.combinations(arrays, 2)]
+
+
+@pytest.mark.parametrize("seed", range(240))
+def test_a_routed_program_sees_the_values_layouts_and_aliases_of_stock_chainer(seed):
+    meddles = seed % 5 > 0
+    expected = outcome(seed, meddles, contextlib.nullcontext())
+    kernels.use_instruction_set(pick(np.random.default_rng(seed), *kernels.instruction_sets()))
+    actual = outcome(seed, meddles, ops.routed())
+    for ours, wanted in zip(actual, expected, strict=True):
+        assert (ours is None) == (wanted is None)
+        if wanted is not None:
+            assert_close(ours, wanted, 2e-4)
+            assert strides(ours) == strides(wanted)
+    assert overlaps(actual) == overlaps(expected)

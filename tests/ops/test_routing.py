@@ -7,18 +7,21 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import chainer
 import chainer.functions as F
 import chainer.links as L
 import numpy as np
 import pytest
-from chainer import link_hooks, optimizer_hooks, optimizers
+from chainer import computational_graph, link_hooks, optimizer_hooks, optimizers
+from chainer.functions.activation.leaky_relu import LeakyReLU
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.ops import dispatch
-from chainerdqn.ops.autograd.nodes import LayerNode
+from chainerdqn.ops.autograd.lazy import is_unseen
+from chainerdqn.ops.autograd.nodes import CompiledNode
 
 from .oracle import assert_close, eighths, filled, normal
 
@@ -126,6 +129,66 @@ def ask_for_pooling_indices(net, x):
     return F.max_pooling_2d(net.conv(x), 2, return_indices=True)
 
 
+def write_through_a_reshape(net, x):
+    pooled = F.max_pooling_2d(x, 2)
+    flat = F.reshape(pooled, (4, -1))
+    pooled.array.reshape(4, -1)[:, :10] = 0
+    F.sum(net.conv(x)).backward()
+    x.grad.ravel()[::2] = 0
+    return [pooled, flat, x.grad]
+
+
+def replace_results_and_weights(net, x):
+    loss = net(x)
+    net.activated.data, net.out.W.data = -net.activated.data, 2 * net.out.W.data
+    loss.backward()
+    return [x.grad, *gradients(net)]
+
+
+def read_the_memory_with_as_strided(net, x):
+    return [F.as_strided(h, (3, 3), (1, 2)) for h in (net.conv(x), F.max_pooling_2d(x, 2, 1))]
+
+
+def take_a_second_derivative_of_elu(net, x):
+    (slope,) = chainer.grad([F.sum(F.elu(net.conv(x)))], [x], enable_double_backprop=True)
+    F.sum(slope * slope).backward()
+    return [net.conv.W.grad]
+
+
+def read_what_a_function_has_left(net, x):
+    pooled, normalized = F.max_pooling_2d(x, 2), net.norm(net.conv(x))
+    x.array[...] = 0
+    return [pooled.creator.indexes, normalized.creator.mean, net.norm.avg_var]
+
+
+def copy_a_function_and_apply_it_again(net, x):
+    function = LeakyReLU(0.5)
+    function.apply((net.conv(x),))
+    return copy.deepcopy(function).apply((x,))
+
+
+def finetune_after_large_values(net, x):
+    net.norm.avg_var[...] = 1e8
+    net.norm(net.conv(x), finetune=True)
+    return [net.norm.avg_var]
+
+
+def zero_a_gradient_in_place(net, x):
+    net(x).backward()
+    gradient = x.grad
+    with pytest.deprecated_call():
+        x.zerograd()
+    return [gradient, x.grad]
+
+
+def replace_chainers_methods(net, x):
+    with mock.patch.object(LeakyReLU, "forward_cpu", lambda _, inputs: (-inputs[0],)):
+        negated = F.leaky_relu(x)
+    with mock.patch.object(LeakyReLU, "backward", lambda _, indexes, gys: gys):
+        net(x).backward()
+    return [negated, x.grad]
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -142,6 +205,15 @@ def ask_for_pooling_indices(net, x):
         hook_a_link,
         use_other_dtypes,
         ask_for_pooling_indices,
+        write_through_a_reshape,
+        replace_results_and_weights,
+        read_the_memory_with_as_strided,
+        take_a_second_derivative_of_elu,
+        read_what_a_function_has_left,
+        copy_a_function_and_apply_it_again,
+        finetune_after_large_values,
+        zero_a_gradient_in_place,
+        replace_chainers_methods,
     ],
 )
 def test_a_program_sees_what_stock_chainer_shows(program):
@@ -150,6 +222,40 @@ def test_a_program_sees_what_stock_chainer_shows(program):
         actual = program(Net(), chainer.Variable(screens()))
     for ours, wanted in zip(actual, expected, strict=True):
         assert_close(chainer.as_array(ours), chainer.as_array(wanted), 1e-4)
+
+
+def test_the_graph_is_chainers_own():
+    def described():
+        loss = Net()(screens())
+        nodes = computational_graph.build_computational_graph([loss], remove_variable=False).nodes
+        return type(loss), sorted((node.label, node.rank) for node in nodes)
+
+    expected = described()
+    with ops.routed():
+        assert described() == expected
+
+
+def test_arrays_that_no_program_looks_at_are_never_copied():
+    net, x = Net(), chainer.Variable(screens())
+    with ops.routed():
+        net(x).backward()
+    assert all(is_unseen(each._data) for each in (net.convolved, net.activated, net.pooled, x.grad_var))
+    assert {reason for _, reason in ops.fallbacks()} == {"no kernel", "a gradient that is not in C order"}
+
+
+@pytest.mark.parametrize("spread", [0, 0.01])
+@pytest.mark.parametrize(
+    ("link", "shape", "axes"),
+    [(L.BatchNormalization(3), (8, 3, 84, 84), (0, 2, 3)), (L.LayerNormalization(20_000), (2, 20_000), 1)],
+)
+def test_normalizing_values_that_lie_far_from_zero(link, shape, axes, spread):
+    x = 87.3 + spread * normal(np.random.default_rng(3), *shape)
+    exact = x.astype(np.float64)
+    expected = (exact - exact.mean(axes, keepdims=True)) / np.sqrt(exact.var(axes, keepdims=True) + link.eps)
+    for name in kernels.instruction_sets():
+        kernels.use_instruction_set(name)
+        with ops.routed():
+            np.testing.assert_allclose(link(x).array, expected, atol=5e-4)
 
 
 def test_function_hooks_see_chainers_own_functions():
@@ -204,12 +310,12 @@ def test_an_unknown_function_costs_only_itself(monkeypatch):
 def test_a_backend_that_lacks_a_kernel_leaves_it_to_chainer():
     dispatch.add_backend(np.ndarray, object())
     with ops.routed():
-        assert F.relu(screens()).creator_node.label == "ReLU"
+        assert not is_routed()
     assert "no Activation kernel for numpy.ndarray: ReLU 1" in ops.fallback_report()
 
 
 def is_routed():
-    return isinstance(F.relu(chainer.Variable(screens())).creator_node, LayerNode)
+    return isinstance(F.relu(chainer.Variable(screens())).creator_node, CompiledNode)
 
 
 def test_a_scope_serves_its_own_thread_while_the_kernels_are_on():
@@ -282,15 +388,16 @@ stock = chainer.FunctionNode.apply
 from chainerdqn import ops
 assert chainer.FunctionNode.apply is stock
 ops.route_chainer(), ops.route_chainer()
-print(relu(softplus(chainer.Variable(numpy.ones(2, "f")))).creator_node.label)
+print(relu(softplus(chainer.Variable(numpy.ones(2, "f")))).creator_node.__class__.__module__)
 """
 
 
 @pytest.mark.parametrize(
-    ("switch", "label", "report"), [("1", "Activation", "no kernel: Softplus 1\n"), ("0", "ReLU", "switched off")]
+    ("switch", "module", "report"),
+    [("1", "chainerdqn.ops", "no kernel: Softplus 1\n"), ("0", "chainer.functions", "switched off")],
 )
-def test_routing_a_whole_process_and_its_report(switch, label, report):
+def test_routing_a_whole_process_and_its_report(switch, module, report):
     environment = os.environ | {"CHAINERDQN_KERNELS": switch, "CHAINERDQN_FALLBACKS": "1"}
     child = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)
-    assert child.stdout.strip() == label
+    assert child.stdout.startswith(module)
     assert report in child.stderr

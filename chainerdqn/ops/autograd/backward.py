@@ -1,146 +1,107 @@
 """The backward pass of a graph that holds compiled layers.
 
-It passes bare arrays between them, leaves out gradients that nobody can read, and takes a convolution, its
-activation and its pooling in one call. Any other function is differentiated by Chainer, and costs only itself.
+It passes bare arrays between them. Any other function is differentiated by Chainer, and costs only itself.
 """
 
-from collections.abc import Iterable
-from typing import Any
-
 import chainer
-from chainer import FunctionNode
+from chainer import FunctionNode, Variable
 from chainer._backprop_utils import backprop_step
 from chainer.functions.array.concat import Concat
 from chainer.utils import force_array
 from chainer.variable import VariableNode, _check_grad_type
 
-from chainerdqn._ext.kernels import Activation, Convolution, Dense, Normalization, Pooling
-from chainerdqn.ops.autograd.layers import Reshape, split
-from chainerdqn.ops.autograd.nodes import LayerNode, wrap
+from chainerdqn.ops.autograd.lazy import LazyArray, Value, c_order, peek, public
+from chainerdqn.ops.autograd.nodes import CompiledNode, InputGradients, LayerNode, Uses, split, wrap
 from chainerdqn.ops.autograd.plans import add
+from chainerdqn.ops.dispatch import Array, configured
 
-Gradients = dict[VariableNode, Any]
 
-
-def backpropagate(output: VariableNode, gradient: Any) -> bool:
+def backpropagate(output: VariableNode, gradient: Array) -> bool:
     """Adds to the leaves' gradients. Returns False, having done nothing, if Chainer's own pass is the one to take."""
     functions, uses = _survey(output)
     if not functions:
         return False
-    pending = {output: gradient}
+    pending: dict[VariableNode, Value] = {output: gradient}
     for function in functions:
-        step = _layer_step if isinstance(function, LayerNode) else _stock_step
-        for x, gx in step(function, pending, uses):
-            if gx is not None:
-                pending[x] = force_array(add(pending[x], gx)) if x in pending else gx
+        gradients: InputGradients | None
+        if not isinstance(function, CompiledNode):
+            gys = [pending.pop(y, None) if (y := each()) and y._creator_node else None for each in function.outputs]
+            gradients = _stock_step(function, gys)
+        elif (gy := pending.pop(function.outputs[0](), None)) is None:
+            continue
+        elif (gradients := function.step_back(gy, uses)) is None:
+            gradients = _stock_step(function, [gy])
+        for x, gx in gradients:
+            if gx is not None and x._requires_grad:
+                pending[x] = _sum(pending[x], gx) if x in pending else gx
     for leaf, gx in pending.items():
         if leaf._old_style_grad_generator is not None:
             leaf._check_old_style_gradient()
-        variable = leaf._variable()
-        if variable is not None and leaf._requires_grad:
-            earlier = variable._grad if variable._grad_var is None else variable._grad_var.array
-            variable._grad = gx if earlier is None else force_array(earlier + gx)
-            variable._grad_var, variable._grad_valid, variable._loss_scale = None, True, None
+        if (variable := leaf._variable()) is not None:
+            _accumulate(variable, gx)
     return True
 
 
-def _survey(output: VariableNode) -> tuple[list[FunctionNode], dict[VariableNode, int]]:
-    """The functions that lead to `output`, last first, and how often each result is used. None if it is not ours."""
+def _survey(output: VariableNode) -> tuple[list[FunctionNode], Uses]:
+    """The functions that lead to `output`, last first, and their results' uses. Both are empty for Chainer's pass."""
     if output._creator_node is None:
         return [], {}
-    functions, uses, seen = [output._creator_node], {}, {output._creator_node}  # type: ignore[var-annotated]
-    has_layers = has_others = False
+    functions, seen = [output._creator_node], {output._creator_node}
+    uses: Uses = {}
+    has_compiled = has_chainers = False
     for function in functions:
         if function._local_function_hooks:
             return [], {}
-        if isinstance(function, LayerNode):
-            has_layers = True
+        if isinstance(function, CompiledNode):
+            has_compiled = True
         elif any(function._input_layouts or ()) or any(function._output_layouts or ()):
             return [], {}
-        else:
-            has_others = True
+        has_chainers = has_chainers or type(function) is not LayerNode
         for x in function.inputs:
-            if x._creator_node is not None:
+            if x._creator_node is not None and x._requires_grad:
                 uses[x] = uses.get(x, 0) + 1
                 if x._creator_node not in seen:
                     functions.append(x._creator_node)
                     seen.add(x._creator_node)
-    if not has_layers or (has_others and is_watched()):
+    if not has_compiled or (has_chainers and is_watched()):
         return [], {}
     return sorted(functions, key=lambda function: -function.rank), uses
 
 
 def is_watched() -> bool:
     """Function hooks and debug mode expect to see Chainer's own functions."""
-    return bool(chainer.get_function_hooks()) or chainer.config.debug
+    return bool(chainer.get_function_hooks()) or configured("debug")
 
 
-def _layer_step(node: LayerNode, pending: Gradients, uses: dict[VariableNode, int]) -> Iterable[tuple[Any, Any]]:
-    gy = pending.pop(node.outputs[0](), None)
-    if gy is None:
-        return ()
-    layer = node.layer
-    if type(layer) is Pooling and layer.can_fuse and (found := _pooled_convolution(node, uses)):
-        node, slope = found
-        gradients = node.layer.backward_through(slope, layer, gy, _wants_gx(node))
-    elif type(layer) is Dense:
-        gradients = layer.backward(gy, _wants_gx(node), node.positions[0] == 0 and _is_rectified(node.inputs[0]))
-    else:
-        gradients = layer.backward(gy, _wants_gx(node))
-    return zip(node.inputs, [gradients[position] for position in node.positions], strict=True)
-
-
-def _wants_gx(node: LayerNode) -> bool:
-    """Old programs wrap their screens in a Variable, and so ask for a costly gradient, but seldom keep it."""
-    if node.positions[0] != 0:
-        return False
-    x = node.inputs[0]
-    while isinstance(x._creator_node, LayerNode) and len(x._creator_node.inputs) == 1:
-        x = x._creator_node.inputs[0]
-    return x._creator_node is not None or x._variable() is not None
-
-
-def _is_rectified(x: VariableNode) -> bool:
-    """Whether it comes from a ReLU, which drops its gradient wherever it is zero."""
-    layer = getattr(x._creator_node, "layer", None)
-    if type(layer) is Reshape:
-        return _is_rectified(x._creator_node.inputs[0])
-    return rectifies(layer)
-
-
-def rectifies(layer: Any) -> bool:
-    return isinstance(layer, Activation | Convolution | Dense | Normalization) and layer.slope == 0
-
-
-def _pooled_convolution(pooling: LayerNode, uses: dict[VariableNode, int]) -> tuple[LayerNode, float | None] | None:
-    """The convolution, and the slope of its activation, whose results go to this pooling and nowhere else."""
-    node, slope = pooling, None
-    for _ in range(2):
-        x = node.inputs[0]
-        node = x._creator_node
-        if not isinstance(node, LayerNode) or uses[x] != 1:
-            break
-        if type(node.layer) is Convolution and node.layer.is_bare:
-            return node, slope
-        if type(node.layer) is not Activation:
-            break
-        slope = node.layer.slope
-    return None
-
-
-def _stock_step(function: FunctionNode, pending: Gradients, uses: object) -> Iterable[tuple[Any, Any]]:
-    gys = [pending.pop(y, None) if (y := each()) and y._creator_node else None for each in function.outputs]
+def _stock_step(function: FunctionNode, gys: list[Value | None]) -> InputGradients:
     indexes = tuple(index for index, x in enumerate(function.inputs) if x._requires_grad)
     if not indexes or all(gy is None for gy in gys):
         return ()
-    if type(function) is Concat:
+    if type(function) is Concat and gys[0] is not None:
         sizes = [x.shape[function.axis] for x in function.inputs]
-        parts = split(gys[0], sizes, function.axis)
-        return [(function.inputs[index], parts[index]) for index in indexes]
-    found: Gradients = {function.inputs[index]: [] for index in indexes}
+        return zip(function.inputs, split(public(gys[0]), sizes, function.axis), strict=True)
+    found: dict[VariableNode, list[Variable]] = {function.inputs[index]: [] for index in indexes}
     with chainer.no_backprop_mode():
         backprop_step(function, indexes, tuple(gy if gy is None else wrap(gy, True) for gy in gys), found, False)
     gradients = [(x, gx.array) for x, each in found.items() for gx in each]
     for x, gx in gradients:
         _check_grad_type(function, x, True, gx)
     return gradients
+
+
+def _sum(first: Value, second: Value) -> Value:
+    """A lazy gradient has its axes in C order, and NumPy then gives that order to the sum."""
+    total = force_array(add(peek(first), peek(second)))
+    return LazyArray(total, c_order) if type(first) is LazyArray or type(second) is LazyArray else total
+
+
+def _accumulate(leaf: Variable, gradient: Value) -> None:
+    earlier = leaf._grad if leaf._grad_var is None else leaf._grad_var.array
+    if earlier is not None:
+        gradient = _sum(earlier, gradient)
+    leaf._grad_valid, leaf._loss_scale = True, None
+    if type(gradient) is LazyArray:
+        leaf._grad_var = wrap(gradient, False)
+        vars(leaf).pop("_grad", None)  # Routing makes Variables derive it when it is read.
+    else:
+        leaf._grad, leaf._grad_var = gradient, None

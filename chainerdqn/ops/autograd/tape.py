@@ -1,4 +1,4 @@
-"""Compiled layers in Chainer's graph.
+"""Recording the blocks' layers in Chainer's graph.
 
 `FunctionNode.apply` and `Variable.backward` take longer than a small layer's arithmetic, so this module builds the
 same graph directly, and `backward.py` walks it, through private fields of Chainer 7.8.1, the last release.
@@ -12,17 +12,14 @@ import numpy as np
 from chainer import Variable
 
 from chainerdqn.ops.autograd.backward import backpropagate
-from chainerdqn.ops.autograd.layers import Reshape
-from chainerdqn.ops.autograd.nodes import Layer, LayerNode, wrap
-from chainerdqn.ops.stock import Tensor
-
-_config = chainer.config
+from chainerdqn.ops.autograd.nodes import Layer, LayerNode, Reshape, wrap
+from chainerdqn.ops.dispatch import Array, Tensor, configured
 
 
 class Output(Variable):
     """A block's output: a Variable with two short cuts."""
 
-    def reshape(self, *shape: Any) -> Variable:
+    def reshape(self, *shape: int | tuple[int, ...]) -> Variable:
         return apply(Reshape, (self,), *shape)
 
     def backward(self, *options: Any, **named_options: Any) -> None:
@@ -40,7 +37,7 @@ class Output(Variable):
             super().backward(*options, **named_options)
 
 
-def backward_from(output: Variable, gradient: Any) -> None:
+def backward_from(output: Variable, gradient: Array) -> None:
     """Sets `output.grad` and calls `backward`. Where the gradient plainly fits, Chainer's slow check is skipped."""
     y = output._data[0]
     fits = type(gradient) is type(y) is np.ndarray and (gradient.shape, gradient.dtype) == (y.shape, y.dtype)
@@ -49,14 +46,14 @@ def backward_from(output: Variable, gradient: Any) -> None:
         output.backward()
 
 
-def array_of(x: Tensor) -> Any:
+def array_of(x: Tensor) -> Array:
     return x._data[0] if isinstance(x, Variable) else x
 
 
 def record(layer: Layer, *operands: Tensor) -> Output:
     """The layer's output, joined to the graph if Chainer is recording one."""
     y = wrap(layer.y, True, Output)
-    if _config.enable_backprop:
+    if configured("enable_backprop"):
         LayerNode().join(layer, operands, y)
     return y
 

@@ -1,13 +1,14 @@
-"""The layer that does the work of each of Chainer's functions.
+"""The kernel that does the work of each of Chainer's functions and update rules.
 
-A route takes the function, which has not been applied, and its operands as float32 NumPy arrays. It runs the layer,
-or raises `Unsupported` before it has changed anything.
+The tables go by exact type, since a subclass may compute something else. Each entry raises `Unsupported` before it
+has changed anything, or else does all of the work.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-import chainer
+import numpy as np
+from chainer import FunctionNode, UpdateRule, Variable
 from chainer.functions.activation import elu, leaky_relu, relu, sigmoid, tanh
 from chainer.functions.array.concat import Concat
 from chainer.functions.array.reshape import Reshape
@@ -18,103 +19,218 @@ from chainer.functions.normalization.batch_normalization import BatchNormalizati
 from chainer.functions.normalization.layer_normalization import LayerNormalization
 from chainer.functions.pooling.average_pooling_2d import AveragePooling2D
 from chainer.functions.pooling.max_pooling_nd import MaxPoolingND
+from chainer.optimizers import adam, momentum_sgd, rmsprop, rmsprop_graves, sgd
 from numpy import ndarray
 
-from chainerdqn._ext.kernels import Unsupported
-from chainerdqn.ops.autograd import layers
+from chainerdqn._ext.kernels import Normalization, Unsupported, forbid_recording
+from chainerdqn.ops.autograd import nodes
+from chainerdqn.ops.autograd.lazy import Layout, Value, c_order, channels_last, layout_of, peek
 from chainerdqn.ops.autograd.nodes import Layer
-from chainerdqn.ops.blocks import update_statistics
-from chainerdqn.ops.dispatch import kernel, require
+from chainerdqn.ops.dispatch import configured, kernel, require
+from chainerdqn.ops.optimizers import require_plain_adam
 
 _MISFIT = "shapes that do not fit"
 
 
-def _convolution(function: Any, x: ndarray, w: ndarray, b: ndarray | None = None) -> Layer:
+class Route(NamedTuple):
+    """How to run one of Chainer's functions, and what a program can observe of Chainer's own way."""
+
+    # Takes the function, which has not been applied, and its operands as float32 arrays.
+    run: Callable[..., Layer]
+    # The layout of Chainer's result, given the function and its operands. None stands for an unusual one.
+    layout: Callable[[FunctionNode, Sequence[Value]], Layout | None]
+    # The operands, and the result, that Chainer's backward pass reads as they are by then.
+    retains: tuple[int, ...] = ()
+    retains_result: bool = False
+    # Whether the kernel's backward pass reads contiguous operands in place, and keeps nothing derived from them.
+    reads_in_place: bool = False
+    # The stride and the padding of a function that slides a window over images.
+    sliding: Callable[[FunctionNode], tuple[tuple[int, int], tuple[int, int]]] | None = None
+
+
+def _in_c_order(function: FunctionNode, operands: Sequence[Value]) -> Layout:
+    return c_order
+
+
+def _like_first(function: FunctionNode, operands: Sequence[Value]) -> Layout | None:
+    return layout_of(operands[0])
+
+
+def _like_sum(function: FunctionNode, operands: Sequence[Value]) -> Layout | None:
+    """NumPy takes C order unless the operands agree on another."""
+    first, second = map(layout_of, operands)
+    return c_order if c_order in (first, second) else first and second
+
+
+def _like_concatenation(function: FunctionNode, operands: Sequence[Value]) -> Layout | None:
+    """Axes of length 1 have no say in NumPy's choice, so it is asked with small parts of the same layouts."""
+    layouts = [layout_of(operand) for operand in operands]
+    if None in layouts or channels_last not in layouts:
+        return None if None in layouts else c_order
+    shapes = [tuple(min(length, 2) for length in peek(operand).shape) for operand in operands]
+    try:
+        parts = [layout(shape) for layout, shape in zip(filter(None, layouts), shapes, strict=True)]
+        return layout_of(np.concatenate(parts, function.axis))
+    except ValueError:
+        raise Unsupported(_MISFIT) from None
+
+
+def _stride_and_pad(function: FunctionNode) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (function.sy, function.sx), (function.ph, function.pw)
+
+
+def _convolution(function: FunctionNode, x: ndarray, w: ndarray, b: ndarray | None = None) -> Layer:
     require(function.groups == function.dy == function.dx == 1, "groups or dilation")
     require(not function.cover_all and not function.cudnn_fast, "cover_all or cudnn_fast")
-    stride, pad = (function.sy, function.sx), (function.ph, function.pw)
-    return kernel("Convolution", x)(x, w, b, stride, pad, None, None, 1.0, True, seek_changes=True)
+    return kernel("Convolution", x)(x, w, b, *_stride_and_pad(function), None, None, 1.0, True, seek_changes=True)
 
 
-def _linear(function: Any, x: ndarray, w: ndarray, b: ndarray | None = None) -> Layer:
+def _linear(function: FunctionNode, x: ndarray, w: ndarray, b: ndarray | None = None) -> Layer:
     require(x.ndim == 2, _MISFIT)
     return kernel("Dense", x)(x, w, b, None)
 
 
-def _max_pooling(function: Any, x: ndarray) -> Layer:
+def _max_pooling(function: FunctionNode, x: ndarray) -> Layer:
     require(function.ndim == 2 and not function.return_indices, "other than two axes, or return_indices")
     window = function.ksize, function.stride, function.pad
-    return kernel("Pooling", x)(x, *window, function.cover_all, False, chainer.config.enable_backprop)
+    return kernel("Pooling", x)(x, *window, function.cover_all, False, configured("enable_backprop"))
 
 
-def _average_pooling(function: Any, x: ndarray) -> Layer:
-    window = (function.kh, function.kw), (function.sy, function.sx), (function.ph, function.pw)
-    return kernel("Pooling", x)(x, *window, False, True, chainer.config.enable_backprop)
+def _average_pooling(function: FunctionNode, x: ndarray) -> Layer:
+    window = (function.kh, function.kw), *_stride_and_pad(function)
+    return kernel("Pooling", x)(x, *window, False, True, configured("enable_backprop"))
 
 
-def _normalize_channels(function: Any, x: ndarray, gamma: ndarray, beta: ndarray, statistics: Any) -> Any:
+def _normalize_channels(
+    function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray, statistics: tuple[ndarray, ndarray] | None
+) -> Normalization:
     require(function.axis is None or tuple(function.axis) == (0, *range(2, x.ndim)), "a choice of axes")
+    function.eps = float(function.eps)  # A float64 would widen the gradients, should Chainer compute them.
     return kernel("Normalization", x)(x, gamma, beta, function.eps, None, False, statistics)
 
 
-def _batch_norm(function: Any, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
+def _batch_norm(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
     require(x.size > gamma.size, "a single sample")
     layer = _normalize_channels(function, x, gamma, beta, None)
     if function.running_mean is not None:
-        update_statistics(layer, function.running_mean, function.running_var, function.decay)
-        # A second derivative applies the function again, and must not count the batch twice.
-        function.running_mean = function.running_var = None
+        forbid_recording()
+        count, decay = x.size // gamma.size, function.decay
+        function.running_mean *= decay
+        function.running_mean += (1 - decay) * layer.mean
+        function.running_var *= decay
+        function.running_var += (1 - decay) * count / (count - 1) * layer.variance
     return layer
 
 
-def _fixed_batch_norm(function: Any, x: ndarray, gamma: ndarray, beta: ndarray, mean: ndarray, var: ndarray) -> Layer:
-    return _normalize_channels(function, x, gamma, beta, (mean, var.copy()))
+def _fixed_batch_norm(
+    function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray, mean: ndarray, var: ndarray
+) -> Layer:
+    return _normalize_channels(function, x, gamma, beta, (mean, var))
 
 
-def _layer_norm(function: Any, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
+def _layer_norm(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
     return kernel("Normalization", x)(x, gamma, beta, function.eps, None, True, None)
 
 
-def _elu(function: Any, x: ndarray) -> Layer:
+def _elu(function: FunctionNode, x: ndarray) -> Layer:
     require(function.alpha >= 0, "a negative alpha")
-    return layers.Elu(x, function.alpha)
+    return nodes.Elu(x, function.alpha)
 
 
-def _add(function: Any, first: ndarray, second: ndarray) -> Layer:
+def _add(function: FunctionNode, first: ndarray, second: ndarray) -> Layer:
     require(first.shape == second.shape, "broadcasting")
-    return layers.Sum(first, second)
+    return nodes.Sum(first, second)
 
 
-def _concat(function: Any, *parts: ndarray) -> Layer:
+def _scale(function: FunctionNode, x: ndarray) -> Layer:
+    require(np.isscalar(function.value), "broadcasting")
+    return nodes.Scale(x, function.value)
+
+
+def _concat(function: FunctionNode, *parts: ndarray) -> Layer:
     try:
-        return layers.Concatenation(parts, function.axis)
+        return nodes.Concatenation(parts, function.axis)
     except ValueError:
         raise Unsupported(_MISFIT) from None
 
 
-def _reshape(function: Any, x: ndarray) -> Layer:
+def _reshape(function: FunctionNode, x: ndarray) -> Layer:
     try:
-        return layers.Reshape(x, function.shape)
+        return nodes.Reshape(x, function.shape)
     except ValueError:
         raise Unsupported(_MISFIT) from None
 
 
-# By exact type: a subclass may compute something else.
-ROUTES: dict[type, Callable[..., Layer]] = {
-    Convolution2DFunction: _convolution,
-    LinearFunction: _linear,
-    MaxPoolingND: _max_pooling,
-    AveragePooling2D: _average_pooling,
-    BatchNormalization: _batch_norm,
-    FixedBatchNormalization: _fixed_batch_norm,
-    LayerNormalization: _layer_norm,
-    relu.ReLU: lambda function, x: kernel("Activation", x)(x, 0.0),
-    leaky_relu.LeakyReLU: lambda function, x: kernel("Activation", x)(x, function.slope),
-    elu.ELU: _elu,
-    tanh.Tanh: lambda function, x: layers.Tanh(x),
-    sigmoid.Sigmoid: lambda function, x: layers.Sigmoid(x),
-    Add: _add,
-    MulConstant: lambda function, x: layers.Scale(x, function.value),
-    Concat: _concat,
-    Reshape: _reshape,
+ROUTES: dict[type[FunctionNode], Route] = {
+    Convolution2DFunction: Route(
+        _convolution, lambda *_: channels_last, retains=(0, 1), reads_in_place=True, sliding=_stride_and_pad
+    ),
+    LinearFunction: Route(_linear, _in_c_order, retains=(0, 1), reads_in_place=True),
+    MaxPoolingND: Route(_max_pooling, _in_c_order, sliding=lambda function: (function.stride, function.pad)),
+    AveragePooling2D: Route(_average_pooling, _in_c_order, sliding=_stride_and_pad),
+    BatchNormalization: Route(_batch_norm, _like_first, retains=(0, 1)),
+    FixedBatchNormalization: Route(_fixed_batch_norm, _like_first, retains=(0, 1, 3, 4)),
+    LayerNormalization: Route(_layer_norm, _like_first, retains=(0, 1)),
+    relu.ReLU: Route(lambda _, x: kernel("Activation", x)(x, 0.0), _like_first, retains_result=True),
+    leaky_relu.LeakyReLU: Route(
+        lambda function, x: kernel("Activation", x)(x, function.slope), _in_c_order, retains_result=True
+    ),
+    elu.ELU: Route(_elu, _in_c_order, retains_result=True),
+    tanh.Tanh: Route(lambda _, x: nodes.Tanh(x), _like_first, retains_result=True),
+    sigmoid.Sigmoid: Route(lambda _, x: nodes.Sigmoid(x), _like_first, retains_result=True),
+    Add: Route(_add, _like_sum),
+    MulConstant: Route(_scale, _like_first),
+    Concat: Route(_concat, _like_concatenation),
+    Reshape: Route(_reshape, _in_c_order),
+}
+
+
+def _step(
+    name: str, rule: UpdateRule, parameter: Variable, rate: float, moments: list[str], *settings: float | None
+) -> None:
+    tensor = rate, parameter.grad, parameter.array, [rule.state[moment] for moment in moments]
+    kernel(name, parameter.array)([tensor], *settings)
+
+
+def _eps(rule: UpdateRule) -> float:
+    eps = rule.hyperparam.eps
+    require(eps >= np.finfo(np.float32).tiny, "an eps that is next to nothing")
+    return eps
+
+
+def _adam(rule: UpdateRule, parameter: Variable) -> None:
+    settings = rule.hyperparam
+    require_plain_adam(settings)
+    _step(
+        "adam_step", rule, parameter, rule.alpha_t, ["m", "v"], settings.beta1, settings.beta2, _eps(rule), None, None
+    )
+
+
+def _rmsprop_graves(rule: UpdateRule, parameter: Variable) -> None:
+    settings, moments = rule.hyperparam, ["g", "n", "delta"]
+    decays = settings.alpha, settings.momentum
+    _step("rmsprop_graves_step", rule, parameter, settings.lr, moments, *decays, _eps(rule), None, None)
+
+
+def _rmsprop(rule: UpdateRule, parameter: Variable) -> None:
+    settings = rule.hyperparam
+    require(not settings.eps_inside_sqrt, "eps_inside_sqrt")
+    _step("rmsprop_step", rule, parameter, settings.lr, ["ms"], settings.alpha, _eps(rule))
+
+
+def _momentum_sgd(rule: UpdateRule, parameter: Variable) -> None:
+    _step("sgd_step", rule, parameter, rule.hyperparam.lr, ["v"], rule.hyperparam.momentum)
+
+
+def _sgd(rule: UpdateRule, parameter: Variable) -> None:
+    _step("sgd_step", rule, parameter, rule.hyperparam.lr, [], 0.0)
+
+
+# Chainer still does all but the arithmetic: hooks, frozen parameters, loss scaling and the count of steps.
+RULES: dict[type, Callable[[UpdateRule, Variable], None]] = {
+    adam.AdamRule: _adam,
+    rmsprop_graves.RMSpropGravesRule: _rmsprop_graves,
+    rmsprop.RMSpropRule: _rmsprop,
+    momentum_sgd.MomentumSGDRule: _momentum_sgd,
+    sgd.SGDRule: _sgd,
 }

@@ -2,30 +2,24 @@
 
 Every function goes through `FunctionNode.apply`, every backward pass through `_backprop_to_all` and every optimizer
 through `UpdateRule.update_core`, under whatever name a program has imported them. So those three are wrapped, when
-routing is first asked for. Nothing is deferred: each call has its value when it returns.
+routing is first asked for.
 """
 
-import copy
+import functools
+import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import chainer
 import numpy as np
 from chainer import FunctionNode, UpdateRule, Variable, _backprop
-from chainer.functions.normalization.batch_normalization import FixedBatchNormalization
+from chainer.variable import VariableNode
 
-from chainerdqn._ext.kernels import Unsupported
 from chainerdqn.ops.autograd.backward import backpropagate, is_watched
-from chainerdqn.ops.autograd.nodes import LayerNode, wrap
-from chainerdqn.ops.dispatch import falls_back_to, require
-from chainerdqn.ops.intercept.routes import ROUTES
-from chainerdqn.ops.intercept.rules import RULES
-from chainerdqn.ops.stock import Tensor
-
-_config = chainer.config
-_FLOAT32 = np.dtype(np.float32)
-_NO_KERNEL = "no kernel"
+from chainerdqn.ops.autograd.lazy import LazyArray
+from chainerdqn.ops.dispatch import Array, Tensor, configured, falls_back_to, require
+from chainerdqn.ops.intercept.functions import NO_KERNEL, REPLACED, apply_on_kernel, are_chainers, plain_values
+from chainerdqn.ops.intercept.routes import RULES
 
 
 class _Scopes(threading.local):
@@ -35,7 +29,7 @@ class _Scopes(threading.local):
 _scopes, _everywhere = _Scopes(), False
 _wrapping = threading.Lock()
 # What the wrappers replaced: Chainer's own code, or someone else's wrapper of it.
-_replaced: dict[str, Any] = {}
+_replaced: dict[str, Callable[..., Any]] = {}
 
 
 def route_chainer() -> None:
@@ -60,71 +54,47 @@ class routed:
 def _wrap_chainer() -> None:
     with _wrapping:
         if not _replaced:
+            _let_variables_be_lazy()
             _replaced.update(
                 apply=FunctionNode.apply, backprop=_backprop._backprop_to_all, update=UpdateRule.update_core
             )
             FunctionNode.apply, _backprop._backprop_to_all, UpdateRule.update_core = _apply, _backprop_to_all, _update
 
 
-class RoutedNode(LayerNode):
-    """Keeps the function that it stands for, from which Chainer can take second derivatives."""
+def _let_variables_be_lazy() -> None:
+    """Links ask for their input's shape, which must not count as a look at its array."""
 
-    function: FunctionNode
-    arrays: list[np.ndarray]
+    def without_looking(stock: Callable[[Variable], object], read: Callable[[Array], object]) -> Callable[..., object]:
+        def get(variable: Variable) -> object:
+            cell = variable._data
+            return read(cell.array) if type(cell) is LazyArray and not cell.seen else stock(variable)
 
-    def differentiable_backward(self, indexes: tuple[int, ...], gy: Variable) -> Sequence[Variable | None]:
-        operands: list[Tensor] = list(self.arrays)
-        for position, node in zip(self.positions, self.inputs, strict=True):
-            operands[position] = Variable._init_unchecked(operands[position], node=node)
-        function = copy.copy(self.function)
-        _stock_apply(function, operands)
-        return function._backward_target_inputs(tuple(self.positions[index] for index in indexes), (gy,))
+        return get
+
+    for name in "shape", "ndim", "size", "dtype":
+        stock = getattr(Variable, name)
+        setattr(Variable, name, stock.getter(without_looking(stock.fget, operator.attrgetter(name))))
+    Variable.__len__ = without_looking(Variable.__len__, len)
+    # A leaf with a lazy gradient has `_grad_var` alone.
+    Variable._grad = functools.cached_property(lambda leaf: None if leaf._grad_var is None else leaf._grad_var.array)
+    Variable._grad.__set_name__(Variable, "_grad")
 
 
 def _stock_apply(function: FunctionNode, inputs: Sequence[Tensor]) -> tuple[Variable, ...]:
     return _replaced["apply"](function, inputs)
 
 
-@falls_back_to(_stock_apply, lambda function: function._impl_name)
-def _routed_apply(function: FunctionNode, inputs: Sequence[Tensor]) -> tuple[Variable, ...]:
-    route = ROUTES.get(type(function))
-    if route is None:
-        raise Unsupported(_NO_KERNEL)
-    if function._local_function_hooks or is_watched() or _config.schedule_func is not None:
-        raise Unsupported("function hooks, debug mode or a static graph")
-    arrays, requires_grad = _plain_arrays(inputs)
-    if type(function) is FixedBatchNormalization:
-        require(not _plain_arrays(inputs[3:])[1], "statistics that need a gradient")
-    layer = route(function, *arrays)
-    y = wrap(layer.y, requires_grad)
-    if requires_grad and _config.enable_backprop:
-        node = RoutedNode()
-        node.function, node.arrays = function, arrays
-        node.join(layer, inputs, y)
-    return (y,)
-
-
-def _plain_arrays(inputs: Sequence[Tensor]) -> tuple[list[np.ndarray], bool]:
-    """The operands' arrays, and whether any of them needs a gradient."""
-    arrays, requires_grad = [], False
-    for x in inputs:
-        if isinstance(x, Variable):
-            require(x._layout is None, "a memory layout for cuDNN")
-            requires_grad, x = requires_grad or x._requires_grad, x._data[0]
-        if type(x) is not np.ndarray:
-            raise Unsupported("an array that is not NumPy's")
-        if x.dtype != _FLOAT32 or not x.ndim:
-            raise Unsupported("a dtype other than float32" if x.ndim else "a scalar")
-        arrays.append(x)
-    return arrays, requires_grad
+_routed_apply = falls_back_to(_stock_apply, lambda function: function._impl_name)(apply_on_kernel)
 
 
 def _apply(function: FunctionNode, inputs: Sequence[Tensor]) -> tuple[Variable, ...]:
     return (_routed_apply if _everywhere or _scopes.depth else _replaced["apply"])(function, inputs)
 
 
-def _backprop_to_all(outputs: list[Any], retain_grad: bool, loss_scale: float | None) -> None:
-    is_usual = len(outputs) == 1 and not retain_grad and loss_scale is None and not _config.enable_backprop
+def _backprop_to_all(
+    outputs: list[tuple[VariableNode, Variable | None]], retain_grad: bool, loss_scale: float | None
+) -> None:
+    is_usual = len(outputs) == 1 and not retain_grad and loss_scale is None and not configured("enable_backprop")
     gradient = outputs[0][1].raw_array if is_usual and outputs[0][1] is not None else None
     if type(gradient) is not np.ndarray or is_watched() or not backpropagate(outputs[0][0], gradient):
         _replaced["backprop"](outputs, retain_grad, loss_scale)
@@ -136,9 +106,10 @@ def _stock_update(rule: UpdateRule, parameter: Variable) -> None:
 
 @falls_back_to(_stock_update, lambda rule: type(rule).__name__)
 def _routed_update(rule: UpdateRule, parameter: Variable) -> None:
-    require(type(rule) in RULES, _NO_KERNEL)
+    require(type(rule) in RULES, NO_KERNEL)
+    require(are_chainers(type(rule).update_core_cpu) and "update_core_cpu" not in vars(rule), REPLACED)
     if parameter.grad is not None:
-        _plain_arrays([parameter])
+        plain_values([parameter])
         RULES[type(rule)](rule, parameter)
 
 
