@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 EXTRA ?=
 ARGS ?=
 
-.PHONY: run test lint bench sanitize test-arm test-kills check-cupy gpu-wheels clean
+.PHONY: run test lint bench sanitize test-arm test-kills check-routing check-cupy gpu-wheels clean
 .PRECIOUS: $(VENV)/.with-%
 
 run: $(VENV)/.installed $(EXTRA:%=$(VENV)/.with-%)
@@ -44,6 +44,10 @@ test-arm: $(VENV)/.installed
 
 test-kills: $(VENV)/.with-test
 	CHAINERDQN_TEST_KILLS=100 $(BIN)/pytest -q -rP --timeout 0 tests/training/test_faults.py -k kills
+
+# ARGS may name a clone of Chainer's repository, for a machine with no network.
+check-routing: $(VENV)/.with-test
+	$(BIN)/python scripts/check_routing.py $(ARGS)
 
 # The real CuPy gets an environment of its own, so that it stays out of the other targets.
 check-cupy:
