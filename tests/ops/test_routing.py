@@ -401,3 +401,10 @@ def test_routing_a_whole_process_and_its_report(switch, module, report):
     child = subprocess.run([sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True, check=True)
     assert child.stdout.startswith(module)
     assert report in child.stderr
+
+
+def test_a_plan_repeats_routed_calls():
+    link, x = filled(L.Linear(3, 4), np.random.default_rng(0)), eighths(np.random.default_rng(1), 2, 3)
+    with ops.routed():
+        _, plan = kernels.record(lambda x: F.relu(link(x)).array, [x], [link.W.array, link.b.array])
+    np.testing.assert_array_equal(plan.run([-x]), F.relu(link(-x)).array)

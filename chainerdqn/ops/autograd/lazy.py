@@ -12,6 +12,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from chainerdqn._ext.kernels import is_recording
+
 # A layout makes an empty float32 array of a shape.
 Layout: TypeAlias = Callable[[tuple[int, ...]], ndarray]
 
@@ -62,6 +64,8 @@ class LazyArray:
             if self._view_of:
                 base, take = self._view_of
                 public = take(base._public())
+            elif is_recording() and self.layout is c_order and self.array.flags.c_contiguous:
+                public = self.array  # A plan would not repeat a copy, and its arrays are read-only anyway.
             else:
                 public = self.layout(self.array.shape)
                 public[...] = self.array

@@ -17,7 +17,7 @@ from chainer.functions.normalization.batch_normalization import FixedBatchNormal
 from chainer.variable import VariableNode
 from numpy import ndarray
 
-from chainerdqn._ext.kernels import Activation, Convolution, Dense, Pooling, Unsupported
+from chainerdqn._ext.kernels import Activation, Convolution, Dense, Pooling, Unsupported, is_recording
 from chainerdqn.ops.autograd.backward import is_watched
 from chainerdqn.ops.autograd.lazy import (
     Cell,
@@ -204,14 +204,15 @@ def apply_on_kernel(function: FunctionNode, inputs: Sequence[Tensor]) -> tuple[V
     if (layout := route.layout(function, values)) is None:
         raise Unsupported("an array whose axes are in an unusual order")
     operands = [value.array if isinstance(value, LazyArray) else value for value in values]
-    if is_recorded := configured("enable_backprop"):
+    joins_graph = configured("enable_backprop")
+    if joins_graph and not is_recording():
         _protect(route, values, operands)
     layer = route.run(function, *operands)
     result = _reshaped(values[0], layer.y) if type(layer) is Reshape else LazyArray(layer.y, layout)
     y = wrap(result, requires_grad)
     function.__class__ = routed
     function.layer, function._operands, function._result = layer, operands, y._data
-    if is_recorded:
+    if joins_graph:
         _join(function, [x if isinstance(x, Variable) else wrap(x, False) for x in inputs], y)
     return (y,)
 
