@@ -20,7 +20,7 @@ from chainerdqn.ops.dispatch import (
     set_kernels,
     set_threads,
 )
-from chainerdqn.ops.intercept.routing import route_chainer, routed
+from chainerdqn.ops.intercept import route_chainer, routed
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves, forget_moments, make_moments
 
 __all__ = [

@@ -1,18 +1,23 @@
-"""Recording the blocks' layers in Chainer's graph.
+"""Recording the blocks' layers in Chainer's graph, and the backward pass of any graph that holds compiled layers.
 
-`FunctionNode.apply` and `Variable.backward` take longer than a small layer's arithmetic, so this module builds the
-same graph directly, and `backward.py` walks it, through private fields of Chainer 7.8.1, the last release.
+`FunctionNode.apply` and `Variable.backward` take longer than a small layer's arithmetic, so this module builds and
+walks the same graph directly, through private fields of Chainer 7.8.1, the last release. Bare arrays pass between
+compiled layers. Any other function is differentiated by Chainer, and costs only itself.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import chainer
 import numpy as np
-from chainer import Variable
+from chainer import FunctionNode, Variable
+from chainer._backprop_utils import backprop_step
+from chainer.functions.array.concat import Concat
+from chainer.utils import force_array
+from chainer.variable import VariableNode, _check_grad_type
 
-from chainerdqn.ops.autograd.backward import backpropagate
-from chainerdqn.ops.autograd.nodes import Layer, LayerNode, Reshape, wrap
+from chainerdqn.ops.autograd.lazy import LazyArray, Value, c_order, peek, public
+from chainerdqn.ops.autograd.nodes import CompiledNode, InputGradients, Layer, LayerNode, Reshape, Uses, split, wrap
+from chainerdqn.ops.autograd.plans import add
 from chainerdqn.ops.dispatch import Array, Tensor, configured
 
 
@@ -22,7 +27,7 @@ class Output(Variable):
     def reshape(self, *shape: int | tuple[int, ...]) -> Variable:
         return apply(Reshape, (self,), *shape)
 
-    def backward(self, *options: Any, **named_options: Any) -> None:
+    def backward(self, *options: object, **named_options: object) -> None:
         gradient = self.grad
         if options or named_options or gradient is None:
             done = False
@@ -58,6 +63,97 @@ def record(layer: Layer, *operands: Tensor) -> Output:
     return y
 
 
-def apply(kind: Callable[..., Layer], operands: tuple[Tensor, ...], *options: Any) -> Output:
+def apply(kind: Callable[..., Layer], operands: tuple[Tensor, ...], *options: object) -> Output:
     """Runs a layer on the operands' arrays, and records it."""
     return record(kind(*map(array_of, operands), *options), *operands)
+
+
+def backpropagate(output: VariableNode, gradient: Array) -> bool:
+    """Adds to the leaves' gradients. Returns False, having done nothing, if Chainer's own pass is the one to take."""
+    functions, uses = _survey(output)
+    if not functions:
+        return False
+    pending: dict[VariableNode, Value] = {output: gradient}
+    for function in functions:
+        gradients: InputGradients | None
+        if not isinstance(function, CompiledNode):
+            gys = [pending.pop(y, None) if (y := each()) and y._creator_node else None for each in function.outputs]
+            gradients = _stock_step(function, gys)
+        elif (gy := pending.pop(function.outputs[0](), None)) is None:
+            continue
+        elif (gradients := function.step_back(gy, uses)) is None:
+            gradients = _stock_step(function, [gy])
+        for x, gx in gradients:
+            if gx is not None and x._requires_grad:
+                pending[x] = _sum(pending[x], gx) if x in pending else gx
+    for leaf, gx in pending.items():
+        if leaf._old_style_grad_generator is not None:
+            leaf._check_old_style_gradient()
+        if (variable := leaf._variable()) is not None:
+            _accumulate(variable, gx)
+    return True
+
+
+def _survey(output: VariableNode) -> tuple[list[FunctionNode], Uses]:
+    """The functions that lead to `output`, last first, and their results' uses. Both are empty for Chainer's pass."""
+    if output._creator_node is None:
+        return [], {}
+    functions, seen = [output._creator_node], {output._creator_node}
+    uses: Uses = {}
+    has_compiled = has_chainers = False
+    for function in functions:
+        if function._local_function_hooks:
+            return [], {}
+        if isinstance(function, CompiledNode):
+            has_compiled = True
+        elif any(function._input_layouts or ()) or any(function._output_layouts or ()):
+            return [], {}
+        has_chainers = has_chainers or type(function) is not LayerNode
+        for x in function.inputs:
+            if x._creator_node is not None and x._requires_grad:
+                uses[x] = uses.get(x, 0) + 1
+                if x._creator_node not in seen:
+                    functions.append(x._creator_node)
+                    seen.add(x._creator_node)
+    if not has_compiled or (has_chainers and is_watched()):
+        return [], {}
+    return sorted(functions, key=lambda function: -function.rank), uses
+
+
+def is_watched() -> bool:
+    """Function hooks and debug mode expect to see Chainer's own functions."""
+    return bool(chainer.get_function_hooks()) or configured("debug")
+
+
+def _stock_step(function: FunctionNode, gys: list[Value | None]) -> InputGradients:
+    indexes = tuple(index for index, x in enumerate(function.inputs) if x._requires_grad)
+    if not indexes or all(gy is None for gy in gys):
+        return ()
+    if type(function) is Concat and gys[0] is not None:
+        sizes = [x.shape[function.axis] for x in function.inputs]
+        return zip(function.inputs, split(public(gys[0]), sizes, function.axis), strict=True)
+    found: dict[VariableNode, list[Variable]] = {function.inputs[index]: [] for index in indexes}
+    with chainer.no_backprop_mode():
+        backprop_step(function, indexes, tuple(gy if gy is None else wrap(gy, True) for gy in gys), found, False)
+    gradients = [(x, gx.array) for x, each in found.items() for gx in each]
+    for x, gx in gradients:
+        _check_grad_type(function, x, True, gx)
+    return gradients
+
+
+def _sum(first: Value, second: Value) -> Value:
+    """A lazy gradient has its axes in C order, and NumPy then gives that order to the sum."""
+    total = force_array(add(peek(first), peek(second)))
+    return LazyArray(total, c_order) if type(first) is LazyArray or type(second) is LazyArray else total
+
+
+def _accumulate(leaf: Variable, gradient: Value) -> None:
+    earlier = leaf._grad if leaf._grad_var is None else leaf._grad_var.array
+    if earlier is not None:
+        gradient = _sum(earlier, gradient)
+    leaf._grad_valid, leaf._loss_scale = True, None
+    if type(gradient) is LazyArray:
+        leaf._grad_var = wrap(gradient, False)
+        vars(leaf).pop("_grad", None)  # Routing makes Variables derive it when it is read.
+    else:
+        leaf._grad, leaf._grad_var = gradient, None

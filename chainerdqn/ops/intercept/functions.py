@@ -18,7 +18,6 @@ from chainer.variable import VariableNode
 from numpy import ndarray
 
 from chainerdqn._ext.kernels import Activation, Convolution, Dense, Pooling, Unsupported, is_recording
-from chainerdqn.ops.autograd.backward import is_watched
 from chainerdqn.ops.autograd.lazy import (
     Cell,
     LazyArray,
@@ -42,6 +41,7 @@ from chainerdqn.ops.autograd.nodes import (
     rectifies,
     wrap,
 )
+from chainerdqn.ops.autograd.tape import is_watched
 from chainerdqn.ops.dispatch import Tensor, configured, count_fallback, require
 from chainerdqn.ops.intercept.routes import ROUTES, Route
 
