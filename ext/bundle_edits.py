@@ -21,6 +21,17 @@ def same_precision(*operands):
 """
 _LOSSES = ("mean_squared_error", "mean_absolute_error", "squared_error", "absolute_error", "huber_loss")
 
+# In place of pkg_resources, which setuptools 82 dropped. Matplotlib brings `packaging`.
+_REQUIRE = """
+
+def _require(*requirements):
+    from importlib.metadata import version
+    from packaging.requirements import Requirement
+    for requirement in map(Requirement, requirements):
+        if not requirement.specifier.contains(version(requirement.name), prereleases=True):
+            raise ImportError(str(requirement))
+"""
+
 # Today's protobuf builds the classes from the serialized description, and refuses any other way.
 _CAFFE_MESSAGES = r"""from google.protobuf import descriptor_pool
 from google.protobuf.internal import builder
@@ -39,8 +50,10 @@ _CHAINER = [
     ("functions/array/as_strided.py", r"np\.sctypes\['int'\]", "(np.int8, np.int16, np.int32, np.int64)"),
     ("functions/array/as_strided.py", r"np\.sctypes\['float'\]", "(np.float16, np.float32, np.float64)"),
     ("functions/array/resize_images.py", r"numpy\.float\b", "float"),
-    ("testing/helper.py", r"(?m)^import pkg_resources\n", ""),
-    ("testing/helper.py", r"(?m)^(?=    ws = pkg_resources)", "    import pkg_resources\n"),
+    ("testing/helper.py", r"(?m)^(import pkg_resources|    ws = pkg_resources.*)\n", ""),
+    ("testing/helper.py", r"ws\.require", "_require"),
+    ("testing/helper.py", r"pkg_resources\.ResolutionError", "ImportError"),
+    ("testing/helper.py", r"\Z", _REQUIRE),
     # CuPy 14 has no cuDNN, so the advice to reinstall it with cuDNN cannot be followed.
     ("backends/cuda.py", r"(?m)^(?=        libcudnn = object\(\))", "        _cudnn_disabled_by_user = True\n"),
     ("function_node.py", r"(?m)^(?=import six\n)", "import numpy\n"),

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 
 import chainer
+import chainer.testing
 import pytest
 
 import chainerdqn
@@ -27,6 +28,13 @@ def test_chainer_imports_in_either_order_without_a_warning(order):
 
 def test_the_bundle_has_chainers_licence():
     assert "Preferred Networks" in Path(chainer.__file__).with_name("LICENSE").read_text()
+
+
+@pytest.mark.parametrize(("requirement", "is_met"), [("numpy>=1.10", True), ("numpy<1.10", False), ("no-such", False)])
+def test_chainers_test_helpers_need_no_pkg_resources(monkeypatch, requirement, is_met):
+    monkeypatch.setitem(sys.modules, "pkg_resources", None)
+    for helper, skips in [(chainer.testing.with_requires, not is_met), (chainer.testing.without_requires, is_met)]:
+        assert hasattr(helper(requirement)(lambda: None), "__unittest_skip__") == skips
 
 
 def test_envs_and_replay_load_no_chainer():
