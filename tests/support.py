@@ -77,11 +77,10 @@ def flags(settings):
     return [word for name, value in settings.items() for word in (f"--{name}", str(value))]
 
 
-def wait_for(condition, process, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_for(condition, process):
+    """With no deadline of its own, since a machine may be slow. The test's time limit ends a hang."""
     while not (result := condition()):
         assert process.poll() is None, "the process ended first"
-        assert time.monotonic() < deadline
         time.sleep(0.01)
     return result
 

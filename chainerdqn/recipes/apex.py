@@ -90,7 +90,7 @@ class Apex(Recipe):
 
         def start_fleet(assignments: list[Assignment]) -> Source:
             builder.resources.enter_context(connection(self.fleet.address, self.fleet.actors))
-            fleet = Fleet(assignments, on_cluster=self.fleet.address is not None)
+            fleet = Fleet(assignments)
             builder.resources.callback(fleet.close)
             return fleet
 

@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chainer
 import gymnasium
@@ -16,6 +16,7 @@ from ray import cloudpickle
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn._support.messages import tell
+from chainerdqn.loops.apex import cluster
 from chainerdqn.loops.apex.chunks import Chunk
 from chainerdqn.loops.apex.collector import Assignment, Collector
 
@@ -29,14 +30,14 @@ chainer.utils.meta.base_metaclass = type(chainer.Chain)
 
 
 class Failure(NamedTuple):
-    """Returned, since Ray would print a raised exception and try again."""
+    """An actor's exception. It is returned, since Ray would print a raised one and try again."""
 
     summary: str
     traceback: str
 
 
-def pack(assignment: Assignment) -> list[Any]:
-    """In a list, which Ray passes on without fetching the content. The learner keeps it for restarted actors."""
+def pack(assignment: Assignment) -> list[ray.ObjectRef]:
+    """Store an assignment for an actor and its restarts. Ray passes a reference in a list on without fetching it."""
     registration = gymnasium.registry.get(assignment.make_env.spec.id or "")
     try:
         return [ray.put(cloudpickle.dumps((assignment, registration)))]
@@ -49,17 +50,23 @@ def pack(assignment: Assignment) -> list[Any]:
 
 @ray.remote(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD")
 class RemoteCollector:
+    """A collector in a Ray actor, built at the first request after each start."""
+
     _collector: Collector | None = None
 
-    def collect(self, packed: list[Any], weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk | Failure:
+    def collect(
+        self, packed: list[ray.ObjectRef], weights: dict[str, np.ndarray], request: int, afresh: bool
+    ) -> Chunk | Failure:
         try:
             self._collector = self._collector or _unpack(packed)
             return self._collector.collect(weights, request, afresh)
-        except Exception as error:
+        except BaseException as error:
+            if hasattr(error, "ray_terminate_msg"):  # Ray's own SystemExit, as on a node that is shut down
+                raise
             return Failure(f"{type(error).__name__}: {first_line(error)}", traceback.format_exc())
 
 
-def _unpack(packed: list[Any]) -> Collector:
+def _unpack(packed: list[ray.ObjectRef]) -> Collector:
     assignment, registration = cloudpickle.loads(ray.get(packed[0]))
     if registration:
         gymnasium.registry.setdefault(registration.id, registration)
@@ -70,10 +77,12 @@ def _unpack(packed: list[Any]) -> Collector:
 
 @dataclass
 class _Member:
+    """One actor, and its open requests."""
+
     index: int
-    actor: Any
-    packed: list[Any]
-    requests: collections.deque[Any] = field(default_factory=collections.deque)
+    actor: ray.actor.ActorHandle
+    packed: list[ray.ObjectRef]
+    requests: collections.deque[ray.ObjectRef] = field(default_factory=collections.deque)
     # The series and number of the chunk that continues the last one taken.
     expected: tuple[str, int] | None = None
     # None once its silence has been reported.
@@ -81,23 +90,25 @@ class _Member:
 
 
 class Fleet:
-    """Ray restarts a dead actor wherever there is room, and gives it the open requests again.
+    """The actors of a run. Ray restarts a dead one wherever there is room, and gives it the open requests again.
 
     A cluster may take any time to replace a node, so there Ray never gives up.
     """
 
-    def __init__(self, assignments: Sequence[Assignment], on_cluster: bool) -> None:
-        remote = RemoteCollector.options(max_task_retries=-1 if on_cluster else _TRIES_ON_ONE_MACHINE)  # type: ignore[attr-defined]
+    def __init__(self, assignments: Sequence[Assignment]) -> None:
+        remote = RemoteCollector.options(max_task_retries=_TRIES_ON_ONE_MACHINE if cluster.is_private() else -1)  # type: ignore[attr-defined]
         # In the order of their turns, so that none is starved when the learner is the slower side.
         self._members = [_Member(each.index, remote.remote(), pack(each)) for each in assignments]
         self.requests = 0
+        self._head = cluster.HeadWatch()
 
     def publish(self, weights: dict[str, np.ndarray]) -> None:
-        """Later requests carry these."""
+        """Set the weights that later requests carry."""
         self._weights = ray.put(weights)
 
     def next_chunk(self, timeout: float) -> tuple[int, Chunk] | None:
         """An actor's number, and a chunk that begins new episodes or continues the last one that it gave."""
+        self._head.require_alive()
         for member in self._members:
             self._keep_busy(member)
         oldest = [member.requests[0] for member in self._members]
@@ -120,6 +131,7 @@ class Fleet:
 
     def close(self) -> None:
         """Ray ends an actor once nothing refers to it."""
+        self._head.close()
         self._members.clear()
 
     def _keep_busy(self, member: _Member) -> None:

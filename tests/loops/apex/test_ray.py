@@ -2,15 +2,21 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import sys
+import tempfile
+import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import psutil
 import pytest
 
+from chainerdqn._support.system import on_signals
 from chainerdqn.loops.apex.chunks import Chunk
 from chainerdqn.training.checkpoints import read
 
@@ -24,6 +30,11 @@ pytest.importorskip("ray")
 def _own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    # Ray's sockets need a short path, and it notes there where the last cluster was.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        yield
 
 
 @contextlib.contextmanager
@@ -73,30 +84,50 @@ def test_a_private_ray_replaces_killed_actors_and_a_killed_learner_resumes():
         wait_for(lambda: any(Path("run/checkpoints").glob("[0-9]*")) and newest_checkpoint("run") != saved, process)
         family = psutil.Process(process.pid).children(recursive=True)
         workers = [member for member in family if member.cmdline()[:1] and "Agent" not in member.cmdline()[0]]
-    psutil.wait_procs(workers, 30)
-    assert not any(map(is_running, workers))
+    while any(map(is_running, workers)):
+        time.sleep(0.1)
     # Ray's idle agents would take another minute to leave.
     for member in filter(is_running, family):
         member.kill()
 
     total = stored_steps() + 1500
     with program("resume", total) as process:
-        assert process.wait(120) == 0
+        assert process.wait() == 0
     assert stored_steps() == total
     assert [each["step"] for each in records("run", "training")] == list(range(1000, total + 1, 1000))
 
 
-def test_a_run_survives_the_loss_of_its_worker_node():
+def test_a_run_survives_the_loss_of_its_worker_node_and_is_saved_when_the_head_dies():
     with program("two_nodes") as process:
-        assert process.wait(180) == 0
-    assert {"actors on 2", "one goes on alone", "both are back"} <= set(Path("log").read_text().splitlines())
-    assert stored_steps() > 500
+        assert process.wait() == 0
+    log = Path("log").read_text()
+    assert {"actors on 2 private False", "one goes on alone", "both are back"} <= set(log.splitlines())
+    assert re.search(r"error: the token for Ray at \S+ is missing or wrong; .*ray get-auth-token", log)
+    assert re.search(r"Ray's head at \S+ is gone", log) and f"aved at step {stored_steps():,}" in log
 
 
-def test_an_actors_error_saves_the_run_and_stops_it_with_that_error():
+def test_a_learner_that_is_busy_when_the_head_dies_gets_a_signal(monkeypatch, capsys):
+    from chainerdqn.loops.apex import cluster
+
+    with socket.socket() as silent, on_signals((stopped := threading.Event()).set):
+        silent.bind(("127.0.0.1", 0))
+        context = SimpleNamespace(gcs_address=f"127.0.0.1:{silent.getsockname()[1]}")
+        monkeypatch.setattr(cluster.ray, "get_runtime_context", lambda: context)
+        monkeypatch.setattr(cluster.worker, "_global_node", object())
+        monkeypatch.setattr(cluster.ray, "is_initialized", lambda: True)
+        monkeypatch.setattr(cluster, "_CALL_SECONDS", 0)
+        cluster.HeadWatch()
+        while not stopped.is_set():
+            time.sleep(0.01)
+    assert "is gone" in capsys.readouterr().err
+
+
+def test_an_actors_exit_saves_the_run_and_a_private_ray_is_neither_found_nor_left_in_charge_of_signals():
     with program("failing") as process:
-        assert process.wait(120) == 1
-    assert "actor 0 failed: ZeroDivisionError: division by zero; saved at step 384" in Path("log").read_text()
+        assert process.wait() == 1
+    log = Path("log").read_text()
+    assert "actor 0 failed: SystemExit: 3; saved at step 384" in log and "our own handler" in log
+    assert re.search("no Ray cluster has a node on this machine.* private True", log)
     assert stored_steps() == 384
 
 
@@ -121,7 +152,8 @@ def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch)
 
     actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
     monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))
-    source = fleet.Fleet([], on_cluster=False)
+    monkeypatch.setattr(fleet.cluster, "HeadWatch", mock.Mock)
+    source = fleet.Fleet([])
     source._members.append(fleet._Member(0, actor, []))
     source.publish({})
     taken = [source.next_chunk(0) for _ in range(4)]
