@@ -24,37 +24,43 @@ static void add_bias_and_activate(const dense_call *d, dim first, dim count) {
 
 enum { DOT_OUTPUTS = 4, DOT_ITEMS = REGISTERS / 8 };
 
-INLINE void dot_step(vec sums[][DOT_ITEMS], const float **w, const float *x, dim inputs, dim k, dim left, int items) {
-    UNROLLED for (int i = 0; i < DOT_OUTPUTS; i++) {
-        vec weights = load_up_to(w[i] + k, left);
-        UNROLLED for (int j = 0; j < items; j++) sums[i][j] += weights * load_up_to(x + j * inputs + k, left);
+INLINE void dot_step(vec sums[][DOT_ITEMS], const float *w, const float *x, dim inputs, dim k, dim left, pair tile) {
+    UNROLLED for (int i = 0; i < tile.y; i++) {
+        vec weights = load_up_to(w + i * inputs + k, left);
+        UNROLLED for (int j = 0; j < tile.x; j++) sums[i][j] += weights * load_up_to(x + j * inputs + k, left);
     }
 }
 
-INLINE void dot_tile(const dense_call *d, dim output, dim item, const int items) {
-    const float *w[DOT_OUTPUTS], *x = d->x + item * d->inputs;
+/* `tile` counts outputs, and then items. */
+INLINE void dot_tile(const dense_call *d, dim output, dim item, const pair tile) {
+    const float *w = d->w + output * d->inputs, *x = d->x + item * d->inputs, slope = d->slope;
     vec sums[DOT_OUTPUTS][DOT_ITEMS];
-    UNROLLED for (int i = 0; i < DOT_OUTPUTS; i++) {
-        w[i] = d->w + min(output + i, d->outputs - 1) * d->inputs;
-        UNROLLED for (int j = 0; j < items; j++) sums[i][j] = splat(0);
-    }
+    UNROLLED for (int i = 0; i < tile.y; i++)
+        UNROLLED for (int j = 0; j < tile.x; j++) sums[i][j] = splat(0);
     dim k = 0;
-    for (; k + LANES <= d->inputs; k += LANES) dot_step(sums, w, x, d->inputs, k, LANES, items);
-    if (k < d->inputs) dot_step(sums, w, x, d->inputs, k, d->inputs - k, items);
-    UNROLLED for (int i = 0; i < DOT_OUTPUTS; i++)
-        UNROLLED for (int j = 0; j < items; j++)
-            if (output + i < d->outputs) d->y[(item + j) * d->outputs + output + i] = sum_lanes(sums[i][j]);
+    for (; k + LANES <= d->inputs; k += LANES) dot_step(sums, w, x, d->inputs, k, LANES, tile);
+    if (k < d->inputs) dot_step(sums, w, x, d->inputs, k, d->inputs - k, tile);
+    UNROLLED for (int i = 0; i < tile.y; i++) {
+        float bias = d->b ? d->b[output + i] : 0;
+        UNROLLED for (int j = 0; j < tile.x; j++) {
+            float sum = sum_lanes(sums[i][j]) + bias;
+            d->y[(item + j) * d->outputs + output + i] = slope == 1 ? sum : activate(splat(sum), slope)[0];
+        }
+    }
+}
+
+INLINE void dot_rows(const dense_call *d, dim output, const int outputs) {
+    dim item = 0;
+    for (; item + DOT_ITEMS <= d->batch; item += DOT_ITEMS) dot_tile(d, output, item, (pair){outputs, DOT_ITEMS});
+    for (; item < d->batch; item++) dot_tile(d, output, item, (pair){outputs, 1});
 }
 
 static void by_input_task(const void *context, dim task, int thread) {
-    const dense_call *d = context;
-    dim first = task * OUTPUTS_PER_TASK, count = min(OUTPUTS_PER_TASK, d->outputs - first);
-    for (dim output = first; output < first + count; output += DOT_OUTPUTS) {
-        dim item = 0;
-        for (; item + DOT_ITEMS <= d->batch; item += DOT_ITEMS) dot_tile(d, output, item, DOT_ITEMS);
-        for (; item < d->batch; item++) dot_tile(d, output, item, 1);
-    }
-    add_bias_and_activate(d, first, count);
+    const dense_call d = *(const dense_call *)context;
+    dim output = task * OUTPUTS_PER_TASK, end = min(output + OUTPUTS_PER_TASK, d.outputs);
+    for (; output + DOT_OUTPUTS <= end; output += DOT_OUTPUTS) dot_rows(&d, output, DOT_OUTPUTS);
+    for (; output + 2 <= end; output += 2) dot_rows(&d, output, 2);
+    if (output < end) dot_rows(&d, output, 1);
 }
 
 /* Lanes are items: w [outputs, inputs] times x transposed [inputs, batch]. */
@@ -85,7 +91,7 @@ static void dense_forward(workspace *space, const void *call) {
         run_tasks(space, by_input_task, d, tasks, dense_cycles(d));
         return;
     }
-    if (has_sparse_inputs(d)) {
+    if (has_sparse_inputs(d) || suits_panels(d)) {
         sparse_dense_forward(space, d, dense_cycles(d) / 2);
         return;
     }
@@ -107,13 +113,12 @@ static void dense_forward(workspace *space, const void *call) {
 
 /* Backward, a task takes a strip of the inputs through gw = g' x and gx = g w. */
 
-enum { BAND = 32 }; /* rows of w and gw in use at a time; each product fetches the other's from memory */
-
 typedef struct {
     const dense_call *call;
     dim strip;
     const float *g;
     const dim *ones, *by_inputs, *by_outputs; /* multiples of 1, of inputs and of outputs */
+    buffers transposed_gw;                    /* if set, transposed_gw_task makes gw */
 } dense_backward_job;
 
 static void dense_backward_task(const void *context, dim task, int thread) {
@@ -123,7 +128,7 @@ static void dense_backward_task(const void *context, dim task, int thread) {
     for (dim output = 0; output < d->outputs; output += BAND) {
         dim band = min(BAND, d->outputs - output), corner = output * d->inputs + first;
         const float *next_gw = output + BAND < d->outputs ? d->gw + corner + BAND * d->inputs : NULL;
-        multiply(&(product){
+        if (!job->transposed_gw.memory) multiply(&(product){
             .rows = band, .steps = d->batch, .columns = columns,
             .a = job->g + output, .a_rows = job->ones, .a_steps = job->by_outputs,
             .b = d->x + first, .b_steps = job->by_inputs,
@@ -140,6 +145,40 @@ static void dense_backward_task(const void *context, dim task, int thread) {
     }
 }
 
+/* The next two make the sums of dense_backward_task in its order, and so round alike. They serve small layers. */
+
+/* gw and gx, for a panel of the inputs, skipping the zeros of g. */
+static void sparse_gradient_task(const void *context, dim task, int thread) {
+    const dense_backward_job *job = context;
+    const dense_call d = *job->call;
+    const dim first = task * PANEL_OUTPUTS;
+    for (dim item = 0; item < d.batch; item += BAND)
+        for (dim output = 0; output < d.outputs; output += LANES)
+            add_by_columns(d.gw + output * d.inputs + first, d.inputs, item, job->g + item * d.outputs + output, d.outputs,
+                           d.outputs - output, d.x + item * d.inputs + first, d.inputs, min(BAND, d.batch - item));
+    for (dim output = 0; d.gx && output < d.outputs; output += BAND)
+        for (dim item = 0; item < d.batch; item++) {
+            const float *g = job->g + item * d.outputs + output;
+            float *gx = d.gx + item * d.inputs + first;
+            vec sums[PANEL] = {0};
+            add_marked_rows(sums, mark_row(g, min(BAND, d.outputs - output)), g, 1, d.w + output * d.inputs + first, d.inputs);
+            UNROLLED for (int j = 0; j < PANEL; j++) store(gx + j * LANES, output ? sums[j] + load(gx + j * LANES) : sums[j]);
+        }
+}
+
+/* gw alone, for a panel of the outputs, skipping the zeros of x. */
+static void transposed_gw_task(const void *context, dim task, int thread) {
+    const dense_backward_job *job = context;
+    const dense_call d = *job->call;
+    const dim first = task * PANEL_OUTPUTS;
+    float *gw = buffer(job->transposed_gw, thread);
+    for (dim item = 0; item < d.batch; item += BAND)
+        for (dim k = 0; k < d.inputs; k += LANES)
+            add_by_columns(gw + k * PANEL_OUTPUTS, PANEL_OUTPUTS, item, d.x + item * d.inputs + k, d.inputs, d.inputs - k,
+                           job->g + item * d.outputs + first, d.outputs, min(BAND, d.batch - item));
+    transpose(d.gw + first * d.inputs, d.inputs, gw, PANEL_OUTPUTS, d.inputs, PANEL_OUTPUTS);
+}
+
 static void dense_backward(workspace *space, const void *call) {
     const dense_call *d = call;
     float *g = take(space, d->batch * d->outputs, sizeof(float));
@@ -154,10 +193,22 @@ static void dense_backward(workspace *space, const void *call) {
     if (space->out_of_memory) return;
     zero(d->gb, d->outputs);
     gate_rows(g, d->gb, d->gy, d->y, d->batch, d->outputs, d->slope);
-    if ((!d->gx || d->gx_is_gated) && has_sparse_inputs(d))
+    if ((!d->gx || d->gx_is_gated) && has_sparse_inputs(d)) {
         sparse_dense_backward(space, d, g, dense_cycles(d));
-    else
-        run_tasks(space, dense_backward_task, &job, ceil_div(d->inputs, job.strip), 2 * dense_cycles(d));
+        return;
+    }
+    if (d->inputs % PANEL_OUTPUTS == 0 && d->inputs <= 4 * MARKS && min(d->batch, d->outputs) >= BAND &&
+        is_sparse(g, d->batch * d->outputs, 0.7)) {
+        run_tasks(space, sparse_gradient_task, &job, d->inputs / PANEL_OUTPUTS, dense_cycles(d));
+        return;
+    }
+    if (suits_panels(d)) {
+        job.transposed_gw = take_buffers(space, space->threads, d->inputs * PANEL_OUTPUTS);
+        if (space->out_of_memory) return;
+        run_tasks(space, transposed_gw_task, &job, d->outputs / PANEL_OUTPUTS, dense_cycles(d) / 2);
+        if (!d->gx) return;
+    }
+    run_tasks(space, dense_backward_task, &job, ceil_div(d->inputs, job.strip), 2 * dense_cycles(d));
 }
 
 static void noise_task(const void *context, dim task, int thread) {

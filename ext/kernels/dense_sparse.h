@@ -1,15 +1,45 @@
-/* Linear layers whose inputs are mostly zero. Lanes are outputs, so each input that counts adds one row of the
- * transposed weights. Those are transposed a block at a time, which then stays in the nearest cache. */
+/* Linear layers whose inputs or gradients are largely zero, as they are beside a ReLU. Each value that counts adds one
+ * row of the other operand, of which a block stays in the nearest cache. */
 #pragma once
 #include "sparse.h"
 
 enum { PANEL = 8, PANEL_OUTPUTS = PANEL * LANES };
+enum { BAND = 32 }; /* rows of an operand in use at a time */
+
+/* Adds the rows of a panel that are marked, each times its factor, in order. Skipping a zero changes no sum. */
+INLINE void add_marked_rows(vec *sums, marks set, const float *factors, dim factor_stride, const float *rows, dim stride) {
+    FOR_EACH_MARK(i, set) {
+        const float *row = pinned(rows + i * stride), factor = factors[i * factor_stride];
+        UNROLLED for (int j = 0; j < PANEL; j++) sums[j] += factor * load(row + j * LANES);
+    }
+}
+
+/* The same for LANES columns of factors, of which `left` exist. Each column continues the sums in its row of `out`. */
+static void add_by_columns(float *out, dim out_stride, bool continues, const float *factors, dim factor_stride,
+                           dim left, const float *rows, dim stride, dim count) {
+    marks sets[LANES];
+    mark_columns(sets, factors, factor_stride, count, left);
+    for (dim i = 0; i < min(LANES, left); i++, out += out_stride) {
+        vec sums[PANEL];
+        UNROLLED for (int j = 0; j < PANEL; j++) sums[j] = continues ? load(out + j * LANES) : splat(0);
+        add_marked_rows(sums, sets[i], factors + i, factor_stride, rows, stride);
+        UNROLLED for (int j = 0; j < PANEL; j++) store(out + j * LANES, sums[j]);
+    }
+}
+
+INLINE bool is_large(const dense_call *d) { return d->inputs >= 4 * MARKS; }
 
 /* With smaller batches or layers, or fewer zeros, transposing the weights costs more than is saved. */
 static bool has_sparse_inputs(const dense_call *d) {
-    if (d->batch < 16 || d->inputs < 4 * MARKS || d->outputs < PANEL_OUTPUTS) return false;
+    if (d->batch < 16 || !is_large(d) || d->outputs < PANEL_OUTPUTS) return false;
     double share = (0.55 - 5.0 / min(d->batch, 2 * MARKS)) * d->outputs / round_up(d->outputs, PANEL_OUTPUTS);
     return is_sparse(d->x, d->batch * d->inputs, share);
+}
+
+/* Small weights are transposed as quickly as a batch is, and few inputs need not be zero to gain from it. */
+static bool suits_panels(const dense_call *d) {
+    if (d->outputs % PANEL_OUTPUTS || is_large(d)) return false;
+    return d->inputs <= LANES || (d->batch >= 32 && is_sparse(d->x, d->batch * d->inputs, 0.7));
 }
 
 typedef struct {
@@ -17,38 +47,34 @@ typedef struct {
     buffers weights, sums;
 } sparse_forward_job;
 
-/* The sums are made in the order of by_item_task, so they round alike. */
+/* Lanes are outputs. The sums are made in the order of by_item_task, so they round alike. */
 static void sparse_forward_task(const void *context, dim task, int thread) {
     const sparse_forward_job *job = context;
-    const dense_call *d = job->call;
-    const dim first = task * PANEL_OUTPUTS, count = min(PANEL_OUTPUTS, d->outputs - first), inputs = d->inputs;
-    const float *w = d->w + first * inputs;
-    float *weights = buffer(job->weights, thread), *all_sums = buffer(job->sums, thread);
-    const dim fetches = ceil_div(count, d->batch);
-    zero(all_sums, d->batch * PANEL_OUTPUTS);
+    const dense_call d = *job->call;
+    const dim first = task * PANEL_OUTPUTS, count = min(PANEL_OUTPUTS, d.outputs - first), inputs = d.inputs;
+    const float *w = d.w + first * inputs;
+    float *weights = buffer(job->weights, thread), *all_sums = buffer(job->sums, thread), bias[PANEL_OUTPUTS] = {0};
+    const dim depth = is_large(&d) ? MARKS : BAND, fetches = is_large(&d) ? ceil_div(count, d.batch) : 0;
+    if (d.b) memcpy(bias, d.b + first, count * sizeof(float));
     if (count < PANEL_OUTPUTS) zero(weights, MARKS * PANEL_OUTPUTS);
-    for (dim k = 0; k < inputs; k += MARKS) {
-        dim block = min(MARKS, inputs - k);
+    for (dim k = 0; k < inputs; k += depth) {
+        dim block = min(depth, inputs - k);
         transpose(weights, PANEL_OUTPUTS, w + k, inputs, count, block);
-        for (dim item = 0; item < d->batch; item++) {
+        for (dim item = 0; item < d.batch; item++) {
             for (dim row = item * fetches; row < min((item + 1) * fetches, count); row++)
-                UNROLLED for (int i = 0; i < MARKS; i += LINE_FLOATS) __builtin_prefetch(w + row * inputs + k + MARKS + i, 0, 2);
-            const float *x = d->x + item * inputs + k;
-            float *to = all_sums + item * PANEL_OUTPUTS;
+                UNROLLED for (int i = 0; i < MARKS; i += LINE_FLOATS)
+                    __builtin_prefetch(w + row * inputs + k + MARKS + i, 0, 2);
+            const float *x = d.x + item * inputs + k;
+            float *kept = all_sums + item * PANEL_OUTPUTS, *y = d.y + item * d.outputs + first;
             vec sums[PANEL];
-            UNROLLED for (int j = 0; j < PANEL; j++) sums[j] = load(to + j * LANES);
-            FOR_EACH_MARK(i, mark_row(x, block)) {
-                const float *row = pinned(weights + i * PANEL_OUTPUTS);
-                UNROLLED for (int j = 0; j < PANEL; j++) sums[j] += x[i] * load(row + j * LANES);
-            }
-            UNROLLED for (int j = 0; j < PANEL; j++) store(to + j * LANES, sums[j]);
-        }
-    }
-    for (dim j = 0; j < count; j += LANES) {
-        vec bias = d->b ? load_up_to(d->b + first + j, count - j) : splat(0);
-        for (dim item = 0; item < d->batch; item++) {
-            vec y = activate(load(all_sums + item * PANEL_OUTPUTS + j) + bias, d->slope);
-            store_up_to(d->y + item * d->outputs + first + j, y, count - j);
+            UNROLLED for (int j = 0; j < PANEL; j++) sums[j] = k ? load(kept + j * LANES) : splat(0);
+            add_marked_rows(sums, mark_row(x, block), x, 1, weights, PANEL_OUTPUTS);
+            if (k + block < inputs)
+                UNROLLED for (int j = 0; j < PANEL; j++) store(kept + j * LANES, sums[j]);
+            else
+                UNROLLED for (int j = 0; j < PANEL; j++)
+                    if (j * LANES < count)
+                        store_up_to(y + j * LANES, activate(sums[j] + load(bias + j * LANES), d.slope), count - j * LANES);
         }
     }
 }
