@@ -215,7 +215,8 @@ static void conv_backward(workspace *space, const void *call) {
         if (2.0 * output_size(c) * job.spans.count < (double)pixels * taps * ceil_div(c->filters, LANES)) job.read = WINNERS;
     } else if (has_sparse_outputs(c)) {
         job.read = ACTIVE;
-    } else if (images_at_once(c) == 1 && prepare_repeats(space, c, job.image, &job.repeats)) {
+    } else if (images_at_once(c) == 1 && may_repeat(c, LEAST_PATCHES_IF_ROUNDING_DIFFERS) &&
+               prepare_repeats(space, c, job.image, &job.repeats)) {
         job.read = CHANGED;
     }
     if (job.read == WHOLE || job.read == CHANGED) job.to_weights = weight_product(space, c, job.image, job.patches);

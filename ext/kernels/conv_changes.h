@@ -21,7 +21,7 @@ typedef struct {
     void *common; /* of bytes or floats, like the images */
     const dim *starts, *lines; /* of each patch in an image, and of each line in a patch */
     const dim *ones, *by_taps, *by_filters;
-    buffers differences, patches;
+    buffers pixels, differences, patches;
     dim *outputs;
 } change_finder;
 
@@ -36,7 +36,16 @@ INLINE void gather_lines(const change_finder *f, float *to, const void *image, d
     const float scale = c->scale;
     const uint8_t *from_bytes = (const uint8_t *)image + start;
     const float *from_floats = (const float *)image + (bytes ? 0 : start);
-    if (width <= LANES && start + lines[count - 1] + LANES <= input_size(c))
+    if (bytes && width == 4 && count % (LANES / 4) == 0)
+        /* Lines that fill a vector are stored at once. */
+        for (dim i = 0; i < count; i += LANES / 4) {
+            typedef uint32_t words __attribute__((vector_size(LANES)));
+            typedef uint32_t word __attribute__((aligned(1), may_alias));
+            words four;
+            UNROLLED for (int j = 0; j < LANES / 4; j++) four[j] = *(const word *)(from_bytes + lines[i + j]);
+            store(to + 4 * i, load_bytes((const uint8_t *)&four) * scale);
+        }
+    else if (width <= LANES && start + lines[count - 1] + LANES <= input_size(c))
         /* Each line overwrites the surplus of the one before it. */
         for (dim i = 0; i < count; i++)
             store(to + i * width, (bytes ? load_bytes(from_bytes + lines[i]) : load(from_floats + lines[i])) * scale);
@@ -50,18 +59,34 @@ static void gather_patch(const change_finder *f, float *to, const void *image, d
     f->call->bytes ? gather_lines(f, to, image, start, true) : gather_lines(f, to, image, start, false);
 }
 
+/* Marks each pixel that has changed in any channel. Whole planes are read in order, and the next image is fetched. */
+static void mark_changed_pixels(const change_finder *f, uint8_t *to, const uint8_t *image) {
+    typedef ivec wide __attribute__((aligned(1), may_alias));
+    const dim plane = area(f->call->input), size = input_size(f->call), last = plane - (dim)sizeof(wide);
+    const uint8_t *common = f->common;
+    for (dim next = 0; next < plane; next += sizeof(wide)) {
+        const dim first = min(next, last);
+        wide any = {0};
+        for (dim at = first; at < size; at += plane) {
+            any |= *(const wide *)(image + at) ^ *(const wide *)(common + at);
+            __builtin_prefetch(image + size + at, 0, 2);
+        }
+        *(wide *)(to + first) = any;
+    }
+}
+
 /* For the line of patches at `start`, marks each column of the image in which any of them has changed. */
-static void compare_bytes(const change_finder *f, uint8_t *to, const uint8_t *image, dim start) {
-    const dim width = f->call->input.x, count = f->call->channels * f->call->kernel.y, *lines = f->lines;
+static void merge_lines(const conv_call *c, uint8_t *to, const uint8_t *pixels, dim start) {
+    const dim width = c->input.x, height = c->kernel.y;
     for (dim next = 0; next < width; next += CHUNK) {
         dim x = min(next, width - CHUNK);
-        const uint8_t *own = image + start + x, *common = (const uint8_t *)f->common + start + x;
         chunk any = {0};
-        for (dim i = 0; i < count; i++) any |= *(const chunk *)(own + lines[i]) ^ *(const chunk *)(common + lines[i]);
+        for (dim y = 0; y < height; y++) any |= *(const chunk *)(pixels + start + y * width + x);
         *(chunk *)(to + x) = any;
     }
 }
 
+/* The same for floats, from the image itself. */
 static void compare_floats(const change_finder *f, uint8_t *to, const float *image, dim start) {
     const dim width = f->call->input.x, count = f->call->channels * f->call->kernel.y, *lines = f->lines;
     for (dim next = 0; next < width; next += sizeof(float_marks)) {
@@ -83,16 +108,18 @@ static changes find_changes(const change_finder *f, dim item, int thread) {
     const dim width = c->convolved.x, stride = c->stride.x, *starts = f->starts;
     const void *image = image_at(c, item);
     uint8_t *differences = (uint8_t *)buffer(f->differences, thread);
+    uint8_t *pixels = (uint8_t *)buffer(f->pixels, thread);
+    if (c->bytes) mark_changed_pixels(f, pixels, image);
     for (dim y = 0; y < c->convolved.y; y++)
         if (c->bytes)
-            compare_bytes(f, differences + y * c->input.x, image, starts[y * width]);
+            merge_lines(c, differences + y * c->input.x, pixels, starts[y * width]);
         else
             compare_floats(f, differences + y * c->input.x, image, starts[y * width]);
 
     uint64_t patch_mask = 0, columns;
     memset(&patch_mask, 0xFF, c->kernel.x);
     changes found = own_changes(f, thread);
-    for (dim y = 0; y < c->convolved.y; y++, differences += c->input.x)
+    for (dim y = 0, height = c->convolved.y, line = c->input.x; y < height; y++, differences += line)
         for (dim x = 0; x < width; x++) {
             memcpy(&columns, differences + x * stride, WORD);
             found.outputs[found.count] = y * width + x;
@@ -133,6 +160,7 @@ static bool prepare_finder(workspace *space, const conv_call *c, change_finder *
     dim pixels = area(c->convolved), taps = tap_count(c), size = input_size(c);
     if (!c->seek_changes || c->channels_last || is_padded(c) || is_pooled(c)) return false;
     if (c->batch < LEAST_IMAGES || c->input.x < CHUNK || c->kernel.x > WORD || pixels * taps > 4 * size) return false;
+    if (area(c->input) < CACHE_LINE) return false;
     image_layout image = padded_layout(c, false);
     *f = (change_finder){
         .call = c,
@@ -142,6 +170,7 @@ static bool prepare_finder(workspace *space, const conv_call *c, change_finder *
         .ones = offsets(space, taps, 1),
         .by_taps = offsets(space, pixels, taps),
         .by_filters = offsets(space, taps, c->filters),
+        .pixels = take_buffers(space, space->threads, ceil_div(area(c->input), sizeof(float))),
         .differences = take_buffers(space, space->threads, ceil_div(c->convolved.y * c->input.x + WORD, sizeof(float))),
         .patches = take_buffers(space, space->threads, pixels * taps + LANES),
         .outputs = take(space, space->threads * pixels, sizeof(dim)),

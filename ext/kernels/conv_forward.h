@@ -105,6 +105,6 @@ static void conv_forward(workspace *space, const void *call) {
         return;
     }
     /* The two ways round differently, so blocks, whose results never depend on the rest of a batch, do not try. */
-    bool tries_repeats = c->seek_changes && !c->bytes && may_repeat(c);
+    bool tries_repeats = c->seek_changes && !c->bytes && may_repeat(c, LEAST_PATCHES_IF_ROUNDING_DIFFERS);
     if (!tries_repeats || !convolve_by_filter(space, c, true)) convolve_by_pixel(space, c);
 }

@@ -64,13 +64,16 @@ static changed_patches find_changed_patches(const repeat_finder *f, dim item, in
     return (changed_patches){image, count, starts, outputs};
 }
 
-INLINE bool may_repeat(const conv_call *c) {
-    return !is_pooled(c) && c->batch >= 2 * LEAST_IMAGES && area(c->convolved) >= 64;
+/* Where the method would round otherwise than the ordinary way, it waits for larger images than where it would not. */
+enum { LEAST_PATCHES = 32, LEAST_PATCHES_IF_ROUNDING_DIFFERS = 64 };
+
+INLINE bool may_repeat(const conv_call *c, dim least_patches) {
+    return !is_pooled(c) && c->batch >= 2 * LEAST_IMAGES && area(c->convolved) >= least_patches;
 }
 
 /* False if the ordinary way is the one to take. */
 static bool prepare_repeats(workspace *space, const conv_call *c, image_layout image, repeat_finder *f) {
-    if (!may_repeat(c)) return false;
+    if (!may_repeat(c, LEAST_PATCHES)) return false;
     dim pixels = area(c->convolved);
     *f = (repeat_finder){
         .call = c, .image = image,
