@@ -22,7 +22,7 @@ from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.autograd.plans import PlanCache, compiled_as, is_recordable, is_recording, rate_name
 from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
-from chainerdqn.ops.dispatch import Array, align
+from chainerdqn.ops.dispatch import Array, align, configured
 from chainerdqn.ops.optimizers import attach, changed_settings, given_settings, repeat_changes
 from chainerdqn.replay import Batch, ReplayBuffer
 
@@ -74,7 +74,7 @@ class Learner(Stateful):
             rate = self._recordable_rate()
             parts = (self.model, self.target, self.objective) + (() if rate is None else (optimizer,))
             learn = functools.partial(self._learn, names := tuple(extras))
-            variant = names, chainer.config.train, chainer.config.enable_backprop
+            variant = names, configured("train"), configured("enable_backprop")
             inputs = [rate, *batch, *extras.values()]
             value, errors, has_stepped, gradients = self._plans.call(learn, inputs, parts, variant, self._generator)
             for parameter, gradient in zip(self._planned_parameters, gradients, strict=False):

@@ -6,6 +6,7 @@ from typing import Any
 import chainer
 import numpy as np
 
+from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn.networks.base import Composed, Noise
 from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
@@ -60,7 +61,7 @@ class QNetwork(Composed):
         if layout.goal_size:
             if goals is None:
                 raise InputError(f"this model needs a goal of {layout.goal_size} values", "call model(x, goal)")
-            h = chainer.functions.concat([h.reshape(len(h), -1), goals])
+            h = ops.join(h.reshape(len(h), -1), goals)
         return self.dense_torso.forward(h)
 
     def _checked(self, x: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
 """Network blocks over ordinary Chainer links: compiled kernels on the CPU, stock Chainer anywhere else."""
 
+from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.blocks import (
     batch_norm,
     conv_block,
     dense,
     dueling,
+    join,
     layer_norm,
     noisy_dense,
     product,
@@ -36,11 +38,13 @@ __all__ = [
     "forget_moments",
     "get_threads",
     "instruction_set",
+    "join",
     "kernels_enabled",
     "layer_norm",
     "make_moments",
     "noisy_dense",
     "product",
+    "recordable",
     "route_chainer",
     "routed",
     "set_kernels",

@@ -10,7 +10,7 @@ from chainer import Variable
 
 from chainerdqn._ext.kernels import Unsupported, forbid_recording
 from chainerdqn.ops import stock
-from chainerdqn.ops.autograd.nodes import Product, SwappedAxes
+from chainerdqn.ops.autograd.nodes import Concatenation, Product, SwappedAxes
 from chainerdqn.ops.autograd.tape import apply, array_of, record
 from chainerdqn.ops.dispatch import Array, Tensor, Window, falls_back_to, kernel, require
 
@@ -95,3 +95,11 @@ def product(first: Tensor, second: Tensor) -> Variable:
 def swap_last_axes(x: Tensor) -> Variable:
     """[B, M, N] becomes [B, N, M]."""
     return record(SwappedAxes(array_of(x)), x)
+
+
+@falls_back_to(stock.join)
+def join(first: Tensor, second: Tensor) -> Variable:
+    """[B, M] and [B, N] become [B, M + N]."""
+    left, right = array_of(first), array_of(second)
+    require((type(left), left.dtype, left.shape[:-1]) == (type(right), right.dtype, right.shape[:-1]), "unlike arrays")
+    return record(Concatenation((left, right), 1), first, second)

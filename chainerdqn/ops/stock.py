@@ -68,3 +68,7 @@ def product(first: Tensor, second: Tensor) -> Variable:
 
 def swap_last_axes(x: Tensor) -> Variable:
     return F.transpose(x, (0, 2, 1))
+
+
+def join(first: Tensor, second: Tensor) -> Variable:
+    return F.concat([first, second])

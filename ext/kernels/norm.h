@@ -161,61 +161,92 @@ static void batch_norm_backward(workspace *space, const void *call) {
 
 /* LayerNorm is too small beside the layer before it to be worth sharing among threads. */
 
+/* Each row's sums and square root form one long chain, so a few rows go through each phase together. */
+enum { ROW_GROUP = 4 };
+
+#define EACH_ROW(r) UNROLLED for (int r = 0; r < rows; r++)
+
+/* Calls `function` with constants for the number of rows, and for whether they fill whole vectors. */
+#define IN_ROW_GROUPS(function, n)                                                                     \
+    for (dim i = 0; i < n.rows;)                                                                       \
+        if (i + ROW_GROUP <= n.rows && n.columns % LANES == 0) function(n, i, ROW_GROUP, true), i += ROW_GROUP; \
+        else function(n, i++, 1, false)
+
 INLINE scaling row_scaling(const norm_call *n, dim i) {
     return (scaling){.mean = splat(n->mean[i]), .inverse_deviation = splat(1 / sqrtf(n->variance[i] + n->eps))};
 }
 
-static void measure_row(const norm_call *n, dim i) {
-    const float *x = n->x + i * n->columns;
-    vec sum = {0}, squares = {0};
-    for (dim j = 0; j < n->columns; j += LANES) sum += load_up_to(x + j, n->columns - j);
-    float mean = sum_lanes(sum) / n->columns, last_squares = 0;
-    dim j = 0;
-    for (; j + LANES <= n->columns; j += LANES) squares += (load(x + j) - mean) * (load(x + j) - mean);
-    for (; j < n->columns; j++) last_squares += (x[j] - mean) * (x[j] - mean);
-    n->mean[i] = mean;
-    n->variance[i] = (sum_lanes(squares) + last_squares) / n->columns;
-    refine_moments(x, n->columns, 1, n->eps, n->mean + i, n->variance + i);
+INLINE void normalise_rows(const norm_call n, dim first, const int rows, const bool whole) {
+    const float *x = n.x + first * n.columns;
+    vec sums[ROW_GROUP] = {0}, squares[ROW_GROUP] = {0};
+    float mean[ROW_GROUP], last_squares[ROW_GROUP] = {0};
+    scaling by[ROW_GROUP];
+    dim j;
+    for (j = 0; j < n.columns; j += LANES)
+        EACH_ROW(r) sums[r] += load_up_to(x + r * n.columns + j, whole ? LANES : n.columns - j);
+    EACH_ROW(r) mean[r] = sum_lanes(sums[r]) / n.columns;
+    for (j = 0; j + LANES <= n.columns; j += LANES)
+        EACH_ROW(r) {
+            vec deviation = load(x + r * n.columns + j) - mean[r];
+            squares[r] += deviation * deviation;
+        }
+    for (; !whole && j < n.columns; j++)
+        EACH_ROW(r) last_squares[r] += (x[r * n.columns + j] - mean[r]) * (x[r * n.columns + j] - mean[r]);
+    EACH_ROW(r) {
+        n.mean[first + r] = mean[r];
+        n.variance[first + r] = (sum_lanes(squares[r]) + last_squares[r]) / n.columns;
+    }
+    EACH_ROW(r) refine_moments(x + r * n.columns, n.columns, 1, n.eps, n.mean + first + r, n.variance + first + r);
+    EACH_ROW(r) by[r] = row_scaling(&n, first + r);
+    for (j = 0; j < n.columns; j += LANES) {
+        const dim left = whole ? LANES : n.columns - j;
+        const vec gamma = load_up_to(n.gamma + j, left), beta = load_up_to(n.beta + j, left);
+        EACH_ROW(r) {
+            dim at = (first + r) * n.columns + j;
+            store_up_to(n.y + at, activate(standardise(by[r], load_up_to(n.x + at, left)) * gamma + beta, n.slope), left);
+        }
+    }
 }
 
 static void layer_norm_forward(workspace *space, const void *call) {
     const norm_call n = *(const norm_call *)call;
-    for (dim i = 0; i < n.rows; i++) {
-        measure_row(&n, i);
-        scaling by = row_scaling(&n, i);
-        for (dim j = 0; j < n.columns; j += LANES) {
-            dim left = n.columns - j, at = i * n.columns + j;
-            by.gamma = load_up_to(n.gamma + j, left);
-            by.beta = load_up_to(n.beta + j, left);
-            store_up_to(n.y + at, activate(stretch(by, standardise(by, load_up_to(n.x + at, left))), n.slope), left);
+    IN_ROW_GROUPS(normalise_rows, n);
+}
+
+INLINE void differentiate_rows(const norm_call n, dim first, const int rows, const bool whole) {
+    vec sums[ROW_GROUP] = {0}, weighted_sums[ROW_GROUP] = {0};
+    float mean[ROW_GROUP], weighted_mean[ROW_GROUP];
+    scaling by[ROW_GROUP];
+    EACH_ROW(r) by[r] = row_scaling(&n, first + r);
+    for (dim j = 0; j < n.columns; j += LANES) {
+        const dim left = whole ? LANES : n.columns - j;
+        vec gamma = load_up_to(n.gamma + j, left), gbeta = load_up_to(n.gbeta + j, left), ggamma = load_up_to(n.ggamma + j, left);
+        EACH_ROW(r) {
+            dim at = (first + r) * n.columns + j;
+            vec standard = standardise(by[r], load_up_to(n.x + at, left));
+            vec g = gate(load_up_to(n.gy + at, left), load_up_to(n.y + at, left), n.slope);
+            gbeta += g;
+            ggamma += g * standard;
+            g *= gamma;
+            store_up_to(n.gx + at, g, left);
+            sums[r] += g;
+            weighted_sums[r] += g * standard;
         }
+        store_up_to(n.gbeta + j, gbeta, left);
+        store_up_to(n.ggamma + j, ggamma, left);
     }
+    EACH_ROW(r) mean[r] = sum_lanes(sums[r]) / n.columns, weighted_mean[r] = sum_lanes(weighted_sums[r]) / n.columns;
+    for (dim j = 0; j < n.columns; j += LANES)
+        EACH_ROW(r) {
+            dim left = whole ? LANES : n.columns - j, at = (first + r) * n.columns + j;
+            vec standard = standardise(by[r], load_up_to(n.x + at, left)), g = load_up_to(n.gx + at, left);
+            store_up_to(n.gx + at, by[r].inverse_deviation * (g - mean[r] - standard * weighted_mean[r]), left);
+        }
 }
 
 static void layer_norm_backward(workspace *space, const void *call) {
     const norm_call n = *(const norm_call *)call;
     zero(n.ggamma, n.columns);
     zero(n.gbeta, n.columns);
-    for (dim i = 0; i < n.rows; i++) {
-        scaling by = row_scaling(&n, i);
-        vec sum = {0}, weighted_sum = {0};
-        for (dim j = 0; j < n.columns; j += LANES) {
-            dim left = n.columns - j, at = i * n.columns + j;
-            vec standard = standardise(by, load_up_to(n.x + at, left));
-            vec g = gate(load_up_to(n.gy + at, left), load_up_to(n.y + at, left), n.slope);
-            store_up_to(n.gbeta + j, load_up_to(n.gbeta + j, left) + g, left);
-            store_up_to(n.ggamma + j, load_up_to(n.ggamma + j, left) + g * standard, left);
-            g *= load_up_to(n.gamma + j, left);
-            store_up_to(n.gx + at, g, left);
-            sum += g;
-            weighted_sum += g * standard;
-        }
-        float mean = sum_lanes(sum) / n.columns, weighted_mean = sum_lanes(weighted_sum) / n.columns;
-        for (dim j = 0; j < n.columns; j += LANES) {
-            dim left = n.columns - j, at = i * n.columns + j;
-            vec standard = standardise(by, load_up_to(n.x + at, left));
-            vec g = load_up_to(n.gx + at, left);
-            store_up_to(n.gx + at, by.inverse_deviation * (g - mean - standard * weighted_mean), left);
-        }
-    }
+    IN_ROW_GROUPS(differentiate_rows, n);
 }

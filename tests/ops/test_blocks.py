@@ -131,6 +131,28 @@ def test_dense_on_inputs_that_are_mostly_zero(seed):
     check_against_stock(block, [np.maximum(x, 0) if before == "nothing" else x], [filled(link, rng)], rng)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_small_dense_layers_beside_a_relu(seed):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = pick(rng, (3, 128), (16, 256), (70, 128), (128, 128), (128, 40), (256, 33))
+    link = L.Linear(inputs, outputs, nobias=pick(rng, False, True))
+    x = np.maximum(eighths(rng, pick(rng, 1, 32, 45, 100), inputs), 0)
+    check_against_stock(partial(ops.dense, slope=pick(rng, 0.0, 0.0, None)), [x], [filled(link, rng)], rng)
+
+
+@pytest.mark.parametrize("slope", [0.0, None])
+def test_skipping_zeros_in_a_small_layer_changes_no_bit(slope):
+    """One more input and output, of zeros, leave the sums as they are and rule out the paths that skip."""
+    rng = np.random.default_rng(0)
+    x, w, gy = np.maximum(normal(rng, 70, 128), 0), normal(rng, 128, 128), normal(rng, 70, 128)
+    layer, padded = (
+        kernels.Dense(x, w, None, slope),
+        kernels.Dense(np.pad(x, [(0, 0), (0, 1)]), np.pad(w, (0, 1)), None, slope),
+    )
+    gx, gw, _ = padded.backward(np.pad(gy, [(0, 0), (0, 1)]), True)
+    np.testing.assert_equal([layer.y, *layer.backward(gy, True)[:2]], [padded.y[:, :-1], gx[:, :-1], gw[:-1, :-1]])
+
+
 def test_only_a_gated_gradient_skips_the_zeros():
     rng = np.random.default_rng(0)
     x = np.float32(rng.random((32, 512)) < 0.05)
@@ -202,6 +224,11 @@ def test_dueling(actions, atoms):
 def test_product(shapes):
     rng = np.random.default_rng(0)
     check_against_stock(ops.product, [normal(rng, *shape) for shape in shapes], [], rng)
+
+
+def test_join():
+    rng = np.random.default_rng(0)
+    check_against_stock(ops.join, [normal(rng, 4, 3), normal(rng, 4, 2)], [], rng)
 
 
 def test_swap_last_axes():

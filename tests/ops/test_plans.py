@@ -102,7 +102,9 @@ BOTH = {"update", "predict"}
         (PIXELS | {"channel_norm": True, "standardize": True}, QLearning(), BOTH),
         (PIXELS | {"batch_norm": True}, QLearning(), {"predict"}),
         ({"noise": 0.5}, QLearning(), {"predict"}),
-        # goals and implicit
+        ({"quantiles": 4, "implicit": True}, QLearning(), {"predict"}),
+        ({"goal_size": 2}, QLearning(double=True), BOTH),
+        (PIXELS | {"goal_size": 2}, QLearning(), BOTH),
     ],
 )
 def test_a_plan_changes_no_bit(compare, layout, objective, planned, masks):
@@ -248,6 +250,14 @@ class Soft(Objective):
         targets = soft_targets(returns, batch.discounts, following, temperature=temperature)
         values = online.q_values(batch.observations)
         return values, losses.td_loss(values.array, batch.actions, targets, batch.weights)
+
+
+def test_parts_of_ones_own_get_a_plan_if_they_allow_it(compare):
+    def cool(learner):
+        learner.objective.temperature /= 2
+
+    assert compare(lambda: history(Residual(), Soft(), meddle=cool)) == BOTH
+    assert not ops.fallbacks()
 
 
 @pytest.mark.parametrize(("style", "is_counted"), [("bare NumPy", True), ("in place", True), ("random", False)])

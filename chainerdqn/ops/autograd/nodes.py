@@ -1,6 +1,7 @@
 """Layers, each a forward pass that has run, and the nodes that hold them in Chainer's graph."""
 
 import itertools
+import operator
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -8,11 +9,13 @@ from typing import Any, Protocol, TypeAlias
 import chainer
 import numpy as np
 from chainer import FunctionNode, Variable
+from chainer.backend import get_array_module
 from chainer.variable import VariableNode
 from numpy import ndarray
 
 from chainerdqn._ext.kernels import Activation, Convolution, Dense, Normalization
 from chainerdqn.ops.autograd.lazy import LazyArray, Value, peek
+from chainerdqn.ops.autograd.plans import add, recordable
 from chainerdqn.ops.dispatch import Array, Tensor
 
 # Pairs of an input and its gradient.
@@ -43,7 +46,7 @@ class CompiledNode(FunctionNode):
 
 
 class LayerNode(CompiledNode):
-    """The node of a block or of a planned pass."""
+    """The node of a block."""
 
     # Which of the layer's operands are `inputs`: those that need a gradient.
     positions: list[int]
@@ -123,15 +126,25 @@ def wrap(value: Value, requires_grad: bool, kind: type[Variable] = Variable) -> 
 
 class Reshape:
     def __init__(self, x: ndarray, *shape: int | Sequence[int]) -> None:
-        self.y, self._shape = x.reshape(*shape), x.shape  # type: ignore[arg-type]
+        self.y, self._shape = _reshaped(x, *shape), x.shape
 
     def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray]:
-        return (gy.reshape(self._shape),)
+        return (_reshaped(gy, self._shape),)
+
+
+def _reshaped(x: ndarray, *shape: int | Sequence[int]) -> ndarray:
+    """In C order the result is a view. Otherwise it may be a copy, which a plan must make again."""
+    return x.reshape(*shape) if x.flags.c_contiguous else _recordable_reshape(x, *shape)  # type: ignore[arg-type]
+
+
+@recordable
+def _recordable_reshape(x: ndarray, *shape: int) -> ndarray:
+    return x.reshape(*shape)
 
 
 class Sum:
     def __init__(self, first: ndarray, second: ndarray) -> None:
-        self.y = first + second
+        self.y = add(first, second)
 
     def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray, ndarray]:
         return gy, gy
@@ -139,13 +152,17 @@ class Sum:
 
 class Product:
     def __init__(self, first: ndarray, second: ndarray) -> None:
-        self.y, self._first, self._second = first * second, first, second
+        self.y, self._first, self._second = recordable(operator.mul)(first, second), first, second
 
     def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray, ndarray]:
-        return _summed_to(gy * self._second, self._first.shape), _summed_to(gy * self._first, self._second.shape)
+        return _summed_product(gy, self._second, self._first.shape), _summed_product(
+            gy, self._first, self._second.shape
+        )
 
 
-def _summed_to(array: ndarray, shape: tuple[int, ...]) -> ndarray:
+@recordable
+def _summed_product(first: ndarray, second: ndarray, shape: tuple[int, ...]) -> ndarray:
+    array = first * second
     axes = tuple(axis for axis, length in enumerate(shape) if length != array.shape[axis])
     return array.sum(axis=axes, keepdims=True) if axes else array
 
@@ -169,7 +186,7 @@ class Scale:
 
 class Concatenation:
     def __init__(self, parts: Sequence[ndarray], axis: int) -> None:
-        self.y = np.concatenate(parts, axis)
+        self.y = recordable(get_array_module(parts[0]).concatenate)(tuple(parts), axis)
         self._sizes, self._axis = [part.shape[axis] for part in parts], axis
 
     def backward(self, gy: ndarray, want_gx: bool) -> list[ndarray]:

@@ -16,13 +16,27 @@ from chainer.utils import force_array
 from chainer.variable import VariableNode, _check_grad_type
 
 from chainerdqn.ops.autograd.lazy import LazyArray, Value, c_order, peek, public
-from chainerdqn.ops.autograd.nodes import CompiledNode, InputGradients, Layer, LayerNode, Reshape, Uses, split, wrap
-from chainerdqn.ops.autograd.plans import add
-from chainerdqn.ops.dispatch import Array, Tensor, configured
+from chainerdqn.ops.autograd.nodes import (
+    CompiledNode,
+    InputGradients,
+    Layer,
+    LayerNode,
+    Reshape,
+    Sum,
+    Uses,
+    split,
+    wrap,
+)
+from chainerdqn.ops.autograd.plans import add, rejoin
+from chainerdqn.ops.dispatch import Array, Tensor, configured, kernels_enabled
 
 
 class Output(Variable):
-    """A block's output: a Variable with two short cuts."""
+    """A block's output: a Variable with a few short cuts."""
+
+    def __add__(self, other: object) -> Variable:
+        is_alike = type(other) is Output and (other.shape, other.dtype) == (self.shape, self.dtype)
+        return apply(Sum, (self, other)) if is_alike and kernels_enabled() else super().__add__(other)
 
     def reshape(self, *shape: int | tuple[int, ...]) -> Variable:
         return apply(Reshape, (self,), *shape)
@@ -85,6 +99,8 @@ def backpropagate(output: VariableNode, gradient: Array) -> bool:
             gradients = _stock_step(function, [gy])
         for x, gx in gradients:
             if gx is not None and x._requires_grad:
+                if x in pending and x._creator_node is None:
+                    rejoin()  # A GPU makes the gradients of a weight that is used twice beside this pass.
                 pending[x] = _sum(pending[x], gx) if x in pending else gx
     for leaf, gx in pending.items():
         if leaf._old_style_grad_generator is not None:
