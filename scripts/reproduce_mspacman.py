@@ -4,6 +4,8 @@ import argparse
 import sys
 
 import chainerdqn
+from chainerdqn._support.messages import show
+from chainerdqn.cli import exit_status
 
 TEST_STEPS = 1000
 
@@ -23,17 +25,10 @@ def main() -> None:
         raise chainerdqn.InputError(f"cannot write a video named {video}; end the name in .mp4 or .gif")
 
     run = chainerdqn.train("mspacman", **settings)
-    print(run)
+    show(run)
     game = chainerdqn.play(run.folder / "model.npz", video=video, seed=settings["seed"], steps=TEST_STEPS)
-    print(f"test game: {game}")
+    show(f"test game: {game}")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (chainerdqn.InputError, chainerdqn.RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, chainerdqn.InputError) else 1)
-    except KeyboardInterrupt as interruption:
-        print(str(interruption) or "Interrupted.", file=sys.stderr)
-        sys.exit(130)
+    sys.exit(exit_status(main))

@@ -18,6 +18,7 @@ import pytest
 import chainerdqn
 from chainerdqn._support.files import as_argument, as_path
 from chainerdqn._support.schema import is_path
+from chainerdqn.bench import chains
 from chainerdqn.cli import COMMANDS, main
 from chainerdqn.cli.parsing import Parser
 from chainerdqn.recipes import RECIPES
@@ -178,10 +179,9 @@ def no_long_work(home, monkeypatch):
     monkeypatch.setattr("chainerdqn.studies.seeds._Workers.finish", lambda self, run: exists(run / "config.json"))
     monkeypatch.setattr("chainerdqn.training.curves.draw", lambda *arguments: None)
     monkeypatch.setattr("chainerdqn.training.curves.save", lambda figure, path: path.touch())
-    monkeypatch.setattr(
-        "chainerdqn.bench.replay.benchmark.main", lambda json, **paths: [path.touch() for path in paths.values()]
-    )
-    monkeypatch.setattr("chainerdqn.bench.chains.script.rates", lambda words, *_: exists(words[0]) or ([1.0], [1.0]))
+    monkeypatch.setattr("chainerdqn.bench.replay.main", lambda json, **paths: [path.touch() for path in paths.values()])
+    rates = {chains.ROUTED: 1.0, chains.STOCK: 1.0}
+    monkeypatch.setattr(chains, "_script_rates", lambda words, seconds: exists(words[0]) or rates)
 
 
 @pytest.mark.parametrize("argument", FUNCTIONS)

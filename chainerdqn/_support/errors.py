@@ -4,19 +4,19 @@ import difflib
 from collections.abc import Iterable
 
 
-class _Explained(Exception):
-    """Reads "cause; remedy". Code further up can say where it happened, and offer a remedy if there is none."""
+class _CauseAndRemedy(Exception):
+    """An error that reads "cause; remedy". Code further up can add where it happened, or a missing remedy."""
 
     def __init__(self, cause: object = "", remedy: str | None = None) -> None:
         super().__init__(f"{cause}; {remedy}" if remedy else cause)
         self.cause, self.remedy = str(cause), remedy
 
 
-class InputError(_Explained, ValueError):
+class InputError(_CauseAndRemedy, ValueError):
     """A file, setting or argument cannot be used."""
 
 
-class RunError(_Explained, RuntimeError):
+class RunError(_CauseAndRemedy, RuntimeError):
     """Training cannot go on. The last good checkpoint is intact."""
 
 

@@ -107,7 +107,7 @@ class NewerFormat(InputError):
 
 
 def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -> tuple[int, dict[str, Any]]:
-    """The version, and the object's other keys. Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
+    """A stored JSON object's version, and its other keys. Bytes may be UTF-8, -16 or -32."""
     try:
         values = json.loads(text)
     except (ValueError, RecursionError) as error:

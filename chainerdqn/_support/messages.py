@@ -8,7 +8,7 @@ from tqdm.std import TqdmDefaultWriteLock, tqdm
 
 
 class ProgressBar(tqdm):
-    """Takes turns with the user's own bars, but within this process only.
+    """A bar that takes turns with the user's own bars, but within this process only.
 
     tqdm's lock between processes would fix multiprocessing's start method, and outside `fork` would start a
     process that warns of a leak whenever a run is killed.

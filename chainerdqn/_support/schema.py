@@ -18,6 +18,9 @@ from typing import Any, Literal, NamedTuple, Self
 from chainerdqn._support.errors import InputError, did_you_mean
 from chainerdqn._support.files import StrPath, as_path
 
+# A field's annotation, such as `int` or `tuple[int, ...] | None`, for which Python has no type.
+Kind = Any
+
 LARGEST = 10**15
 MOST_VALUES = 64
 _TUPLE, _DICT, _FLOAT = "$tuple", "$dict", "$float"
@@ -39,28 +42,28 @@ class Rule(NamedTuple):
     incidental: bool = False
     atari_only: bool = False
     # What stored files that lack the setting get: the value that keeps the behaviour from before it existed.
-    formerly: Any = dataclasses.MISSING
+    formerly: object = dataclasses.MISSING
 
 
-def option(default: Any = dataclasses.MISSING, help: str = "", **rule: Any) -> Any:
+def option(default: object = dataclasses.MISSING, help: str = "", **rule: Any) -> Any:
     """Declare a setting: a dataclass field with a Rule. A subclass that only changes the default keeps the rule."""
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checked:
-    """Converts each field to its annotated type, or raises InputError."""
+    """A dataclass that converts each field to its annotated type, or raises InputError."""
 
     def __post_init__(self) -> None:
         for name, (kind, rule) in self.schema().items():
             object.__setattr__(self, name, convert(name, getattr(self, name), kind, rule))
 
     @classmethod
-    def schema(cls) -> dict[str, tuple[Any, Rule]]:
+    def schema(cls) -> dict[str, tuple[Kind, Rule]]:
         return _schema(cls)  # type: ignore[arg-type]
 
     @classmethod
-    def from_mapping(cls, values: Any) -> Self:
+    def from_mapping(cls, values: object) -> Self:
         if not isinstance(values, Mapping):
             raise InputError(f"expected settings by name, not {reprlib.repr(values)}")
         require_known(values, cls.schema())
@@ -81,7 +84,7 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
 
 
 @functools.cache
-def _schema(cls: type) -> dict[str, tuple[Any, Rule]]:
+def _schema(cls: type) -> dict[str, tuple[Kind, Rule]]:
     rules = {
         field.name: field.metadata["rule"]
         for base in reversed(cls.__mro__)
@@ -93,7 +96,7 @@ def _schema(cls: type) -> dict[str, tuple[Any, Rule]]:
     return {field.name: (kinds[field.name], rules.get(field.name, Rule())) for field in dataclasses.fields(cls)}
 
 
-def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # noqa: B008
+def convert(name: str, value: object, kind: Kind, rule: Rule = Rule()) -> Any:  # noqa: B008
     """`value` as a `kind`. Text is parsed, so `100k`, `1e6`, `false`, `none` and `64,64` all work."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
@@ -105,7 +108,7 @@ def convert(name: str, value: Any, kind: Any, rule: Rule = Rule()) -> Any:  # no
     if origin is tuple:
         return _tuple(name, value, arguments, rule)
     if origin is dict:
-        return _keywords(name, value)
+        return _env_args(name, value)
     if origin is Literal:
         if not isinstance(value, str) or value not in arguments:
             raise _refusal(name, value, "one of " + ", ".join(arguments))
@@ -128,7 +131,7 @@ def is_path(kind: object) -> bool:
     return kind == StrPath | None
 
 
-def _tuple(name: str, value: Any, kinds: tuple[Any, ...], rule: Rule) -> tuple[Any, ...]:
+def _tuple(name: str, value: object, kinds: tuple[Kind, ...], rule: Rule) -> tuple[object, ...]:
     if isinstance(value, str):
         value = value.replace(",", " ").split()
     elif isinstance(value, numbers.Real):
@@ -140,8 +143,8 @@ def _tuple(name: str, value: Any, kinds: tuple[Any, ...], rule: Rule) -> tuple[A
     return tuple(convert(name, item, kinds[0], rule) for item in value)
 
 
-def _keywords(name: str, value: Any) -> dict[str, Any] | None:
-    """From a mapping, or from texts of the form KEY=VALUE. The values are what a JSON file will give back."""
+def _env_args(name: str, value: Any) -> dict[str, Any] | None:
+    """An environment's arguments in their stored form, from a mapping or from texts of the form KEY=VALUE."""
     if isinstance(value, str | list | tuple):
         pairs = [str(each).partition("=") for each in ([value] if isinstance(value, str) else value)]
         for key, equals, text in pairs:
@@ -160,8 +163,8 @@ def _keywords(name: str, value: Any) -> dict[str, Any] | None:
         raise _refusal(name, value, "a dict of numbers, text and lists, which can be stored") from None
 
 
-def _literal(text: str) -> Any:
-    """As JSON or Python would read it, or else the text itself."""
+def _literal(text: str) -> object:
+    """The value that JSON or Python would read in `text`, or else the text itself."""
     if text.lower() in ("true", "false"):
         return _BOOLEANS[text.lower()]
     for parse in (json.loads, ast.literal_eval):
@@ -170,7 +173,7 @@ def _literal(text: str) -> Any:
     return text
 
 
-def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
+def _number(name: str, value: object, kind: type, rule: Rule) -> float:
     text = str(value).strip().lower()
     factor = _SUFFIXES.get(text[-1:], 1)
     try:
@@ -187,11 +190,11 @@ def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
     return kind(number)
 
 
-def _refusal(name: str, value: Any, wanted: str) -> InputError:
+def _refusal(name: str, value: object, wanted: str) -> InputError:
     return InputError(f"{name} must be {wanted}, not {reprlib.repr(value)}")
 
 
-def as_stored(value: Any) -> Any:
+def as_stored(value: object) -> object:
     """An environment's argument as JSON, which lacks tuples, infinities and keys that are not text.
 
     A value that is in this form already stays as it is.

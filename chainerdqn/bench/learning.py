@@ -10,7 +10,7 @@ from typing import Any
 
 import chainerdqn
 from chainerdqn._support.errors import InputError, first_line
-from chainerdqn._support.messages import markdown
+from chainerdqn._support.messages import format_score, markdown
 
 TARGETS = {
     "CartPole-v1": 475,
@@ -151,5 +151,5 @@ def table(results: Sequence[dict[str, Any]]) -> str:
     for result in results:
         figures = [result[name] for name in ("target", "seconds_to_target", "steps_to_target", "seconds", "steps")]
         cells = ["never" if figure is None else f"{figure:,}" for figure in figures]
-        rows.append([result["task"], str(result["seed"]), *cells, f"{result['score']:.2f}"])
+        rows.append([result["task"], str(result["seed"]), *cells, format_score(result["score"])])
     return markdown(rows)

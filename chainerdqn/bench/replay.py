@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from json import dumps
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ import psutil
 
 import chainerdqn
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, atomic_write
+from chainerdqn._support.files import StrPath, atomic_write, json_text
 from chainerdqn._support.messages import markdown, rounded
 from chainerdqn._support.system import require_memory
 from chainerdqn.bench.peers.replays import COMPRESSED, CONTENDERS, FOR_FRAMES_ONLY, PEERS, RAW, Contender, Workload
@@ -43,10 +42,10 @@ def main(
         if path is not None and not path.parent.is_dir():
             raise InputError(f"the folder of {path} does not exist", "create it first")
     result = run(scale=scale, seconds=seconds)
-    print(dumps(result, indent=2) if json else table(result))
+    print(json_text(result, indent=2) if json else table(result))
     if out is not None:
         with atomic_write(out) as file:
-            file.write(dumps(result, indent=2).encode() + b"\n")
+            file.write(json_text(result, indent=2).encode() + b"\n")
     if chart is not None:
         _draw_chart(result, chart)
 

@@ -4,13 +4,14 @@ import os
 import platform
 import re
 import statistics
-import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
+
+from chainerdqn._support.messages import tell
 
 Name = TypeVar("Name")
 
@@ -54,4 +55,4 @@ def seconds_in_turns(
 
 
 def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    tell(message)

@@ -1,5 +1,8 @@
 """The bench command."""
 
+from types import ModuleType
+from typing import Any
+
 from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import json_text
@@ -8,6 +11,7 @@ from chainerdqn._support.schema import Rule, convert
 from chainerdqn.cli.parsing import Parser
 
 _SECONDS = Rule(low=0.001, high=3600)
+_NUMBERS = {"seconds": (float, _SECONDS), "cap": (float, _SECONDS), "steps": (int, Rule(low=1))}
 
 
 def bench_command(parser: Parser, argv: list[str]) -> None:
@@ -42,15 +46,10 @@ def _update(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--threads", metavar="N", nargs="+", type=int, help="thread counts (default: 1 2)")
     parser.add_argument("--seconds", metavar="X", help="time for each figure")
     parser.add_argument("--noise", action="store_true", help="learn from random pixels in place of a game's screens")
-    arguments = parser.parse(argv)
-    if "seconds" in arguments:
-        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
-    require_chainer()
+    arguments = _checked(parser, argv)
     from chainerdqn.bench.update import benchmark as update
 
-    as_json = arguments.pop("json")
-    result = update.run(**arguments)
-    show(json_text(result, indent=2) if as_json else update.table(result))
+    _report(update, **arguments)
 
 
 def _chains(parser: Parser, argv: list[str]) -> None:
@@ -60,15 +59,10 @@ def _chains(parser: Parser, argv: list[str]) -> None:
     )
     parser.add_argument("--chains", nargs="*", choices=["nature", "residual"], help="which to time (default: both)")
     parser.add_argument("--seconds", metavar="X", help="CPU time for each figure (default: 10)")
-    arguments = parser.parse(argv)
-    if "seconds" in arguments:
-        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
-    require_chainer()
+    arguments = _checked(parser, argv)
     from chainerdqn.bench import chains as benchmark
 
-    as_json = arguments.pop("json")
-    result = benchmark.run(**arguments)
-    show(json_text(result, indent=2) if as_json else benchmark.table(result))
+    _report(benchmark, **arguments)
 
 
 def _learning(parser: Parser, argv: list[str]) -> None:
@@ -80,11 +74,7 @@ def _learning(parser: Parser, argv: list[str]) -> None:
         "--peer", nargs="?", const="sb3", choices=["sb3", "sbx"], help="time Stable-Baselines3's tuned DQN, or SBX's"
     )
     parser.add_argument("--cap", metavar="X", help="the most CPU seconds for a run of the peer (default: no limit)")
-    arguments = parser.parse(argv)
-    for name, kind, rule in (("steps", int, Rule(low=1)), ("cap", float, _SECONDS)):
-        if name in arguments:
-            arguments[name] = convert(name, arguments[name], kind, rule)
-    require_chainer()
+    arguments = _checked(parser, argv)
     from chainerdqn.bench import learning
 
     as_json, results = arguments.pop("json"), learning.run(**arguments)
@@ -100,12 +90,18 @@ def _loop(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--games", metavar="GAME", nargs="+", help="whose steps to time; the loop plays the first")
     parser.add_argument("--processes", metavar="N", nargs="+", type=int, help="emulator processes (default: 0 1)")
     parser.add_argument("--seconds", metavar="X", help="time for each loop, and a fifth for each game (default: 10)")
-    arguments = parser.parse(argv)
-    if "seconds" in arguments:
-        arguments["seconds"] = convert("seconds", arguments["seconds"], float, _SECONDS)
-    require_chainer()
+    arguments = _checked(parser, argv)
     from chainerdqn.bench import loop
 
-    as_json = arguments.pop("json")
-    result = loop.run(**arguments)
-    show(json_text(result, indent=2) if as_json else loop.table(result))
+    _report(loop, **arguments)
+
+
+def _checked(parser: Parser, argv: list[str]) -> dict[str, Any]:
+    arguments = parser.parse(argv)
+    require_chainer()
+    return arguments | {name: convert(name, arguments[name], *_NUMBERS[name]) for name in _NUMBERS.keys() & arguments}
+
+
+def _report(benchmark: ModuleType, json: bool, **arguments: object) -> None:
+    result = benchmark.run(**arguments)
+    show(json_text(result, indent=2) if json else benchmark.table(result))

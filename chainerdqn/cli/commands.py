@@ -75,12 +75,13 @@ def train(parser: Parser, argv: list[str]) -> None:
 
 def _train(recipe: str | None, **arguments: Any) -> str:
     if "seeds" in arguments:
-        return _study_report(chainerdqn.train_seeds(recipe, **arguments | {"seeds": " ".join(arguments["seeds"])}))
+        arguments["seeds"] = " ".join(arguments["seeds"])
+        return _study_report(chainerdqn.train_seeds(recipe, **arguments))
     return printable(chainerdqn.train(recipe, **arguments))
 
 
 def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
-    """Only after --help has been answered, since their defaults are yet to be chosen."""
+    """Add the flags of every recipe that may be chosen. --help is answered first, as they have no defaults yet."""
     from chainerdqn.recipes import RECIPES
     from chainerdqn.recipes.choosing import CHOSEN_AMONG
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn
 
 from chainerdqn._support.errors import InputError, did_you_mean
 from chainerdqn._support.files import as_path
-from chainerdqn._support.schema import Checked, is_path
+from chainerdqn._support.schema import Checked, Kind, is_path
 
 _METAVARS = {int: "N", float: "X", str: "TEXT"}
 # What the same flag is called in Chainer's examples.
@@ -15,7 +15,7 @@ _KNOWN_ELSEWHERE = {"--gpu": "--device", "--outdir": "--out"}
 
 
 class Parser(argparse.ArgumentParser):
-    """Values stay text: the library converts and checks them, as it does those from Python and from files."""
+    """A parser that leaves all values but paths as text, for the library to check as it does those from Python."""
 
     def __init__(self, prog: str, description: str | None, **options: Any) -> None:
         super().__init__(
@@ -87,7 +87,7 @@ def _with_dashes(word: str) -> str:
     return flag.replace("_", "-") + equals + value if word.startswith("--") else word
 
 
-def _metavar(kind: Any) -> str:
+def _metavar(kind: Kind) -> str:
     if is_path(kind):
         return "PATH"
     if typing.get_origin(kind) is Literal:
@@ -95,7 +95,7 @@ def _metavar(kind: Any) -> str:
     return _METAVARS.get(kind) or _metavar(typing.get_args(kind)[0])
 
 
-def _as_typed(value: Any) -> str:
+def _as_typed(value: object) -> str:
     if isinstance(value, tuple):
         return " ".join(map(_as_typed, value))
     return value if isinstance(value, str) else f"{value:_}" if type(value) is int else str(value).lower()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from typing import Any, Self
+from typing import Self
 
 import gymnasium
 import numpy as np
@@ -21,9 +21,9 @@ def frame_rate(env: gymnasium.Env) -> int:
 
 
 def picture(env: gymnasium.Env) -> np.ndarray:
-    """The environment's RGB picture, enlarged by a whole factor if it is small."""
+    """The environment's picture as uint8 [height, width, 3], enlarged by a whole factor if it is small."""
     try:
-        rgb: Any = env.render()
+        rgb: object = env.render()
     except (NotImplementedError, gymnasium.error.Error) as error:
         raise InputError(
             f"the environment cannot draw itself ({first_line(error)})", "use eval for its scores"
@@ -37,7 +37,7 @@ def picture(env: gymnasium.Env) -> np.ndarray:
 
 
 class Window:
-    """Shows at most `rate` pictures a second; 0 for no limit."""
+    """A window that shows at most `rate` pictures a second, or any number if that is 0."""
 
     def __init__(self, title: str, rate: int) -> None:
         import pygame
@@ -47,7 +47,7 @@ class Window:
 
     @classmethod
     def open(cls, title: str, rate: int) -> Self | None:
-        """None where there is no display. SDL would then succeed, and show nothing."""
+        """A new window, or None where there is no display: SDL would succeed there, and show nothing."""
         if not has_display():
             return None
         # Or SDL would turn Ctrl-C and SIGTERM into a request to close the window.
@@ -61,7 +61,7 @@ class Window:
         return None
 
     def show(self, rgb: np.ndarray) -> bool:
-        """False once the user has closed the window or pressed Escape."""
+        """Show uint8 [height, width, 3]. Returns False once the user has closed the window or pressed Escape."""
         pygame = self._pygame
         if self._surface is None:
             pygame.display.set_caption(self._title)
@@ -82,24 +82,13 @@ class Window:
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _ENCODINGS = {
     # H.264 needs even sides.
-    ".mp4": [
-        "-vf",
-        "pad=ceil(iw/2)*2:ceil(ih/2)*2",
-        "-c:v",
-        "libx264",
-        "-pix_fmt",
-        "yuv420p",
-        "-crf",
-        "15",
-        "-f",
-        "mp4",
-    ],
-    ".gif": ["-vf", _GIF_FILTER, "-f", "gif"],
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -crf 15 -f mp4",
+    ".gif": f"-vf {_GIF_FILTER} -f gif",
 }
 
 
 class Video(contextlib.ExitStack):
-    """Written by the ffmpeg inside imageio-ffmpeg. The file appears when the block ends without an error."""
+    """A video file, written by imageio-ffmpeg's ffmpeg. It appears when the block ends without an error."""
 
     def __init__(self, path: StrPath, rate: int) -> None:
         super().__init__()
@@ -130,7 +119,7 @@ class Video(contextlib.ExitStack):
         import imageio_ffmpeg
 
         source = ["-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(self._rate), "-i", "-"]
-        encoding = _ENCODINGS[self._path.suffix.lower()]
+        encoding = _ENCODINGS[self._path.suffix.lower()].split()
         command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "quiet", "-xerror", *source, *encoding, self._scratch]
         ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
         self.callback(self._finish, ffmpeg)

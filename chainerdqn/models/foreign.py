@@ -20,8 +20,8 @@ LOAD_INTO = "load it in Python with chainerdqn.load_model(path, into=your_chain)
 _LAYERS_SHOWN = 12
 
 
-class Foreign(NamedTuple):
-    """A layout's entries with our names for them, or None for those that we do without, and how to describe it."""
+class KnownLayout(NamedTuple):
+    """Another program's network: our name for each entry, or None if we do without it, and how to describe it."""
 
     names: Mapping[str, str | None]
     describe: Callable[[Arrays], Description]
@@ -56,7 +56,9 @@ def _outputs(arrays: Arrays, last_layer: str) -> dict[str, Any]:
     return {"actions": _rows(arrays, last_layer) // atoms, "atoms": atoms, "support": support}
 
 
-def _atari(output: str, convolutions: Any = NATURE_CONVOLUTIONS, **layout: Any) -> Callable[[Arrays], Description]:
+def _atari(
+    output: str, convolutions: tuple[tuple[int, int, int, int], ...] = NATURE_CONVOLUTIONS, **layout: Any
+) -> Callable[[Arrays], Description]:
     def describe(arrays: Arrays) -> Description:
         outputs = _outputs(arrays, output)
         shape = Layout(observation=(4, 84, 84), scale=1 / 255, convolutions=convolutions, **layout, **outputs)
@@ -92,7 +94,7 @@ def _rainbow(arrays: Arrays) -> Description:
     return _atari("advantage/1/mu/W", branch=512, dueling=True, noise=0.5)(arrays)
 
 
-def _noisy(layout: Foreign) -> Foreign:
+def _noisy(layout: KnownLayout) -> KnownLayout:
     """The layout after ChainerRL's `to_factorized_noisy`, of whose dense layers we take the means."""
     names: dict[str, str | None] = {}
     for theirs, ours in layout.names.items():
@@ -117,27 +119,27 @@ _DUELING_STREAMS = {
 
 # Nature comes before NIPS, whose names are a subset of its own.
 _ATARI = [
-    Foreign(_NATURE_HEAD | _links({"1": "advantage/0"}), _nature),
-    Foreign(_NATURE_HEAD | {"1/W": "advantage/0/W", "2/bias": "advantage/0/b"}, _double_dqn),
-    Foreign(_NATURE_HEAD | _links({"1/model/0/output": "advantage/0"}) | {"1/z_values": "support"}, _nature),
-    Foreign(
+    KnownLayout(_NATURE_HEAD | _links({"1": "advantage/0"}), _nature),
+    KnownLayout(_NATURE_HEAD | {"1/W": "advantage/0/W", "2/bias": "advantage/0/b"}, _double_dqn),
+    KnownLayout(_NATURE_HEAD | _links({"1/model/0/output": "advantage/0"}) | {"1/z_values": "support"}, _nature),
+    KnownLayout(
         _numbered("0", "conv", 2) | _links({"0/2": "hidden/0", "1": "advantage/0"}),
         _atari("advantage/0/W", ((16, 8, 4, 0), (32, 4, 2, 0)), hidden=(256,)),
     ),
-    Foreign(
+    KnownLayout(
         _numbered("conv_layers", "conv", 3) | _links(_DUELING_STREAMS),
         _atari("advantage/1/W", branch=512, dueling=True),
     ),
 ]
 _FIXED = [
-    Foreign(_links({name: name for name in ("c1", "c2", "l3", "l4")}), _original),
+    KnownLayout(_links({name: name for name in ("c1", "c2", "l3", "l4")}), _original),
     *_ATARI,
     *map(_noisy, _ATARI),
-    Foreign(_numbered("conv_layers", "conv", 3) | _links(_RAINBOW_STREAMS) | {"z_values": "support"}, _rainbow),
+    KnownLayout(_numbered("conv_layers", "conv", 3) | _links(_RAINBOW_STREAMS) | {"z_values": "support"}, _rainbow),
 ]
 
 
-def candidates(names: Collection[str]) -> Iterator[Foreign]:
+def candidates(names: Collection[str]) -> Iterator[KnownLayout]:
     """The layouts that a file of these entries may have."""
     yield from _FIXED
     layers = [name for name in names if name.endswith("/W") and "/sigma/" not in name and "target" not in name]
@@ -146,7 +148,7 @@ def candidates(names: Collection[str]) -> Iterator[Foreign]:
     if len(layers) == depth + 1:
         for home, extras in (("model", {}), ("model/0", {"z_values": "support"})):
             links = _numbered(f"{home}/hidden_layers", "hidden", depth) | _links({f"{home}/output": "advantage/0"})
-            mlp = Foreign(links | extras, _mlp)
+            mlp = KnownLayout(links | extras, _mlp)
             yield from (mlp, _noisy(mlp))
 
 

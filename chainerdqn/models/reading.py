@@ -29,7 +29,7 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
     For a class of your own, pass an instance as `into`. It is left untouched if the file does not fit.
     """
     place = select_device(device)
-    with open_archive(model_file(path)) as archive, _about(archive.path):
+    with open_archive(model_file(path)) as archive, _errors_naming(archive.path):
         description = _description(archive)
         if into is not None:
             model, arrays = into, _with_quantiles_of(into, _arrays_for(into, archive, description), description)
@@ -50,12 +50,12 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
 
 def read_model(path: StrPath) -> tuple[Description, Arrays]:
     """What a file holds, without building it, so also for a user's own class."""
-    with open_archive(model_file(path)) as archive, _about(archive.path):
+    with open_archive(model_file(path)) as archive, _errors_naming(archive.path):
         return _contents(archive, _description(archive))
 
 
 def model_file(path: StrPath) -> Path:
-    """A run folder, or a ChainerRL agent's folder, stands for its model.npz."""
+    """The file that `path` means: a run folder, or a ChainerRL agent's folder, stands for its model.npz."""
     path = as_path(path)
     with contextlib.suppress(OSError):
         if path.is_dir():
@@ -68,7 +68,7 @@ def model_file(path: StrPath) -> Path:
 
 
 @contextlib.contextmanager
-def _about(path: StrPath) -> Iterator[None]:
+def _errors_naming(path: StrPath) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -56,7 +56,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Within each environment, the best group comes first."""
+    """What `compare` found. Within each environment, the best group comes first."""
 
     measure: str
     groups: list[Group]
@@ -121,7 +121,7 @@ def _read(folder: Path) -> _Run:
     lengths = {name: length for name in LENGTHS if isinstance(length := config.settings.get(name), int)}
     # Only a checkpoint tells the very last step. The last record may come somewhat before it.
     share = 0.9 if saved is None else 1
-    settings = {"recipe": config.recipe, **defining(config), **lengths}
+    settings = {"recipe": config.recipe, **defining_settings(config), **lengths}
     return _Run(
         folder,
         environment_of(config),
@@ -246,7 +246,7 @@ def runs_within(folder: Path) -> list[Path]:
 def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
     """Repeats of one experiment, under a label: the recipe, the environment, and what sets the group apart."""
     configs = [read_config(folder) for folder in folders]
-    experiments = [(f"{config.recipe} on {environment_of(config)}", defining(config)) for config in configs]
+    experiments = [(f"{config.recipe} on {environment_of(config)}", defining_settings(config)) for config in configs]
     differing = _differing(experiments)
     groups: dict[str, list[Path]] = {}
     seeds: set[tuple[str, str]] = set()
@@ -267,7 +267,7 @@ def environment_of(config: Config) -> str:
     return str(config.settings.get("env") or config.own.get("env", "own environment"))
 
 
-def defining(config: Config) -> Settings:
+def defining_settings(config: Config) -> Settings:
     """The settings that make one experiment differ from another, apart from the environment."""
     rules = RECIPES[config.recipe].rules() if config.recipe in RECIPES else {}
     settings = {name: value for name, value in config.settings.items() if name in rules and not rules[name].incidental}

@@ -61,5 +61,14 @@ def _draw_mark(axes: "Axes", mark: str) -> None:
     name, _, text = mark.rpartition("=")
     score = convert("the score after --mark NAME=", text, float, Rule(low=-LARGEST))
     axes.axhline(score, color="grey", linestyle="--", linewidth=0.8)
-    place = {"xycoords": ("axes fraction", "data"), "xytext": (0, 2), "textcoords": "offset points"}
-    axes.annotate(printable(name), (0.99, score), ha="right", color="dimgrey", fontsize=8, parse_math=False, **place)
+    axes.annotate(
+        printable(name),
+        (0.99, score),
+        (0, 2),
+        ("axes fraction", "data"),
+        "offset points",
+        ha="right",
+        color="dimgrey",
+        fontsize=8,
+        parse_math=False,
+    )

@@ -41,7 +41,7 @@ class EvaluationResult(NamedTuple):
 
 
 class Callback:
-    """Subclass it, write the hooks that you need, and pass an instance in `train(..., callbacks=[...])`.
+    """The base of all callbacks. Write the hooks that you need, and pass an instance in `train(..., callbacks=[...])`.
 
     Hooks are called between steps, on the thread that called `train`. If one raises, the run is saved first.
     """
@@ -115,11 +115,11 @@ class LiveRun:
     def seconds(self, seconds: float) -> None:
         self._started = time.monotonic() - seconds
 
-    def log(self, /, **values: Any) -> None:
+    def log(self, /, **values: object) -> None:
         """Write numbers or text to metrics.jsonl, in a line of the kind `custom`. TensorBoard shows the numbers."""
         if taken := values.keys() & {"kind", "step", "seconds"}:
             raise InputError(f"every line of the metrics has its own {min(taken)}", "log yours under another name")
-        self.report({"kind": "custom", **{name: _plain(name, value) for name, value in values.items()}})
+        self.report({"kind": "custom", **{name: _loggable(name, value) for name, value in values.items()}})
 
     def stop(self) -> None:
         """Save after this step, and let `train` return. The run can be resumed."""
@@ -138,7 +138,7 @@ class LiveRun:
         elif kind == "evaluation":
             self.notify("on_evaluation", EvaluationResult(record["score"], step))
 
-    def notify(self, hook: str, *arguments: Any) -> None:
+    def notify(self, hook: str, *arguments: object) -> None:
         for listener in self._hooks[hook]:
             try:
                 listener(self, *arguments)
@@ -146,7 +146,7 @@ class LiveRun:
                 self.interrupt(error)
 
 
-def _plain(name: str, value: Any) -> Any:
+def _loggable(name: str, value: Any) -> float | str | None:
     number = value.array if isinstance(value, chainer.Variable) else value
     if getattr(number, "size", None) == 1:
         number = number.item()

@@ -78,6 +78,6 @@ def _smoothed(curve: Curve) -> Curve:
 
 
 def _on_one_grid(curves: list[Curve]) -> Curve:
-    """A run that is shorter than the others is NaN after its end."""
+    """The curves at shared points, as x [points] and y [runs, points]. A shorter run is NaN after its end."""
     grid = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 400)
     return grid, np.array([np.interp(grid, x, y, right=np.nan) for x, y in curves])

@@ -35,7 +35,7 @@ def read_metrics(folder: Path, position: int = 0) -> Iterator[Record]:
 
 
 class Metrics(Callback):
-    """Writes each record. A resume drops what was written after the checkpoint, and makes those steps again."""
+    """The callback that writes each record. A resume drops those after the checkpoint, and makes them again."""
 
     def __init__(self, folder: Path, events_folder: StrPath | None, flush_seconds: float) -> None:
         self._folder, self._events_folder, self._flush_seconds = folder, events_folder, flush_seconds
@@ -88,7 +88,7 @@ class Metrics(Callback):
         self._events.write(_scalars_event(wall_time, record["step"], values))
 
     def _start_events(self, run: LiveRun) -> None:
-        """Each start has a file of its own, as TensorBoard expects: it reads them in the order of their names."""
+        """Open a new events file for this start, as TensorBoard expects: it reads them in the order of their names."""
         home, owner = self._folder.resolve(), "chainerdqn"
         if self._events_folder:
             # In a folder that other runs share, the name tells which files are this run's.
@@ -118,7 +118,7 @@ def _opening_event(wall_time: float) -> bytes:
 
 
 def _restart_event(wall_time: float, step: int) -> bytes:
-    """Tells TensorBoard to drop what earlier files say from `step` on. Twice, since it ignores the first in a run."""
+    """Has TensorBoard drop what earlier files say from `step` on. Twice, since it ignores the first in a run."""
     return 2 * _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step) + _field(7, b"\x08\x01"))
 
 

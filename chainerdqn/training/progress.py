@@ -16,7 +16,7 @@ from chainerdqn.training.callbacks import Callback, LiveRun
 
 
 class Progress(Callback):
-    """Counts steps, or episodes if only those are limited. In a log file it writes a line every 30 seconds."""
+    """The bar of steps, or of episodes if only those are limited. A log file gets a line every 30 seconds."""
 
     def __init__(self, headline: str, limit: Limit) -> None:
         self._headline, self._limit = headline, limit
@@ -75,7 +75,7 @@ _SECONDS_BETWEEN_PICTURES = 1 / 25
 
 
 class LiveDisplay(Callback):
-    """Closing the window does not stop the run."""
+    """A window on the environments. Closing it does not stop the run."""
 
     def __init__(self, pictures: Callable[[], list[object]]) -> None:
         self._pictures, self._due = pictures, 0.0

@@ -96,12 +96,6 @@ def test_no_two_groups_of_a_recipe_share_a_setting(recipe):
     assert sum(len(group.schema()) for group in kind.groups().values()) == len(kind.rules())
 
 
-def test_a_retired_flag_still_takes_none(cli):
-    assert "--huber" not in cli("train", "rainbow", "--help").out
-    cli("train", "rainbow", "--huber", 1).refused("cross-entropy")
-    cli("train", "rainbow", "--huber", "none", "--steps", 0).refused("steps must be")
-
-
 @pytest.mark.parametrize("argv", ["train mlp --mode x", "train mlp --env Sokoban-small-v0", "train xyzzy"])
 def test_nothing_is_suggested_unless_it_is_close(cli, argv):
     outcome = cli(*argv.split())

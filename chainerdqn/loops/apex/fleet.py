@@ -130,7 +130,7 @@ class Fleet:
         return member.index, chunk
 
     def close(self) -> None:
-        """Ray ends an actor once nothing refers to it."""
+        """Let the actors go: Ray ends one once nothing refers to it."""
         self._head.close()
         self._members.clear()
 
