@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.builtin_types import set_method
+from chainerdqn._ext.compat import set_method
 from chainerdqn.compat.notices import notice
 
 is_pretending = False

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.builtin_types import set_method
+from chainerdqn._ext.compat import set_method
 
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _NARROW = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.float16, np.float32)

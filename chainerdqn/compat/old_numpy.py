@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.builtin_types import set_method
+from chainerdqn._ext.compat import set_method
 from chainerdqn.compat import old_numbers
 
 _RENAMED = {

@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from chainerdqn._ext.builtin_types import set_method
+from chainerdqn._ext.compat import set_method
 from chainerdqn.ops.devices import select_device
 
 from .running import RUN, passes, write
