@@ -42,6 +42,17 @@ builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())
 """
 _HDF5_TEXT = "data=value if isinstance(value, str) else arr, compression=compression)\n"
 _HDF5_READ_TEXT = "        if isinstance(value, str):\n            return type(value)(dataset.asstr()[()])\n"
+# CuPy prints nine lines if NCCL is missing, so only the updater that needs it imports it.
+_NCCL_UPDATER = "training/updaters/multiprocess_parallel_updater.py"
+_NCCL_ON_DEMAND = """\
+def _load_nccl():
+    global nccl
+    try:
+        from cupy.cuda import nccl
+    except Exception:
+        return False
+    return getattr(nccl, 'available', True)
+"""
 _WIDEN_HALF = "    A_data, B = (x.astype(numpy.promote_types(x.dtype, 'f'), copy=False) for x in (A_data, B))\n"
 
 _CHAINER = [
@@ -56,6 +67,9 @@ _CHAINER = [
     ("testing/helper.py", r"\Z", _REQUIRE),
     # CuPy 14 has no cuDNN, so the advice to reinstall it with cuDNN cannot be followed.
     ("backends/cuda.py", r"(?m)^(?=        libcudnn = object\(\))", "        _cudnn_disabled_by_user = True\n"),
+    (_NCCL_UPDATER, r"(?s)try:\n    from cupy.cuda import nccl\n.*?_available = False\n", _NCCL_ON_DEMAND),
+    (_NCCL_UPDATER, r"return _available\b", "return _load_nccl()"),
+    (_NCCL_UPDATER, r"(?m)^(?=        _, comm_id = )", "        _load_nccl()\n"),
     ("function_node.py", r"(?m)^(?=import six\n)", "import numpy\n"),
     ("function_node.py", r"(?m)^(?=        # Call preprocess hooks\n)", _PLAIN_SETTINGS),
     ("utils/__init__.py", r"\Z", _SAME_PRECISION),
