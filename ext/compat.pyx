@@ -1,10 +1,47 @@
-"""Giving methods to types that are written in C, such as NumPy's array."""
+"""What old programs need below Python: new behaviour for objects that are written in C, and memory that is reused.
+
+A call passes through here with no Python frame of ours, so NumPy's warnings name the program's own line.
+"""
+
+import sys
+
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
+from cpython.ref cimport Py_INCREF
+from libc.math cimport fabs, isfinite
+from libc.stdint cimport int64_t, uint64_t
+
+cnp.import_array()
 
 cdef extern from "Python.h":
+    ctypedef object (*vectorcallfunc)(object, PyObject *const *, size_t, PyObject *)
+
     ctypedef struct PyTypeObject:
         unsigned long tp_flags
+        Py_ssize_t tp_vectorcall_offset
 
     const unsigned long Py_TPFLAGS_IMMUTABLETYPE
+    PyObject *PyEval_GetGlobals()
+    object PyInstanceMethod_New(object)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    void *PyVectorcall_Function(object)
+    int64_t PyLong_AsLongLongAndOverflow(object, int *) except? -1
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyDataMemAllocator:
+        void *ctx
+        void *(*malloc)(void *, size_t) noexcept nogil
+        void *(*calloc)(void *, size_t, size_t) noexcept nogil
+        void *(*realloc)(void *, void *, size_t) noexcept nogil
+        void (*free)(void *, void *, size_t) noexcept nogil
+
+    ctypedef struct PyDataMem_Handler:
+        PyDataMemAllocator allocator
+
+    PyObject *PyDataMem_DefaultHandler
+    object PyDataMem_SetHandler(object)
+    object PyArray_FromAny(object, cnp.dtype, int, int, int, PyObject *)  # It takes over a reference to the dtype.
 
 
 def set_method(type owner not None, str name not None, method):
@@ -15,6 +52,325 @@ def set_method(type owner not None, str name not None, method):
         raise TypeError(f"{name} must be a method")
     raw.tp_flags &= ~lock
     try:
-        setattr(owner, name, method)
+        setattr(owner, name, PyInstanceMethod_New(method) if isinstance(method, Mended) else method)
     finally:
         raw.tp_flags |= lock
+
+
+# Who is calling
+
+cdef dict _packages = {}, _verdicts = {}
+
+
+def judge_callers(dict packages not None):
+    """Map a top-level package to False if it expects today's rules, or to None if it follows its own caller."""
+    _packages.update(packages)
+    _verdicts.clear()
+
+
+cdef object _verdict(dict namespace):
+    name = namespace.get("__name__")
+    if not isinstance(name, str):
+        return True
+    if name not in _verdicts:
+        _verdicts[name] = _packages.get(name.partition(".")[0], True)
+    return _verdicts[name]
+
+
+cdef bint _caller_is_old() except -1:
+    cdef PyObject *namespace = PyEval_GetGlobals()
+    if namespace == NULL:
+        return False
+    verdict = _verdict(<dict>namespace)
+    if verdict is None:
+        frame = sys._getframe().f_back
+        while frame is not None and (verdict := _verdict(<dict>frame.f_globals)) is None:
+            frame = frame.f_back
+    return verdict is True
+
+
+# Functions and methods
+
+cdef class Mended:
+    """`function`, with two chances to act as it did.
+
+    For an old caller, `rewrite(*args, **options)` gives other args and options, or None to keep them.
+    If the call raises, `rescue(error, *args, **options)` gives the result, or NotImplemented to let the error stand.
+    """
+
+    cdef object function, rewrite, rescue
+    cdef dict __dict__
+
+    def __cinit__(self, function, *, rewrite=None, rescue=None):
+        self.function, self.rewrite, self.rescue = function, rewrite, rescue
+
+    def __call__(self, /, *args, **options):
+        if self.rewrite is not None and _caller_is_old():
+            args, options = self.rewrite(*args, **options) or (args, options)
+        try:
+            return self.function(*args, **options)
+        except (TypeError, ValueError, OverflowError) as error:
+            if self.rescue is None or (result := self.rescue(error, *args, **options)) is NotImplemented:
+                raise
+        return result
+
+    def __reduce__(self):
+        return self.__name__
+
+
+def scalar_operator(method, operate, bint is_reflected):
+    """A method of NumPy's scalars, for which an old caller's Python number counts as 64 bits wide."""
+    def operator(scalar, other, *modulus):
+        if modulus or not _is_python_number(other) or not _caller_is_old():
+            return method(scalar, other, *modulus)
+        other = cnp.PyArray_FROM_O(other)[()]
+        if _is_python_number(other):  # too large for any dtype
+            scalar = scalar.item()
+        return operate(other, scalar) if is_reflected else operate(scalar, other)
+
+    return operator
+
+
+cdef inline bint _is_python_number(value) noexcept:
+    return type(value) is float or type(value) is int or type(value) is complex
+
+
+# Promotion
+
+cdef enum:
+    MOST_OPERANDS = 3
+    SCALAR = 1 << 8  # A fingerprint has the dtype's number below this bit, and a scalar's magnitude above it.
+    PYTHON_BOOL = 252
+    PYTHON_INT
+    PYTHON_FLOAT
+    PYTHON_COMPLEX
+
+
+cdef class Casts:
+    """Casts `count` arguments, from the `first` on, to the dtypes that `plan(*operands)` gives. None keeps one.
+
+    A plan is made once for operands of the same dtypes and, for scalars, of the same smallest dtype.
+    With `sees_output`, an array that follows the operands is given to the plan too.
+    `device_array` is a GPU's class of arrays, whose functions take scalars where NumPy's take 0-d arrays.
+    """
+
+    cdef object plan
+    cdef type device_array
+    cdef Py_ssize_t first, count
+    cdef bint sees_output
+    cdef dict plans
+
+    def __cinit__(self, plan, Py_ssize_t count, *, Py_ssize_t first=0, bint sees_output=False, type device_array=None):
+        if not 0 < count <= MOST_OPERANDS - sees_output or not 0 <= first <= MOST_OPERANDS:
+            raise ValueError(f"give 1 to {MOST_OPERANDS} operands, near the start of the arguments")
+        self.plan, self.count, self.first, self.sees_output = plan, count, first, sees_output
+        self.device_array, self.plans = device_array, {}
+
+    def __call__(self, *args):
+        return self.apply(list(args))
+
+    cdef list apply(self, list args):
+        cdef Py_ssize_t place, end = self.first + self.count
+        cdef uint64_t key = 1
+        cdef int fingerprint
+        if len(args) < end:
+            return args
+        if self.sees_output and len(args) > end and isinstance(args[end], self.device_array or <type>cnp.ndarray):
+            end += 1
+        for place in range(self.first, end):
+            if self.device_array is not None and isinstance(args[place], self.device_array):
+                fingerprint = args[place].dtype.num & 0xFF
+            else:
+                if self.device_array is None and type(args[place]) in (list, tuple):
+                    args[place] = cnp.PyArray_FROM_O(args[place])
+                fingerprint = _fingerprint(args[place])
+            if fingerprint < 0:
+                return args
+            key = key << 20 | fingerprint
+        dtypes = self.plans.get(key)
+        if dtypes is None:
+            dtypes = self.plans[key] = tuple(self.plan(*args[self.first:end]))
+        for place in range(self.count):
+            dtype = dtypes[place]
+            if dtype is not None:
+                args[self.first + place] = self.cast(args[self.first + place], dtype)
+        return args
+
+    cdef object cast(self, value, cnp.dtype dtype):
+        if self.device_array is not None:
+            return value.astype(dtype) if isinstance(value, self.device_array) else (<object>dtype.typeobj)(value)
+        Py_INCREF(dtype)
+        return PyArray_FromAny(value, dtype, 0, 0, cnp.NPY_ARRAY_FORCECAST, NULL)
+
+
+cdef int _fingerprint(value) except -2:
+    """All that NumPy 1's promotion asked of an operand, or -1 for what is not a number or an array of numbers."""
+    cdef int number
+    if cnp.PyArray_Check(value):
+        number = cnp.PyArray_TYPE(<cnp.ndarray>value)
+        if not cnp.PyTypeNum_ISNUMBER(number):
+            return -1
+        if cnp.PyArray_NDIM(<cnp.ndarray>value):
+            return number
+        value = cnp.PyArray_GETITEM(<cnp.ndarray>value, cnp.PyArray_DATA(<cnp.ndarray>value))
+    elif isinstance(value, cnp.generic):
+        number = (<cnp.dtype?>value.dtype).type_num
+        if not cnp.PyTypeNum_ISNUMBER(number):
+            return -1
+    elif isinstance(value, float):
+        number = PYTHON_FLOAT
+    elif isinstance(value, int):
+        number = PYTHON_BOOL if type(value) is bool else PYTHON_INT
+    elif isinstance(value, complex):
+        number = PYTHON_COMPLEX
+    else:
+        return -1
+    if isinstance(value, float):
+        return number | SCALAR | _float_size(value) << 9
+    if isinstance(value, int) or cnp.PyTypeNum_ISINTEGER(number) or number == cnp.NPY_BOOL:
+        return number | SCALAR | _integer_size(int(value)) << 9
+    return number | SCALAR | max(_float_size(value.real), _float_size(value.imag)) << 9
+
+
+cdef int _float_size(double value) noexcept:
+    """The limits are those of `numpy.min_scalar_type`."""
+    return (fabs(value) >= 65000) + (fabs(value) >= 3.4e38) if isfinite(value) else 0
+
+
+cdef int _integer_size(value) except -1:
+    """The number of bits, with 128 added for a negative value."""
+    cdef int overflow, bits = 0
+    cdef int64_t small = PyLong_AsLongLongAndOverflow(value, &overflow)
+    cdef uint64_t rest = ~small if small < 0 else small
+    if overflow:
+        return 64 if overflow > 0 and value.bit_length() == 64 else 65
+    while rest >> bits:
+        bits += 1
+    return bits + 128 * (small < 0)
+
+
+cdef class _Detour:
+    cdef object function  # The reference keeps its address from being reused.
+    cdef vectorcallfunc original
+    cdef Casts casts
+
+
+cdef dict _detours = {}
+
+
+def promote(function, Casts casts not None):
+    """Cast old callers' operands inside a ufunc itself, where the operators and every name for it arrive."""
+    kind = type(function)
+    if not isinstance(function, cnp.ufunc) and kind is not type(sys.modules["numpy"].where):
+        raise TypeError("give a ufunc, or a function that NumPy dispatches")
+    if PyVectorcall_Function(function) == NULL or <size_t><PyObject *>function in _detours:
+        raise TypeError(f"{function!r} cannot be given casts")
+    cdef Py_ssize_t offset = (<PyTypeObject *>kind).tp_vectorcall_offset
+    cdef vectorcallfunc *entry = <vectorcallfunc *>(<char *><PyObject *>function + offset)
+    cdef _Detour detour = _Detour()
+    detour.function, detour.original, detour.casts = function, entry[0], casts
+    _detours[<size_t><PyObject *>function] = detour
+    entry[0] = _call_with_casts
+
+
+cdef enum:
+    MOST_ARGUMENTS = 16
+
+
+cdef object _call_with_casts(function, PyObject *const *args, size_t flagged_count, PyObject *names):
+    cdef _Detour detour = _detours[<size_t><PyObject *>function]
+    cdef Py_ssize_t place, count = PyVectorcall_NARGS(flagged_count), total = count
+    cdef PyObject *cast[MOST_ARGUMENTS]
+    cdef bint has_dtype = False
+    if names != NULL:
+        total += len(<tuple>names)
+        for place, name in enumerate(<tuple>names):
+            has_dtype |= name in ("dtype", "signature", "sig") and args[count + place] != <PyObject *>None
+    if has_dtype or total > MOST_ARGUMENTS or not _caller_is_old():
+        return detour.original(function, args, flagged_count, names)
+    cdef list operands = detour.casts.apply([<object>args[place] for place in range(count)])
+    for place in range(total):
+        cast[place] = <PyObject *>operands[place] if place < count else args[place]
+    return detour.original(function, cast, count, names)
+
+
+# Memory
+
+cdef enum:
+    SLOTS = 64
+    LARGE = 1 << 20
+    MOST_KEPT = 1 << 30
+
+# A slot with no block remembers a size that was freed: a block is kept only when its size comes up again.
+cdef void *_blocks[SLOTS]
+cdef size_t _sizes[SLOTS]
+cdef size_t _kept = 0
+cdef int _oldest = 0
+cdef PyDataMemAllocator _numpy
+cdef PyDataMem_Handler _handler
+
+
+def reuse_large_blocks():
+    """Give this thread's next large array the memory of a freed one, whose pages need not be faulted in again."""
+    global _numpy, _handler
+    _handler = (<PyDataMem_Handler *>PyCapsule_GetPointer(<object>PyDataMem_DefaultHandler, "mem_handler"))[0]
+    _numpy = _handler.allocator
+    _handler.allocator.malloc, _handler.allocator.calloc, _handler.allocator.free = _malloc, _calloc, _free
+    PyDataMem_SetHandler(PyCapsule_New(&_handler, "mem_handler", NULL))
+
+
+cdef int _slot_near(size_t size, bint is_full) noexcept:
+    """A growing replay memory is a little larger each time."""
+    cdef int slot
+    for slot in range(SLOTS):
+        if (_blocks[slot] != NULL) == is_full and size - size // 8 <= _sizes[slot] <= size + size // 8:
+            return slot
+    return -1
+
+
+cdef void *_take(int slot) noexcept:
+    global _kept
+    cdef void *block = _blocks[slot]
+    _blocks[slot] = NULL
+    _kept -= _sizes[slot]
+    return block
+
+
+cdef void _release(int slot) noexcept:
+    if slot >= 0 and _blocks[slot] != NULL:
+        _numpy.free(_numpy.ctx, _take(slot), _sizes[slot])
+
+
+cdef void *_malloc(void *context, size_t size) noexcept nogil:
+    cdef void *block
+    if size >= LARGE:
+        with gil:
+            slot = _slot_near(size, True)
+            if slot >= 0 and (block := _numpy.realloc(context, _blocks[slot], size)) != NULL:
+                _take(slot)
+                return block
+    return _numpy.malloc(context, size)
+
+
+cdef void *_calloc(void *context, size_t count, size_t size) noexcept nogil:
+    """Zeros are fresh pages, which cost nothing until they are touched. They displace a kept block of their size."""
+    if count * size >= LARGE:
+        with gil:
+            _release(_slot_near(count * size, True))
+    return _numpy.calloc(context, count, size)
+
+
+cdef void _free(void *context, void *block, size_t size) noexcept nogil:
+    global _kept, _oldest
+    if size >= LARGE and block != NULL:
+        with gil:
+            slot = _slot_near(size, False)
+            if slot < 0:
+                _release(_oldest)
+                _sizes[_oldest] = size
+                _oldest = (_oldest + 1) % SLOTS
+            elif _kept + size <= MOST_KEPT:
+                _blocks[slot], _sizes[slot] = block, size
+                _kept += size
+                return
+    _numpy.free(context, block, size)

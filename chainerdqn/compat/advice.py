@@ -44,6 +44,11 @@ REMEDIES = {
     r"(Type|Value)Error: .*\binvoke_before_training\b": "drop it, and give the extension an initialize method",
     r"InvalidType: [\s\S]*Actual: .*float64": "an array is float64 there; add .astype(np.float32) where it is made",
     r"OverflowError: Python integer .* out of bounds": "NumPy no longer wraps it; write np.array(value).astype(dtype)",
+    r"OverflowError: Python int too large": "NumPy's integers end at 64 bits; put int() around NumPy's there",
+    r"UFuncTypeError: Cannot cast": "NumPy no longer casts there by value; give the scalar the array's dtype",
+    r"TypeError: (ufunc 'floor_divide'|.*(//: .*complex|non-int of type 'numpy.bool|__round__ method))": (
+        "NumPy no longer takes a complex number or a bool there; write z.real, or put int() around the bool"
+    ),
     r"IndexError: only integers, slices": "put int() around a float index, or tuple() around a list of slices",
     r"ValueError: Object arrays cannot be loaded": "if you trust the file, pass allow_pickle=True to np.load",
     r"TypeError: Population must be a sequence": "give random.sample a list: put list() around its first argument",

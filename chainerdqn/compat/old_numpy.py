@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.compat import set_method
+from chainerdqn._ext.compat import Mended, reuse_large_blocks, set_method
 from chainerdqn.compat import old_numbers
+from chainerdqn.compat.old_numbers import Call, Operand, common_type, is_scalar, smallest_types
 
 _RENAMED = {
     "inf": "Inf Infinity infty PINF",
@@ -40,59 +42,134 @@ _LOST = {
 }
 
 
-def install() -> None:
-    renamed = {old: getattr(np, new) for new, olds in _RENAMED.items() for old in olds.split()}
-    for name, value in (renamed | _LOST).items():
-        vars(np).setdefault(name, value)
-    for mend, names in (
-        (_taking_ragged, ("array", "asarray", "asanyarray")),
-        (_taking_iterators, ("stack", "hstack", "vstack", "dstack", "column_stack")),
-        (_taking_bytes, ("fromstring",)),
-        (_taking_any_count, ("linspace",)),
-    ):
-        for name in names:
-            function = getattr(np, name)
-            setattr(np, name, functools.wraps(function)(mend(function)))
+def install(numpy: ModuleType = np) -> None:
+    give_lost_names(numpy)
+    for name in ("array", "asarray", "asanyarray"):
+        _mend(name, rescue=functools.partial(_make_leniently, getattr(np, name)))
+    for name in ("stack", "hstack", "vstack", "dstack", "column_stack"):
+        _mend(name, rescue=functools.partial(_stack_iterator, getattr(np, name)))
+    _mend("fromstring", rescue=_read_bytes)
+    _mend("linspace", rewrite=_with_double_ends, rescue=functools.partial(_space_by_float_count, np.linspace))
+    _mend("result_type", rewrite=_for_result_type)
+    _mend("can_cast", rewrite=_for_can_cast)
+    _mend("unique", rewrite=_for_unique)
+    for name in ("percentile", "quantile"):
+        _mend(name, rewrite=_in_double)
+    for name in np.fft.__all__:
+        if name.endswith(("fft", "fft2", "fftn")):
+            _mend(name, np.fft, rewrite=_in_double)
+    _mend("choose", np.ndarray, rewrite=_for_choose)
+    _mend("argsort", np.ndarray, rewrite=_for_argsort)
+    for name in ("__float__", "__int__", "__complex__"):
+        _mend(name, np.ndarray, rescue=functools.partial(_convert_one, name))
     set_method(np.ndarray, "tostring", np.ndarray.tobytes)
     set_method(np.ndarray, "ptp", lambda array, *args, **options: np.ptp(array, *args, **options))
+    np.count_nonzero = _counting_in_python(np.count_nonzero)
     old_numbers.install()
+    np.set_printoptions(legacy="1.21")  # Logs had 0.5 where today's have np.float64(0.5).
+    reuse_large_blocks()  # Old programs copy their whole replay memory again and again.
 
 
-def _taking_ragged(make: Callable[..., Any]) -> Callable[..., Any]:
-    def mended(object: Any = None, dtype: Any = None, *args: Any, **options: Any) -> Any:
-        values = options.pop("a", object)
-        if options.get("copy", True) is False:
-            options["copy"] = None  # False used to mean "only if needed"
-        try:
-            return make(values, dtype, *args, **options)
-        except ValueError as error:
-            if "inhomogeneous" not in str(error):
-                raise
-        ragged = make(values, np.object_, *args, **options)
-        # With a dtype, this succeeds where the odd ones out are arrays of one element.
-        return ragged if dtype is None else ragged.astype(dtype)
-
-    return mended
+def give_lost_names(library: ModuleType) -> None:
+    """`library` is NumPy or CuPy."""
+    renamed = {
+        old: getattr(library, new) for new, olds in _RENAMED.items() if hasattr(library, new) for old in olds.split()
+    }
+    for name, value in (renamed | _LOST).items():
+        vars(library).setdefault(name, value)
 
 
-def _taking_iterators(stack: Callable[..., Any]) -> Callable[..., Any]:
-    def mended(*args: Any, **options: Any) -> Any:
-        if args and not hasattr(args[0], "__getitem__"):
-            args = (list(args[0]), *args[1:])
-        return stack(*args, **options)
-
-    return mended
-
-
-def _taking_bytes(parse: Callable[..., Any]) -> Callable[..., Any]:
-    def mended(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
-        return parse(string, dtype, count, sep=sep) if sep else np.frombuffer(string, dtype, count).copy()
-
-    return mended
+def _mend(name: str, owner: ModuleType | type = np, **how: Callable[..., Any]) -> None:
+    function = getattr(owner, name)
+    if isinstance(owner, type):
+        set_method(owner, name, Mended(function, **how))
+    else:
+        setattr(owner, name, functools.update_wrapper(Mended(function, **how), function))
 
 
-def _taking_any_count(linspace: Callable[..., Any]) -> Callable[..., Any]:
-    def mended(start: Any, stop: Any, num: float = 50, *args: Any, **options: Any) -> Any:
-        return linspace(start, stop, int(num), *args, **options)
+def _make_leniently(
+    make: Callable[..., np.ndarray], error: Exception, object: Any = None, dtype: Any = None, *args: Any, **options: Any
+) -> Any:
+    values = options.pop("a", object)
+    if options.get("copy", True) is False:  # It used to mean "only if needed".
+        return np.array(values, dtype, *args, **options | {"copy": None})
+    if "out of bounds for" in str(error):
+        return make(values, np.int64, *args, **options).astype(dtype)
+    if "inhomogeneous" not in str(error):
+        return NotImplemented
+    ragged = make(values, np.object_, *args, **options)
+    # With a dtype, this succeeds where the odd ones out are arrays of one element.
+    return ragged if dtype is None else ragged.astype(dtype)
 
-    return mended
+
+def _stack_iterator(stack: Callable[..., np.ndarray], error: Exception, *args: Any, **options: Any) -> Any:
+    if not args or hasattr(args[0], "__getitem__"):
+        return NotImplemented
+    return stack(list(args[0]), *args[1:], **options)
+
+
+def _read_bytes(error: Exception, string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
+    return NotImplemented if sep else np.frombuffer(string, dtype, count).copy()
+
+
+def _space_by_float_count(
+    linspace: Callable[..., Any], error: Exception, start: Any, stop: Any, num: float = 50, *args: Any, **options: Any
+) -> Any:
+    return NotImplemented if isinstance(num, int) else linspace(start, stop, int(num), *args, **options)
+
+
+def _convert_one(name: str, error: Exception, array: np.ndarray) -> Any:
+    """An array of one element was a number, also in `b[0] = a`."""
+    return getattr(array.view(np.ndarray).reshape(()), name)() if array.ndim and array.size == 1 else NotImplemented
+
+
+def _counting_in_python(count_nonzero: Any) -> Any:
+    @functools.wraps(count_nonzero)
+    def count(*args: Any, **options: Any) -> Any:
+        counts = count_nonzero(*args, **options)
+        return int(counts) if isinstance(counts, np.integer) else counts
+
+    return count
+
+
+def _with_double_ends(*args: Operand, **options: Any) -> Call:
+    return tuple(end.item() if is_scalar(end) and hasattr(end, "item") else end for end in args), options
+
+
+def _in_double(a: Operand, *args: Any, **options: Any) -> Call | None:
+    if isinstance(a, np.ndarray) and a.dtype.char in "?efF":
+        return (a.astype(np.promote_types(a.dtype, float)), *args), options
+    return None
+
+
+def _for_result_type(*operands: Operand) -> Call | None:
+    """Arrays and scalars came before dtypes."""
+    if not any(map(is_scalar, operands)):
+        return None
+    return (common_type(*sorted(operands, key=lambda each: not (is_scalar(each) or isinstance(each, np.ndarray)))),), {}
+
+
+def _for_can_cast(from_: Operand, to: Any, casting: Any = "safe") -> Call | None:
+    if not is_scalar(from_):
+        return None
+    return (max(smallest_types(from_), key=lambda dtype: np.can_cast(dtype, to, casting)), to, casting), {}
+
+
+def _for_choose(array: np.ndarray, choices: Any = None, *args: Any, **options: Any) -> Call | None:
+    if not isinstance(choices, list | tuple) or not any(map(is_scalar, choices)):
+        return None
+    arrays = [np.asanyarray(choice) for choice in choices]
+    return (array, [choice.astype(common_type(*arrays)) for choice in arrays], *args), options
+
+
+def _for_unique(ar: Operand, *args: Any, **options: Any) -> Call | None:
+    """The inverse was flat."""
+    return ((np.ravel(ar), *args), options) if len(args) < 4 and options.get("axis") is None else None
+
+
+def _for_argsort(array: np.ndarray, axis: int | None = -1, kind: Any = None, *args: Any, **options: Any) -> Call | None:
+    """Up to 16 values were sorted by insertion, so ties among a few actions kept their order."""
+    if kind not in (None, "quicksort") or options.get("stable") or not array.ndim:
+        return None
+    length = array.size if axis is None else np.size(array, axis)
+    return ((array, axis, "stable", *args), options) if length <= 16 else None
