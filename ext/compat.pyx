@@ -41,6 +41,7 @@ cdef extern from "numpy/arrayobject.h":
 
     PyObject *PyDataMem_DefaultHandler
     object PyDataMem_SetHandler(object)
+    object PyArray_Scalar(void *, cnp.dtype, PyObject *)
     object PyArray_FromAny(object, cnp.dtype, int, int, int, PyObject *)  # It takes over a reference to the dtype.
 
 
@@ -63,7 +64,7 @@ cdef dict _packages = {}, _verdicts = {}
 
 
 def judge_callers(dict packages not None):
-    """Map a top-level package to False if it expects today's rules, or to None if it follows its own caller."""
+    """Map a module or a top-level package to False if it expects today's rules, or to None if it follows its own caller."""
     _packages.update(packages)
     _verdicts.clear()
 
@@ -72,9 +73,10 @@ cdef object _verdict(dict namespace):
     name = namespace.get("__name__")
     if not isinstance(name, str):
         return True
-    if name not in _verdicts:
-        _verdicts[name] = _packages.get(name.partition(".")[0], True)
-    return _verdicts[name]
+    verdict = _verdicts.get(name, name)
+    if verdict is name:
+        verdict = _verdicts[name] = _packages.get(name, _packages.get(name.partition(".")[0], True))
+    return verdict
 
 
 cdef bint _caller_is_old() except -1:
@@ -114,6 +116,13 @@ cdef class Mended:
                 raise
         return result
 
+    # Libraries keep tables of NumPy's functions, in which NumPy then looks up the original.
+    def __hash__(self):
+        return hash(self.function)
+
+    def __eq__(self, other):
+        return other is self or other is self.function
+
     def __reduce__(self):
         return self.__name__
 
@@ -123,12 +132,30 @@ def scalar_operator(method, operate, bint is_reflected):
     def operator(scalar, other, *modulus):
         if modulus or not _is_python_number(other) or not _caller_is_old():
             return method(scalar, other, *modulus)
-        other = cnp.PyArray_FROM_O(other)[()]
+        other = _wide(other, isinstance(scalar, cnp.inexact))
         if _is_python_number(other):  # too large for any dtype
             scalar = scalar.item()
         return operate(other, scalar) if is_reflected else operate(scalar, other)
 
     return operator
+
+
+cdef cnp.dtype _INT64 = cnp.PyArray_DescrFromType(cnp.NPY_INT64), _FLOAT64 = cnp.PyArray_DescrFromType(cnp.NPY_FLOAT64)
+
+
+cdef object _wide(number, bint is_beside_float):
+    """A Python number as NumPy's widest scalar. Beside a float an int would become a float64 anyway, but slowly."""
+    cdef double real
+    cdef int64_t whole
+    cdef int overflow
+    if type(number) is float or (type(number) is int and is_beside_float):
+        real = number
+        return PyArray_Scalar(&real, _FLOAT64, NULL)
+    if type(number) is int:
+        whole = PyLong_AsLongLongAndOverflow(number, &overflow)
+        if not overflow:
+            return PyArray_Scalar(&whole, _INT64, NULL)
+    return cnp.PyArray_FROM_O(number)[()]
 
 
 cdef inline bint _is_python_number(value) noexcept:
@@ -234,7 +261,7 @@ cdef int _fingerprint(value) except -2:
 
 cdef int _float_size(double value) noexcept:
     """The limits are those of `numpy.min_scalar_type`."""
-    return (fabs(value) >= 65000) + (fabs(value) >= 3.4e38) if isfinite(value) else 0
+    return (fabs(value) >= 65000) + (fabs(value) >= 3.4e38) if isfinite(value) else 3
 
 
 cdef int _integer_size(value) except -1:

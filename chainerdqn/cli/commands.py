@@ -35,10 +35,10 @@ def run(parser: Parser, argv: list[str]) -> None:
         raise InputError(
             "a notebook is no script; put `import chainerdqn; chainerdqn.compat.enable()` in its first cell"
         )
-    from chainerdqn.compat import launch
+    from chainerdqn.compat import become_python
 
     # Unless it had to be expanded, the script's name reaches sys.argv as it was typed.
-    launch.become_python(argv if as_path(script) == Path(script) else [str(as_path(script)), *argv[1:]])
+    become_python(argv if as_path(script) == Path(script) else [str(as_path(script)), *argv[1:]])
 
 
 def train(parser: Parser, argv: list[str]) -> None:

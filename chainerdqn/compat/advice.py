@@ -1,10 +1,10 @@
-"""Following the traceback of an error that we know with one line that names the edit to make."""
+"""What an old program's user is told: notices, and after a known error's traceback, the edit to make."""
 
+import contextlib
+import functools
 import re
 import sys
 from types import TracebackType
-
-from chainerdqn.compat.notices import notice
 
 _PYTHON_2 = "this is Python 2; convert the program's files: pip install fissix && python -m fissix -w *.py"
 _PYTHON_2_MODULES = "cPickle|Queue|StringIO|cStringIO|ConfigParser|Tkinter|urllib2|thread|__builtin__"
@@ -40,12 +40,11 @@ REMEDIES = {
     r"AttributeError: module 'chainer.functions' has no attribute '[A-Z]": (
         "Chainer's function classes are gone; call the function, as in F.relu(x) for F.ReLU()(x)"
     ),
-    r"(Type|Value)Error: .*\bwscale\b": "drop wscale there, and give initialW=chainer.initializers.LeCunNormal(scale)",
     r"(Type|Value)Error: .*\binvoke_before_training\b": "drop it, and give the extension an initialize method",
     r"InvalidType: [\s\S]*Actual: .*float64": "an array is float64 there; add .astype(np.float32) where it is made",
-    r"OverflowError: Python integer .* out of bounds": "NumPy no longer wraps it; write np.array(value).astype(dtype)",
+    r"OverflowError: Python integer .* out of bounds": "widen the array, or wrap the number: np.array(n).astype(dtype)",
     r"OverflowError: Python int too large": "NumPy's integers end at 64 bits; put int() around NumPy's there",
-    r"UFuncTypeError: Cannot cast": "NumPy no longer casts there by value; give the scalar the array's dtype",
+    r"(UFunc)?TypeError: Cannot cast (ufunc|scalar)": "give the other operand the array's dtype, with astype",
     r"TypeError: (ufunc 'floor_divide'|.*(//: .*complex|non-int of type 'numpy.bool|__round__ method))": (
         "NumPy no longer takes a complex number or a bool there; write z.real, or put int() around the bool"
     ),
@@ -53,6 +52,13 @@ REMEDIES = {
     r"ValueError: Object arrays cannot be loaded": "if you trust the file, pass allow_pickle=True to np.load",
     r"TypeError: Population must be a sequence": "give random.sample a list: put list() around its first argument",
 }
+
+
+@functools.cache
+def notice(text: str) -> None:
+    """Print `text` once."""
+    with contextlib.suppress(OSError):
+        print(f"chainerdqn: {text}", file=sys.stderr)
 
 
 def remedy(error: BaseException) -> str | None:

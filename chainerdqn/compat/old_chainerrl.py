@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import chainerrl
@@ -12,7 +13,7 @@ import gym
 
 from chainerdqn._support.bootstrap import CHAINERRL_FOLDER
 from chainerdqn._support.errors import InputError
-from chainerdqn.compat import imports
+from chainerdqn.compat.old_python import alias
 
 Function = Callable[..., Any]
 
@@ -56,7 +57,7 @@ class _Explored(gym.ActionWrapper):
         return self._explorer.select_action(self._steps - 1, lambda: action)
 
 
-def install() -> None:
+def install(_: ModuleType) -> None:
     if not Path(chainerrl.__file__).is_relative_to(CHAINERRL_FOLDER):
         return  # the program has brought its own
     for agent in (chainerrl.agents.DQN, chainerrl.agents.DDPG, chainerrl.agents.PGT):
@@ -67,7 +68,7 @@ def install() -> None:
         function = _taking_old_arguments(getattr(module, name))
         setattr(module, name, function)
         setattr(chainerrl.experiments, name, function)
-    imports.alias(gym.spaces, "chainerrl.spaces")
+    alias(gym.spaces, "chainerrl.spaces")
 
 
 def _taking_old_arguments(function: Function) -> Function:

@@ -32,6 +32,7 @@ _BY_FIRST_LOOP = (
 _ARITHMETIC = "add sub mul truediv floordiv mod divmod pow lshift rshift and or xor"
 _COMPARISONS = "eq ne lt le gt ge"
 _NARROW_SCALARS = "bBhHiILQefF"
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 2}
 
 
@@ -49,11 +50,19 @@ def install() -> None:
     set_method(np.ndarray, "__pow__", Mended(np.ndarray.__pow__, rewrite=_for_power))
     for kind in (np.int8, np.uint8, np.int16, np.uint16):
         set_method(kind, "__truediv__", Mended(kind.__truediv__, rewrite=_for_short_quotient))
-    for name in (*_ARITHMETIC.split(), *_COMPARISONS.split()):
-        operate = divmod if name == "divmod" else getattr(operator, f"__{name}__")
-        for method in (f"__{name}__", f"__r{name}__")[: 1 if name in _COMPARISONS.split() else 2]:
-            for kind in (np.dtype(code).type for code in _NARROW_SCALARS):
-                set_method(kind, method, scalar_operator(getattr(kind, method), operate, method != f"__{name}__"))
+    for kind in (np.dtype(code).type for code in _NARROW_SCALARS):
+        for name in _ARITHMETIC.split():
+            _widen_python_numbers(kind, name)
+            _widen_python_numbers(kind, name, is_reflected=True)
+        if issubclass(kind, np.inexact):  # Integers compare as they did.
+            for name in _COMPARISONS.split():
+                _widen_python_numbers(kind, name)
+
+
+def _widen_python_numbers(kind: type, name: str, is_reflected: bool = False) -> None:
+    method = f"__r{name}__" if is_reflected else f"__{name}__"
+    operate = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    set_method(kind, method, scalar_operator(getattr(kind, method), operate, is_reflected))
 
 
 def casts_by_name(device_array: type | None = None) -> dict[str, Casts]:
@@ -74,7 +83,7 @@ def casts_by_name(device_array: type | None = None) -> dict[str, Casts]:
 
 def is_scalar(operand: Operand) -> bool:
     """A 0-d array counts, unless it is on a GPU: CuPy never fetched one to see its value."""
-    return isinstance(operand, int | float | complex | np.number | np.bool_ | np.ndarray) and not np.ndim(operand)
+    return not operand.ndim if isinstance(operand, np.ndarray) else isinstance(operand, _NUMBERS)
 
 
 def _dtype(operand: Operand) -> np.dtype:
@@ -151,10 +160,12 @@ def _refuse_complex_sign(operand: Operand) -> list[None]:
 
 
 def _to_clipped_type(array: Operand, *bounds: Operand) -> list[np.dtype | None]:
-    """Scalar bounds widened not even a scalar, unless they were of a higher kind."""
+    """Scalar bounds left a float as it was, and an integer too if they fitted it."""
     operands = array, *bounds
-    if all(map(is_scalar, bounds)) and is_scalar(array):
+    if all(map(is_scalar, bounds)):
         array = np.empty(1, _dtype(array))
+        if array.dtype.kind == "f" and not any(map(np.iscomplexobj, bounds)):
+            bounds = ()
     return _for_scalars(operands, [common_type(array, *bounds)] * len(operands))
 
 
@@ -162,10 +173,12 @@ _CLIP_CASTS = {bounds: Casts(_to_clipped_type, 1 + bounds) for bounds in (1, 2)}
 
 
 def _for_clip(array: np.ndarray, min: Operand = None, max: Operand = None, *args: Any, **options: Any) -> Call | None:
+    if array.ndim and array.dtype.kind == "f" and type(min) in (int, float) and type(max) in (int, float):
+        return None  # The usual call means the same today.
     bounds = [bound for bound in (min, max) if bound is not None]
     if not bounds:
         return None
-    array, *cast = _CLIP_CASTS[len(bounds)](array, *bounds)
+    cast = _CLIP_CASTS[len(bounds)](array, *bounds)[1:]
     return (array, None if min is None else cast[0], None if max is None else cast[-1], *args), options
 
 

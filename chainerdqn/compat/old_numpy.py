@@ -1,4 +1,4 @@
-"""NumPy's lost names, and the arguments that its functions no longer take."""
+"""NumPy 1's lost names, and the functions that now refuse what they took or give another answer."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from chainerdqn._ext.compat import Mended, reuse_large_blocks, set_method
+from chainerdqn._support.errors import InputError
 from chainerdqn.compat import old_numbers
 from chainerdqn.compat.old_numbers import Call, Operand, common_type, is_scalar, smallest_types
 
@@ -42,7 +43,7 @@ _LOST = {
 }
 
 
-def install(numpy: ModuleType = np) -> None:
+def install(numpy: ModuleType) -> None:
     give_lost_names(numpy)
     for name in ("array", "asarray", "asanyarray"):
         _mend(name, rescue=functools.partial(_make_leniently, getattr(np, name)))
@@ -50,10 +51,12 @@ def install(numpy: ModuleType = np) -> None:
         _mend(name, rescue=functools.partial(_stack_iterator, getattr(np, name)))
     _mend("fromstring", rescue=_read_bytes)
     _mend("linspace", rewrite=_with_double_ends, rescue=functools.partial(_space_by_float_count, np.linspace))
+    _mend("logspace", rewrite=_with_double_ends)
+    _mend("solve", np.linalg, rewrite=_refuse_stacked_vectors)
     _mend("result_type", rewrite=_for_result_type)
     _mend("can_cast", rewrite=_for_can_cast)
     _mend("unique", rewrite=_for_unique)
-    for name in ("percentile", "quantile"):
+    for name in ("percentile", "quantile", "nanpercentile", "nanquantile", "unwrap"):
         _mend(name, rewrite=_in_double)
     for name in np.fft.__all__:
         if name.endswith(("fft", "fft2", "fftn")):
@@ -92,7 +95,8 @@ def _make_leniently(
 ) -> Any:
     values = options.pop("a", object)
     if options.get("copy", True) is False:  # It used to mean "only if needed".
-        return np.array(values, dtype, *args, **options | {"copy": None})
+        options["copy"] = None
+        return np.array(values, dtype, *args, **options)
     if "out of bounds for" in str(error):
         return make(values, np.int64, *args, **options).astype(dtype)
     if "inhomogeneous" not in str(error):
@@ -133,13 +137,21 @@ def _counting_in_python(count_nonzero: Any) -> Any:
 
 
 def _with_double_ends(*args: Operand, **options: Any) -> Call:
-    return tuple(end.item() if is_scalar(end) and hasattr(end, "item") else end for end in args), options
+    def plain(end: Operand) -> Operand:
+        return end.item() if is_scalar(end) and hasattr(end, "item") else end
+
+    return tuple(map(plain, args)), {name: plain(value) for name, value in options.items()}
 
 
-def _in_double(a: Operand, *args: Any, **options: Any) -> Call | None:
-    if isinstance(a, np.ndarray) and a.dtype.char in "?efF":
-        return (a.astype(np.promote_types(a.dtype, float)), *args), options
+def _in_double(*args: Operand, **options: Any) -> Call | None:
+    if args and isinstance(args[0], np.ndarray) and args[0].dtype.char in "?efF":
+        return (args[0].astype(np.promote_types(args[0].dtype, float)), *args[1:]), options
     return None
+
+
+def _refuse_stacked_vectors(a: Operand, b: Operand) -> None:
+    if np.ndim(a) - 1 == np.ndim(b) > 1:
+        raise InputError("np.linalg.solve now takes that b for matrices", "write solve(a, b[..., None])[..., 0]")
 
 
 def _for_result_type(*operands: Operand) -> Call | None:
@@ -171,5 +183,5 @@ def _for_argsort(array: np.ndarray, axis: int | None = -1, kind: Any = None, *ar
     """Up to 16 values were sorted by insertion, so ties among a few actions kept their order."""
     if kind not in (None, "quicksort") or options.get("stable") or not array.ndim:
         return None
-    length = array.size if axis is None else np.size(array, axis)
+    length = array.size if axis is None else array.shape[axis]
     return ((array, axis, "stable", *args), options) if length <= 16 else None

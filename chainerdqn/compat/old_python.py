@@ -1,4 +1,4 @@
-"""Names and defaults that the standard library has lost since Python 3.5."""
+"""Names and defaults that the standard library has lost since Python 3.5, and the way to bring back a module."""
 
 import collections
 import collections.abc
@@ -9,9 +9,19 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 _ArgSpec = collections.namedtuple("_ArgSpec", "args varargs keywords defaults")
+
+
+def alias(module: ModuleType, *names: str) -> None:
+    """Let `import name` give `module`, for libraries that spread over more files than their stand-ins do."""
+    for name in names:
+        sys.modules[name] = module
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(sys.modules[parent], child, module)
 
 
 def _getargspec(function: Callable[..., Any]) -> _ArgSpec:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.compat import imports
+from chainerdqn.compat.old_python import alias
 
 _FILTERS = {
     "nearest": "NEAREST",
@@ -79,8 +79,8 @@ def _moved_to_special(name: str) -> Any:
     return getattr(importlib.import_module("scipy.special"), name)
 
 
-def install() -> None:
+def install(_: ModuleType) -> None:
     misc = ModuleType("scipy.misc")
     functions = bytescale, toimage, fromimage, imresize, imread, imsave
     vars(misc).update({function.__name__: function for function in functions}, __getattr__=_moved_to_special)
-    imports.alias(misc, "scipy.misc")
+    alias(misc, "scipy.misc")

@@ -3,12 +3,11 @@ import subprocess
 import sys
 import textwrap
 
-import numpy as np
 import pytest
 
-from chainerdqn._ext.compat import set_method
 from chainerdqn.ops.devices import select_device
 
+from ..support import ROOT
 from .running import RUN, passes, write
 
 GPU_PROGRAM = """
@@ -83,9 +82,31 @@ def test_with_a_gpu_old_programs_get_the_real_cupy():
     assert "runs on the CPU" not in result.stderr
 
 
-def test_a_type_is_locked_again_after_it_gets_a_method():
-    for name, method in (("__class__", int), ("absent", 3), ("__dict__", print)):
-        with pytest.raises((TypeError, AttributeError)):
-            set_method(np.ndarray, name, method)
-    with pytest.raises(TypeError, match="immutable"):
-        np.ndarray.absent = print
+def test_cupys_arrays_follow_the_old_rules_and_nccl_is_left_alone():
+    passes(
+        """
+        import cupy as cp, numpy as np
+
+        from chainerdqn._ext.compat import judge_callers
+
+        judge_callers({"cupy._arrays": None})  # The real operators are compiled, and so have no frames.
+        asked = []
+        cp.cuda.__getattr__ = lambda name: asked.append(name) or getattr(object, name)
+        import chainer
+
+        assert chainer.cuda.available and "nccl" not in asked
+        assert not chainer.training.updaters.MultiprocessParallelUpdater.available() and "nccl" in asked
+        hosts = {"ram": np.array([3, 200], "B"), "x": np.array([0.1, 2], "f")}
+        for text in (
+            "x / np.float64(255); np.sqrt(2) * x; x ** np.int64(3); x * np.array(0.1); ram * 256; 1000 - ram;"
+            "ram / 255; ram & 511; (ram + 0).__imod__(256); (ram + 0).__iadd__(np.int64(1)); xp.ones(1, xp.int);"
+            "xp.maximum(x, np.float64(1)); xp.where(x > 1, ram, -1); xp.floor(ram); xp.zeros(1, xp.float)"
+        ).split(";"):
+            found = eval(text, {"np": np, "xp": cp} | {name: cp.asarray(host) for name, host in hosts.items()})
+            np.testing.assert_array_equal(found.get(), eval(text, {"np": np, "xp": np} | hosts), text, strict=True)
+        assert (cp.asarray(hosts["ram"]) * 256).tolist() == [768, 51200]
+        """,
+        PYTHONPATH=str(ROOT / "tests" / "gpu" / "standin"),
+        CUDA_VISIBLE_DEVICES="0",
+        CHAINERDQN_COMPAT_GPU="1",
+    )

@@ -157,6 +157,37 @@ def test_early_chainerrl_programs_train_on_atari_and_in_several_processes():
         assert model["1/W"].shape == (6, 256)
 
 
+CALLS_OF_EITHER_CHAINER = """
+    import chainer, chainer.functions as F, chainer.links as L, numpy as np, pytest
+
+    x, labels = np.zeros((2, 2), "f"), np.array([0, -1], "i")
+    loss = lambda: float(F.softmax_cross_entropy(x, labels, False).data / np.log(2))
+    assert F.softmax_cross_entropy(x, labels, True).data == pytest.approx(np.log(2))
+    assert F.softmax(x[:1], 0).data.sum() == 2 and L.Linear(2, 2, True).b is None
+"""
+
+
+def test_a_call_that_either_chainer_could_have_is_refused_until_the_program_shows_which():
+    result = passes(f"""{CALLS_OF_EITHER_CHAINER}
+    with pytest.raises(ValueError, match="use_cudnn in Chainer 1 where it now takes normalize; write the name"):
+        loss()
+    assert L.LSTM(1, 1).upward.b.data.sum() == 1
+    F.dropout(x, train=False)
+    assert loss() == pytest.approx(1) and L.LSTM(1, 1).upward.b.data.sum() == 0
+    """)
+    assert result.stderr.count("\n") == 1 and result.stderr.endswith("old results, give LSTM forget_bias_init=0\n")
+
+
+def test_later_chainers_calls_keep_their_meaning():
+    result = passes(f"""{CALLS_OF_EITHER_CHAINER}
+    assert loss() == pytest.approx(0.5)
+    with chainer.using_config("train", False):
+        F.relu(x, use_cudnn=False)
+    assert len(chainer.Variable(x)) == 2 and L.LSTM(1, 1).upward.b.data.sum() == 1
+    """)
+    assert not result.stderr
+
+
 def test_the_manuals_example_runs():
     (example,) = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "old-code.md").read_text(), re.S)
     subprocess.run([sys.executable, "-c", example], check=True, timeout=300)

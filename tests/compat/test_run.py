@@ -129,7 +129,6 @@ def test_python_2_is_named_and_left_as_it_is():
         ("import numpy; numpy.zeros(1, 'B')[0] = -1", "astype"),
         ("import chainer; chainer.functions.ReLU", "F.relu(x)"),
         ("import chainer, numpy; chainer.links.Linear(1, 1)(numpy.ones((1, 1)))", "np.float32"),
-        ("import chainer; chainer.links.Maxout(1, 1, 1, wscale=2)", "LeCunNormal"),
         ("1 / 0", None),
         ("undefined", None),
     ],

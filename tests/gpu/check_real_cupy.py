@@ -110,10 +110,40 @@ def problem_with_cpu_training(scratch):
     return None if result.returncode == 0 and fell_back else "it did not fall back to the CPU for want of a driver"
 
 
+def problem_with_importing():
+    """With no `-W error`, under which Chainer would take a warning for a failed import and say nothing."""
+    result = subprocess.run([sys.executable, "-c", "import chainerdqn, chainer"], capture_output=True, text=True)
+    return result.stderr + result.stdout
+
+
+OLD_PROGRAM = """
+import chainerdqn; chainerdqn.compat.enable()
+import cupy as cp, numpy as np
+
+class Watched(cp.ndarray):
+    def __cupy_override_elementwise_kernel__(self, ufunc, *operands, **options):
+        seen.append("".join(each.dtype.char for each in operands))
+        return self
+
+memory = cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(4096, 8, None, 0), 0)
+mask, ram, x = (Watched((2,), dtype, memory) for dtype in "?Bf")
+half, seen = np.float64(0.5), []
+x / half, half * x, ram * 256, ram & 511, cp.where(mask, ram, -1), cp.clip(x, half, half), np.maximum(x, half)
+assert seen == ["ff", "ff", "BH", "Bh", "?Bh", "fff", "ff"] and cp.float is float, seen
+"""
+
+
+def problem_with_old_programs():
+    """CuPy hands a subclass the operands that reach a ufunc, before it needs a driver."""
+    environment = os.environ | {"CHAINERDQN_COMPAT_GPU": "1"}
+    return subprocess.run([sys.executable, "-c", OLD_PROGRAM], env=environment, capture_output=True, text=True).stderr
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         calls, kernels = log_from_standin(Path(scratch))
         problems = {"training": problem_with_cpu_training(scratch)}
+    problems |= {"importing": problem_with_importing(), "old programs": problem_with_old_programs()}
     problems |= {str(call): problem_with(*call) for call in calls}
     for number, kernel in enumerate(kernels):
         for architecture in ARCHITECTURES:

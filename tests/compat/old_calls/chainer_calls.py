@@ -23,6 +23,10 @@ for text in (
     "L.Convolution2D(1, 2, 2, 1, 0, 0.5, 0.1, False, True)",
     "L.Deconvolution2D(1, 2, 2, wscale=2, bias=1)",
     "L.DilatedConvolution2D(1, 2, 2, dilate=2, wscale=2)",
+    "L.Maxout(3, 1, 2, 4).linear",
+    "L.MLPConvolution2D(1, (2, 2), 2, 1, 0, 4, F.relu, False)[1]",
+    "L.ConvolutionND(1, 1, 2, 2, 1, 0, None, 3, False)",
+    "L.DeconvolutionND(1, 1, 2, 2, 1, 0, None, 2, 3, True)",
 ):
     np.random.seed(0)
     link = eval(text)
@@ -117,6 +121,55 @@ def training_flags():
         norm(x, True).data,
         F.softmax(x, False).data,
         F.max_pooling_2d(x[None, None], 2, use_cudnn=False).data,
+    ]
+
+
+picture, kernel, labels = x[None, None], np.ones((1, 1, 2, 2), "f"), np.array([0, 2, -1, 1], "i")
+ones, signs = np.ones(3, "f"), (x > 0).astype("i") - (x > 1.5) * np.int32(2)
+
+for cudnn in (True, False):
+    for text in (
+        """
+        F.convolution_2d(picture, kernel, None, 2, 0, cudnn); F.convolution_2d(picture, kernel, None, 2, 0, cudnn, True)
+        F.convolution_nd(picture, kernel, None, 2, 0, cudnn); F.dilated_convolution_2d(picture, kernel, None, 2, 0, 1, cudnn)
+        F.deconvolution_2d(picture, kernel, None, 1, 0, None, cudnn); F.deconvolution_nd(picture, kernel, None, 1, 0, None, cudnn)
+        F.max_pooling_2d(picture, 2, 2, 0, True, cudnn); F.max_pooling_nd(picture, 2, 2, 0, False, cudnn)
+        F.average_pooling_2d(picture, 2, 2, 1, cudnn); F.average_pooling_nd(picture, 2, 2, 1, cudnn)
+        F.softmax_cross_entropy(x, labels, cudnn); F.softmax_cross_entropy(x, labels, cudnn, False)
+        F.sigmoid_cross_entropy(x, signs, cudnn); F.sigmoid_cross_entropy(x, signs, cudnn, normalize=False)
+        F.softmax(x, cudnn, 0); F.log_softmax(x, cudnn); F.tanh(x, cudnn); F.batch_normalization(x, ones, ones, 0.1, None, None, 0.9, cudnn)
+        F.fixed_batch_normalization(x, ones, ones, ones, ones, 0.1, cudnn); L.ConvolutionND(2, 1, 1, 2, 2, 0, 1, None, cudnn, True)(picture)
+        L.BatchNormalization(3, 0.9, 0.1, "f", True, True, None, None, cudnn)(x, cudnn, False)
+    """.strip()
+        .replace("\n", ";")
+        .split(";")
+    ):
+        keep("{} {}".format(text.strip(), cudnn), eval(text.strip()).data)
+
+
+@record
+def recurrent_links_take_train_in_its_place():
+    link = L.NStepGRU(2, 3, 2, 0.9, False)
+    for parameter in link.params():
+        parameter.data[...] = 0.3
+    return link(None, [Variable(x)], False)[0].data
+
+
+@record
+def look_alikes():
+    source, target = L.BatchNormalization(3), L.BatchNormalization(3)
+    source(x)
+    target.copyparams(source)
+    return [
+        L.LSTM(1, 1).upward.b.data,
+        L.StatelessLSTM(1, 1).upward.b.data,
+        target.avg_var,
+        L.ConvolutionND(1, 1, 1, 1).b is None,
+        F.split_axis(x, 1, 0).data,
+        len(Variable(x)),
+        F.matmul(x, ones).data,
+        F.matmul(ones, ones, transa=True).data,
+        Variable(x, False, "named").name,
     ]
 
 

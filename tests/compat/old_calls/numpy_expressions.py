@@ -58,7 +58,8 @@ TEMPLATES += [text.strip() for text in """
     np.where([True, False], a, m); np.where([True, False], m, a); np.where(True, m, n); np.choose([0, 1], [x, m])
     np.select([x > 2], [x], m); np.result_type(a, m); np.result_type(x.dtype, m, n); np.can_cast(m, x.dtype)
     np.clip(a, 0, 1); np.clip(a, np.int64(1), np.int64(5)); np.clip(a, -1.0, np.float64(0.7)); x.clip(max=np.int64(5))
-    np.clip(a, np.float64(0), None); np.clip(x, y, 100); x.clip(min=np.int64(1), max=np.float64(9)); np.clip(x, -1, 300); np.clip(y, y * 0, np.float64(1))
+    np.clip(a, np.float64(0), None); np.clip(x, y, 100); x.clip(min=np.int64(1), max=np.float64(9))
+    np.clip(abs(x).astype('B'), -1, 300); np.clip(y * 0.5, -100000, 100000); np.clip(y, y * 0, np.float64(1))
     np.add(x, m, out=np.zeros(2, 'f')); np.multiply(x, m, dtype='d'); np.add(x, m, np.zeros(2)); np.add.outer(x, m)
     np.add.reduce(x) + m; np.maximum.accumulate(x) - m; np.sum(x, initial=3); np.add(x, m, dtype=None)
     np.array([y, y * m]); np.array([m, n]); np.array([m, n], x.dtype); np.asarray(m, x.dtype); np.hstack([x, m])
@@ -67,6 +68,7 @@ TEMPLATES += [text.strip() for text in """
     np.linspace(m, n, 3); np.linspace(y, n, 3); np.arange(m % 2, 3); np.interp(m, [0, 9], x); np.polyval(x, m)
     np.percentile(x, 30); np.percentile(x, [30, 50]); np.average(x, weights=[1, 2]); np.histogram(x, 2)
     np.convolve(x, [1, 2]); np.trapz(x, dx=m); np.allclose(x, m); np.array_equal(x[0], m); np.cov(x); np.gradient(x)
+    np.logspace(m % 2, n % 2, 3); np.linspace(start=m, stop=n, num=2); np.nanpercentile(x, 30); np.unwrap(y * 0.5)
     np.fft.fft(x)
     np.unique([x, x], return_inverse=True); np.argsort(np.tile(x, 8)); np.tile(x, 8).argsort(axis=0)
     (np.ma.array(x) * m).data; np.vectorize(lambda each: each * m)(x); str([x[0], m]); '{} {!r}'.format(x, x[0])
@@ -74,7 +76,7 @@ TEMPLATES += [text.strip() for text in """
 """.replace("\n", ";").split(";") if text.strip()]  # fmt: skip
 # NumPy 1 itself corrected these after 1.16: a float // 0 was nan, round gave no int, and the others wrapped around.
 CORRECTED = "a // b; in_place('floordiv', x, b); round(a); np.gradient(x); np.choose([0, 1], [x, m])".split("; ")
-CORRECTED += ["np.clip(x, y, 100)", "np.clip(x, -1, 300)"]
+CORRECTED += ["np.clip(x, y, 100)", "np.clip(abs(x).astype('B'), -1, 300)"]
 
 
 def in_place(name, array, other):
@@ -121,7 +123,9 @@ def agree(today, old):
     """Floats may differ in their last digits, since the routines behind them have changed."""
     tolerance = {"float16": 2e-3, "float32": 1e-6, "complex64": 1e-5}.get(old[0].partition("(")[0], 1e-12)
     return len(today) == len(old) and all(
-        new == was or type(new) is type(was) is float and (math.isclose(new, was, rel_tol=tolerance) or new != new and was != was)
+        new == was
+        or type(new) is type(was) is float
+        and (math.isclose(new, was, rel_tol=tolerance) or new != new and was != was)
         for new, was in zip(today, old)
     )
 

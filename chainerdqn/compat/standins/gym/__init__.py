@@ -2,7 +2,7 @@
 
 import sys
 
-from chainerdqn.compat.imports import alias
+from chainerdqn.compat.old_python import alias
 
 from . import envs, error, logger, spaces, utils, wrappers
 from .core import ActionWrapper, Env, GoalEnv, ObservationWrapper, RewardWrapper, Wrapper

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.compat import no_gpu
+from chainerdqn.compat import old_cupy
 
 from . import cuda, random
 
@@ -16,10 +16,10 @@ __version__ = "7.8.0"
 
 class _AnyArray(type):
     def __instancecheck__(cls, value: object) -> bool:
-        return no_gpu.is_pretending and isinstance(value, numpy.ndarray)
+        return old_cupy.is_pretending and isinstance(value, numpy.ndarray)
 
     def __call__(cls, shape: Any, dtype: Any = float) -> numpy.ndarray:
-        no_gpu.pretend()
+        old_cupy.pretend()
         return numpy.empty(shape, dtype)
 
 
@@ -28,7 +28,7 @@ class ndarray(metaclass=_AnyArray):
 
 
 def asarray(a: Any, dtype: Any = None, order: Any = None) -> numpy.ndarray:
-    no_gpu.pretend()
+    old_cupy.pretend()
     return numpy.array(a, dtype, order=order)
 
 
@@ -60,5 +60,5 @@ RawKernel = ReductionKernel = ElementwiseKernel
 def __getattr__(name: str) -> Any:
     if name.startswith("_") or not hasattr(numpy, name):
         raise AttributeError(f"cupy.{name} is not offered without a GPU; remove its use")
-    no_gpu.pretend()
+    old_cupy.pretend()
     return getattr(numpy, name)

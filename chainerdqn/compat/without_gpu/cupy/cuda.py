@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
-from chainerdqn.compat import no_gpu
+from chainerdqn.compat import old_cupy
 
 
 class Device:
@@ -20,7 +20,7 @@ class Device:
         pass
 
     def use(self) -> None:
-        no_gpu.pretend()
+        old_cupy.pretend()
 
     def synchronize(self) -> None:
         pass

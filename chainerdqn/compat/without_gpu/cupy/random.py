@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy
 
-from chainerdqn.compat import no_gpu
+from chainerdqn.compat import old_cupy
 
 RandomState = numpy.random.RandomState
 _generator = RandomState()
@@ -16,7 +16,7 @@ def __getattr__(name: str) -> Any:
     method = getattr(_generator, name)
 
     def draw(*args: Any, dtype: Any = None, **options: Any) -> Any:
-        no_gpu.pretend()
+        old_cupy.pretend()
         values = method(*args, **options)
         return values if values is None else numpy.asarray(values, dtype)
 

@@ -10,7 +10,7 @@ import functools
 import numpy
 
 from . import cuda
-from ._arrays import array, asarray, asnumpy, empty, ndarray, on_device  # noqa: F401
+from ._arrays import array, asarray, asnumpy, empty, ndarray, on_device, ufunc  # noqa: F401
 from ._kernels import ElementwiseKernel  # noqa: F401
 from ._ledger import ledger  # noqa: F401
 from ._raw import RawModule  # noqa: F401
@@ -52,4 +52,6 @@ def __getattr__(name):
     if name.startswith("_") or name == "random":
         raise AttributeError(name)
     member = getattr(numpy, name)
+    if isinstance(member, numpy.ufunc) or name == "where":
+        return ufunc(name, on_device(member, f"cupy.{name}"))
     return on_device(member, f"cupy.{name}") if callable(member) and not isinstance(member, type) else member

@@ -11,6 +11,10 @@ from .cuda import Device
 _SYNCHRONISING = {"nonzero", "unique", "flatnonzero", "argwhere", "bincount"}
 _CUBLAS = {"dot", "matmul", "tensordot", "einsum", "__matmul__"}
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"]
+_UFUNCS = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "true_divide", "floordiv": "floor_divide"},
+    **{"mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or"},
+}
 _IN_PLACE = {"fill", "copyto", "__setitem__", *(f"__i{name}__" for name in _BINARY)}
 _OTHER_OPERATORS = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert", "getitem", "setitem"]
 
@@ -100,8 +104,9 @@ class ndarray:
     def __array__(self, *arguments, **keywords):
         raise TypeError("a device array is used on the host")
 
-    def __array_ufunc__(self, ufunc, method, *inputs, **keywords):
-        return on_device(getattr(ufunc, method), f"cupy.{ufunc.__name__}")(*inputs, **keywords)
+    def __array_ufunc__(self, function, method, *inputs, **keywords):
+        apply = on_device(getattr(function, method), f"cupy.{function.__name__}")
+        return (ufunc(function.__name__, apply) if method == "__call__" else apply)(*inputs, **keywords)
 
     def __len__(self):
         return len(self._host)
@@ -142,8 +147,26 @@ class ndarray:
         return self
 
 
+class ufunc:
+    """As in CuPy, operators and elementwise functions pass their operands through this class's `__call__`."""
+
+    def __init__(self, name, apply):
+        self.name, self._apply = f"cupy_{name}", apply
+
+    def __call__(self, *operands, **keywords):
+        return self._apply(*operands, **keywords)
+
+
 def _operator(name):
     apply = on_device(getattr(numpy.ndarray, name), f"cupy.ndarray.{name}")
+    if name[2:-2] in _UFUNCS:
+        apply = ufunc(_UFUNCS[name[2:-2]], apply)
+    elif name[2] == "i" and name[3:-2] in _UFUNCS:
+        update = ufunc(_UFUNCS[name[3:-2]], lambda left, right, out, apply=apply: apply(out, right))
+        apply = lambda left, right: update(left, right, left)  # noqa: E731
+    elif name[2] == "r" and name[3:-2] in _UFUNCS:
+        reflected = ufunc(_UFUNCS[name[3:-2]], lambda left, right, apply=apply: apply(right, left))
+        apply = lambda right, left: reflected(left, right)  # noqa: E731
 
     def method(self, *others):
         if name in ("__getitem__", "__setitem__"):

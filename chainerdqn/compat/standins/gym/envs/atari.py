@@ -6,7 +6,7 @@ import ale_py
 import numpy as np
 from atari_py import ALEInterface, get_game_path
 
-from chainerdqn.compat.notices import notice
+from chainerdqn.compat.advice import notice
 
 from .. import error, spaces, utils
 from ..core import Step

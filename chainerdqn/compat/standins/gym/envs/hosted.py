@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from chainerdqn.compat.notices import notice
+from chainerdqn.compat.advice import notice
 
 from .. import error, spaces, utils
 from ..core import Env, Step

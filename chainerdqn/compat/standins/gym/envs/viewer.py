@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn.compat.notices import notice
+from chainerdqn.compat.advice import notice
 from chainerdqn.evaluation.display import Window
 
 from .. import error

@@ -1,15 +1,32 @@
-"""Running GPU code on the CPU. Every "GPU array" is a NumPy array, and every transfer is a copy, as it was."""
+"""Old GPU code: on the real CuPy with NumPy 1's rules, or with no GPU on NumPy, where a transfer is a copy."""
 
 import functools
-import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.compat import set_method
-from chainerdqn.compat.notices import notice
+from chainerdqn._ext.compat import Mended, judge_callers, set_method
+from chainerdqn.compat import old_numbers, old_numpy
+from chainerdqn.compat.advice import notice
 
 is_pretending = False
+
+
+def install(cupy: ModuleType) -> None:
+    """Mend the real CuPy, whose operators, `where` and `clip` all end in a call of its class `ufunc`."""
+    old_numpy.give_lost_names(cupy)
+    casts = {f"cupy_{name}": each for name, each in old_numbers.casts_by_name(cupy.ndarray).items()}
+    casts["cupy_true_divide"] = casts["cupy_divide"]
+
+    def rewrite(ufunc: Any, *args: Any, **options: Any) -> old_numbers.Call | None:
+        if ufunc.name not in casts or options.get("dtype") is not None:
+            return None
+        return (ufunc, *casts[ufunc.name](*args)), options
+
+    set_method(cupy.ufunc, "__call__", Mended(cupy.ufunc.__call__, rewrite=rewrite))
+    # The modules of `where` and `clip` only pass their caller's operands on.
+    judge_callers(dict.fromkeys(("cupy._sorting.search", "cupy._math.misc")))
 
 
 @functools.cache
@@ -31,16 +48,8 @@ def transfer(arrays: Any) -> Any:
     return None if arrays is None else np.array(arrays)
 
 
-def to_gpu(array: Any, device: Any = None, stream: Any = None) -> Any:
-    pretend()
-    # Nobody can see whether a temporary, such as `memory[indices]`, was copied. Its two references are this
-    # function's and getrefcount's. Python 3.14 no longer counts those of the caller's variables.
-    is_temporary = sys.version_info < (3, 14) and sys.getrefcount(array) == 2
-    return array if is_temporary and type(array) is np.ndarray and array.base is None else transfer(array)
-
-
-def install() -> None:
-    """Mend Chainer. `cuda.available` stays false, so a program that asks chooses the CPU by itself."""
+def keep_chainer_on_cpu() -> None:
+    """`cuda.available` stays false, so a program that asks chooses the CPU by itself."""
     import chainer
     import cupy
     from chainer.backends import cuda
@@ -71,7 +80,7 @@ def install() -> None:
         check_cuda_available=pretend,
         get_device=device,
         get_device_from_id=lambda device_id: device(device_id),
-        to_gpu=to_gpu,
+        to_gpu=lambda array, device=None, stream=None: transfer(array),
         to_cpu=to_cpu,
         elementwise=cupy.ElementwiseKernel,
         reduce=cupy.ElementwiseKernel,

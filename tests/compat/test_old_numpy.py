@@ -1,0 +1,125 @@
+"""NumPy 1's rules under `run`, and the compiled routines behind them."""
+
+import json
+import random
+import sys
+
+import numpy as np
+import pytest
+
+from chainerdqn._ext.compat import Casts, promote, set_method
+from chainerdqn.compat.old_numbers import common_type
+
+from .running import passes, run
+from .test_old_calls import FOLDER
+
+
+def test_generated_expressions_give_numpy_1s_values_and_dtypes():
+    result = run(FOLDER / "numpy_expressions.py")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert report["compared"] > 68_000 and not report["wrong"][:20]
+    # What is refused stores a number in a dtype that cannot hold it, or is a complex number or a bool out of place.
+    for template, operands, error, _ in report["refused with an edit"]:
+        assert any(word in f"{operands} {error}" for word in ("Overflow", "complex", "1j", "numpy.bool")), template
+
+
+def test_warnings_name_the_programs_line_and_libraries_keep_todays_rules():
+    passes("""
+        import pickle, threading, warnings
+        import numpy as np, pytest, scipy.stats
+
+        ram = np.array([3, 200], np.uint8)
+        for text in "ram / 0", "ram[1] + ram[1]", "ram[1] // 0", "ram[1] / (ram * 0)[0]", "np.array([1j] * ram, 'f')":
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                eval(compile(text, "mine.py", "eval"))
+            assert [each.filename for each in caught] == ["mine.py"], text
+
+        text = "ram[1] * 1, ram * np.int64(1), np.clip(ram, np.int64(0), 9), np.polyval([np.int64(1), 0], ram[0]) * ram"
+        for module, dtypes in ("__main__", "lBBB"), ("scipy.stats", "Blll"), ("chainerdqn.ops", "Blll"):
+            assert [each.dtype for each in eval(text, {"__name__": module, "np": np, "ram": ram})] == [*dtypes], module
+        assert scipy.stats.rankdata(ram).tolist() == [1, 2]
+
+        with pytest.raises(ValueError, match=r"write solve\\(a, b"):
+            np.linalg.solve([np.eye(2)] * 2, np.eye(2))
+        assert np.unique.__wrapped__ in {np.unique}  # as in the tables behind __array_function__
+
+        found = []
+        thread = threading.Thread(target=lambda: found.append(ram[1] << 8))
+        thread.start()
+        thread.join()
+        assert found == [51200] and isinstance(np.add, np.ufunc)
+        assert all(pickle.loads(pickle.dumps(each)) is each for each in (np.add, np.array, np.unique, np.fft.fft))
+    """)
+
+
+def test_a_remembered_plan_is_the_one_that_would_be_made():
+    def plan(*operands):
+        return [common_type(*operands)] * len(operands)
+
+    rng = random.Random(0)
+    edges = [sign * 2**bits + step for bits in (0, 7, 8, 15, 16, 31, 32, 62) for sign in (1, -1) for step in (-1, 0)]
+    floats = [0.5, 64999.0, -65000.0, 3.39e38, 3.4e38, np.inf, np.nan]
+    operands = [True, np.True_, 2**63, 2**64 - 1, *edges, *map(np.int64, edges), *map(np.array, edges + floats)]
+    operands += [*floats, *map(np.float32, floats), *(complex(1, each) for each in floats)]
+    arrays, casts = [np.ones(1, code) for code in "?bBhHiIlLefdF"], Casts(plan, 2)
+    for _ in range(5000):
+        pair = rng.choice(arrays), rng.choice(operands)
+        with np.errstate(all="ignore"):
+            found, expected = casts(*pair), [np.asarray(each).astype(plan(*pair)[0]) for each in pair]
+        assert [(each.dtype, each.tobytes()) for each in found] == [(each.dtype, each.tobytes()) for each in expected]
+
+
+def test_what_is_no_number_is_left_alone_and_misuse_is_refused():
+    casts = Casts(lambda *operands: ["no dtype"], 1)
+    for operand in ("text", None, np.array([None]), np.datetime64("2017"), np.str_("a")):
+        assert casts(operand)[0] is operand
+    for misuse in (lambda: casts(1), lambda: promote(len, casts), lambda: Casts(print, 4), lambda: Casts(print, 0)):
+        with pytest.raises((TypeError, ValueError)):
+            misuse()
+
+
+def test_a_type_is_locked_again_after_it_gets_a_method():
+    for name, method in (("__class__", int), ("absent", 3), ("__dict__", print)):
+        with pytest.raises((TypeError, AttributeError)):
+            set_method(np.ndarray, name, method)
+    with pytest.raises(TypeError, match="immutable"):
+        np.ndarray.absent = print
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counts of pages")
+def test_large_blocks_are_reused_and_untouched_memory_stays_untouched():
+    passes(
+        """
+        import random, resource, numpy as np, psutil
+
+        def resident():
+            return psutil.Process().memory_info().rss >> 20
+
+        start, logs = resident(), []
+        for size in (200, 200, 200, 40, 40, 40):
+            replay = np.zeros(size << 20, np.uint8)
+            replay[:1000] = 1
+            logs.append(bytearray(200_000))
+            assert resident() < start + 20
+            del replay
+        np.ones(70 << 20, np.uint8)
+        assert resident() < start + 20, "a block that is needed once is given back"
+        for step in range(4):
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            np.ones((50 << 20) + 4096 * step, np.uint8)
+        assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt < faults + 1000
+
+        rng, live = random.Random(0), {}
+        for step in range(300):
+            size, mark = int(2 ** rng.uniform(19.8, 22)), step % 250 + 1
+            array = rng.choice((np.zeros, np.zeros, np.ones))(size, np.uint8)
+            assert array.min() == array.max() <= 1
+            array.fill(mark)
+            array.resize(size + rng.choice((0, -5000)), refcheck=False)
+            live[rng.randrange(6)] = array, mark
+            assert all((array[::997] == mark).all() for array, mark in live.values())
+        """,
+        NUMPY_MADVISE_HUGEPAGE="0",
+    )
