@@ -33,7 +33,7 @@ def enable() -> None:
             del sys.modules[name]  # Chainer may have imported a real one.
         _offer(_HERE / "without_gpu")
     # A library is mended when the program imports it, so that settings made before the import still count.
-    register_post_import_hook(lambda ops: ops.route_chainer(), "chainerdqn.ops")
+    register_post_import_hook(f"{__name__}.old_chainer:route", "chainerdqn.ops")
     for library in ("numpy", "scipy", *(["cupy"] if has_gpu() else []), "chainer", "chainerrl"):
         register_post_import_hook(f"{__name__}.old_{library}:install", library)
     old_python.install()

@@ -177,7 +177,7 @@ def _has_statistics(target: chainer.Link, *_: Any, **__: Any) -> bool:
 
 def _counting_elements(length: Function) -> Function:
     def count(x: chainer.Variable) -> int:
-        differs = x.array is not None and x.shape[:1] != (x.size,)
+        differs = hasattr(x, "size") and x.shape[:1] != (x.size,)  # An empty parameter has no size.
         return x.size if differs and _means_the_old("write x.size for len(x)") else length(x)
 
     return count

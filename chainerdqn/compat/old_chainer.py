@@ -24,14 +24,18 @@ _LINKS_AMONG_FUNCTIONS = (
 
 def install(_: ModuleType) -> None:
     bootstrap.require_chainer()
-    old_calls.install()
     _install_names()
     _install_optimizers()
     _install_volatile()
     if not has_gpu():
         old_cupy.keep_chainer_on_cpu()
-    # `enable` routes Chainer to the kernels once `ops` is whole: it may be what is importing Chainer now.
     importlib.import_module("chainerdqn.ops")
+
+
+def route(ops: ModuleType) -> None:
+    """The rest waits until `ops` is whole, since it may be what was importing Chainer."""
+    ops.route_chainer()
+    old_calls.install()  # Its wrappers go outermost, where they see who calls.
 
 
 class FunctionSet(chainer.Chain):
