@@ -43,7 +43,7 @@ def extension(source: Path) -> Extension:
         [source.as_posix()],
         include_dirs=["ext", numpy.get_include()],
         depends=sorted(header.as_posix() for header in Path("ext").rglob("*.h")),
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        define_macros=[(name, "NPY_2_0_API_VERSION") for name in ("NPY_NO_DEPRECATED_API", "NPY_TARGET_VERSION")],
         extra_compile_args=["-O3", "-g0"],
     )
 

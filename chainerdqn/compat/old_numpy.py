@@ -64,7 +64,7 @@ def install(numpy: ModuleType) -> None:
     _mend("choose", np.ndarray, rewrite=_for_choose)
     _mend("argsort", np.ndarray, rewrite=_for_argsort)
     for name in ("__float__", "__int__", "__complex__"):
-        _mend(name, np.ndarray, rescue=functools.partial(_convert_one, name))
+        _mend(name, np.ndarray, rewrite=_as_number, rescue=functools.partial(_convert_for_library, name))
     set_method(np.ndarray, "tostring", np.ndarray.tobytes)
     set_method(np.ndarray, "ptp", lambda array, *args, **options: np.ptp(array, *args, **options))
     np.count_nonzero = _counting_in_python(np.count_nonzero)
@@ -122,9 +122,14 @@ def _space_by_float_count(
     return NotImplemented if isinstance(num, int) else linspace(start, stop, int(num), *args, **options)
 
 
-def _convert_one(name: str, error: Exception, array: np.ndarray) -> Any:
+def _as_number(array: np.ndarray) -> Call | None:
     """An array of one element was a number, also in `b[0] = a`."""
-    return getattr(array.view(np.ndarray).reshape(()), name)() if array.ndim and array.size == 1 else NotImplemented
+    return ((array.view(np.ndarray).reshape(()),), {}) if array.ndim and array.size == 1 else None
+
+
+def _convert_for_library(name: str, error: Exception, array: np.ndarray) -> Any:
+    """Old programs hand such arrays to today's libraries too."""
+    return getattr(array.view(np.ndarray).reshape(()), name)() if _as_number(array) else NotImplemented
 
 
 def _counting_in_python(count_nonzero: Any) -> Any:
