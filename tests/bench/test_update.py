@@ -13,9 +13,8 @@ from chainerdqn._support.errors import InputError
 from chainerdqn.bench import apex
 from chainerdqn.bench.peers import plain_program
 from chainerdqn.bench.update import benchmark as update
-from chainerdqn.bench.update import nature_loop
+from chainerdqn.bench.update import loops
 from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
-from chainerdqn.bench.update.mspacman_loop import measure_loop
 from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
@@ -119,8 +118,8 @@ def test_counts_the_operations_of_the_legacy_update():
 
 def test_nature_runs_beside_stable_baselines(monkeypatch):
     pytest.importorskip("stable_baselines3")
-    monkeypatch.setattr(nature_loop, "ROUNDS", 1)
-    assert set(nature_loop.steps_per_second(1, 0.01)) == {"chainerdqn", "Stable-Baselines3"}
+    monkeypatch.setattr(loops, "ROUNDS", 1)
+    assert set(loops.measure_nature(1, 0.01)) == {"chainerdqn", "Stable-Baselines3"}
 
 
 def test_an_apex_step_costs_little_more_than_its_frame():
@@ -136,7 +135,7 @@ def test_the_plain_program_trains(monkeypatch):
 
 
 def test_the_training_loop_runs_in_a_child():
-    result = measure_loop("chainerdqn", threads=1, seconds=0.01)
+    result = loops.measure_mspacman("chainerdqn", threads=1, seconds=0.01)
     assert result["steps_per_second"] > 0
     assert result["peak_mb"] > 500 * 210 * 160 * 3 / 1e6
 

@@ -72,7 +72,7 @@ def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit", "value"), [("agent.cuda.frames", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
+    ("module", "limit", "value"), [("agent.cuda.learner", "LARGEST_SHARE", 0), ("ops.cuda.graphs", "MOST_GRAPHS", 1)]
 )
 def test_nor_does_a_lack_of_room(cupy, monkeypatch, module, limit, value):
     from chainerdqn.agent.cuda.learner import GpuLearner

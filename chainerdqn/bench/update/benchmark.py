@@ -19,9 +19,8 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn.agent.learner import Learner
 from chainerdqn.bench.reporting import hardware
-from chainerdqn.bench.update import nature_loop
+from chainerdqn.bench.update import loops
 from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
-from chainerdqn.bench.update.mspacman_loop import measure_loop
 from chainerdqn.bench.update.report import JAX, LOOPS, OURS, SB3, STOCK, TORCH, table
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.dispatch import kernels_switched
@@ -77,7 +76,7 @@ def run(
             result["cases"] += [_compare(name, count, peak, present, seconds, noise) for name in networks]
             if SB3 in present:
                 print(f"nature's training loop, threads: {count}", file=sys.stderr, flush=True)
-                result["nature_loops"].append({"threads": count} | nature_loop.steps_per_second(count, 10 * seconds))
+                result["nature_loops"].append({"threads": count} | loops.measure_nature(count, 10 * seconds))
     if "mspacman" in networks:
         result["loops"] = [_compare_loops(count, 10 * seconds) for count in threads]
     return result
@@ -174,7 +173,7 @@ def _peak_gflops(seconds: float, size: int = 1024) -> float:
 
 def _compare_loops(threads: int, seconds: float) -> dict[str, Any]:
     print(f"mspacman's training loop, threads: {threads}", file=sys.stderr, flush=True)
-    return {"threads": threads} | {name: measure_loop(name, threads, seconds) for name in LOOPS}
+    return {"threads": threads} | {name: loops.measure_mspacman(name, threads, seconds) for name in LOOPS}
 
 
 def _versions(peers: set[str]) -> dict[str, str]:

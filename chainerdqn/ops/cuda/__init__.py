@@ -4,8 +4,7 @@ It has the interface of the CPU's kernels. Nothing here waits for the device or 
 update can be recorded as a CUDA graph.
 """
 
-from chainerdqn.ops.cuda.heads import Dueling, q_learning_loss, quantile_loss
-from chainerdqn.ops.cuda.layers import Convolution, Dense, Normalization
+from chainerdqn.ops.cuda.layers import Convolution, Dense, Dueling, Normalization, q_learning_loss, quantile_loss
 from chainerdqn.ops.cuda.optimizers import adam_step, rmsprop_graves_step
 
 __all__ = [
