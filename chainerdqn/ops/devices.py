@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import importlib.util
 import re
 import sys
@@ -13,8 +14,6 @@ import numpy as np
 from chainer.backends import cuda
 
 from chainerdqn._support.errors import InputError, RunError, first_line
-
-_EXTRA = 'pip install ".[cuda12]" (or ".[cuda13]") in chainerdqn\'s folder'
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _obstacle(number: int) -> tuple[str, str] | None:
     """Cause and remedy. `cuda.available` alone is true with no driver, and false in silence without cuBLAS."""
     if not cuda.available:
         if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
-            return "CuPy is not installed", f"run {_EXTRA}"
+            return "CuPy is not installed", f"run {_install('cuda12')}"
         return _missing_libraries(cuda._resolution_error)
     cupy = cuda.cupy
     try:
@@ -87,7 +86,7 @@ def _obstacle(number: int) -> tuple[str, str] | None:
     except Exception as error:
         if is_out_of_gpu_memory(error):
             return f"GPU {number} is out of memory", "stop other programs on it"
-        return _missing_libraries(error)
+        return _too_old(number) or _missing_libraries(error)
     return None
 
 
@@ -98,8 +97,28 @@ def _entered(gpu: Any) -> Any:
     return gpu
 
 
+def _too_old(number: int) -> tuple[str, str] | None:
+    """Each version of NVRTC drops the oldest cards: 13 starts at sm_75, so it lacks a GTX 10xx and a V100."""
+    try:
+        card, oldest = cuda.cupy.cuda.runtime.getDeviceProperties(number), min(cuda.cupy.cuda.nvrtc.getSupportedArchs())
+        version = cuda.cupy.cuda.nvrtc.getVersion()[0]
+    except Exception:  # NVRTC itself is missing
+        return None
+    if (own := 10 * card["major"] + card["minor"]) >= oldest:
+        return None
+    change = f"run pip uninstall cupy-cuda{version}x and then {_install('cuda12')}"
+    cause = f"GPU {number} is sm_{own}, and this CuPy's NVRTC {version} starts at sm_{oldest}"
+    return cause, change if version > 12 else "use a newer GPU"
+
+
+def _install(extra: str) -> str:
+    return f'pip install ".[{extra}]" in chainerdqn\'s folder'
+
+
 def _missing_libraries(error: BaseException) -> tuple[str, str]:
-    return f"CuPy cannot load its CUDA libraries ({first_line(error)})", f"run {_EXTRA}, which brings them"
+    """The extra must be that of the CuPy which is installed, since two of them break each other."""
+    extra = "cuda13" if any(importlib.metadata.distributions(name="cupy-cuda13x")) else "cuda12"
+    return f"CuPy cannot load its CUDA libraries ({first_line(error)})", f"run {_install(extra)}, which brings them"
 
 
 def is_out_of_gpu_memory(error: BaseException) -> bool:

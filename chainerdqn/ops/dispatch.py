@@ -155,6 +155,17 @@ def fallbacks() -> dict[tuple[str, str], int]:
     return dict(_fallbacks.copy().most_common())
 
 
+@contextlib.contextmanager
+def uncounted() -> Iterator[None]:
+    """For trials, whose fallbacks say nothing of the user's run."""
+    before = _fallbacks.copy()
+    try:
+        yield
+    finally:
+        _fallbacks.clear()
+        _fallbacks.update(before)
+
+
 def clear_fallbacks() -> None:
     _fallbacks.clear()
 

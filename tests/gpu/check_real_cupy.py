@@ -2,7 +2,7 @@
 
 The GPU check runs on the stand-in, which logs every name, argument and kernel. Each call is then held against
 the real signature, and each of Chainer's kernels goes through CuPy's own code generator and NVRTC. Our own kernels
-are compiled for every architecture from sm_70 on that NVRTC knows, and must spill no registers.
+are compiled for every architecture from sm_60 on that NVRTC knows, and must spill no registers.
 """
 
 import functools
@@ -151,8 +151,12 @@ def main():
                 kernel, architecture
             )
 
-    ours = [number for number in importlib.import_module("cupy").cuda.nvrtc.getSupportedArchs() if number >= 70]
+    ours = [number for number in importlib.import_module("cupy").cuda.nvrtc.getSupportedArchs() if number >= 60]
     problems |= {f"our kernels on sm_{number}": problem_with_our_kernels(number) for number in ours}
+
+    problems |= {
+        name: problem_with(name, 0) for name in ("cupy.cuda.nvrtc.getVersion", "cupy.cuda.nvrtc.getSupportedArchs")
+    }
 
     broken = kernels[0] | {"definition": kernels[0]["definition"] | {"operation": "no_such_function()"}}
     controls = [problem_with("cupy.no_such_name", 0), problem_with("cupy.ones", 1, "bad"), compile_kernel(broken, "90")]

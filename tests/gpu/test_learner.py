@@ -16,6 +16,8 @@ from chainerdqn.ops.devices import select_device, to_host, working_on
 from chainerdqn.recipes import RECIPES
 from chainerdqn.replay import Batch, ReplayBuffer
 
+from ..ops.test_plans import Residual, Soft, batch_for
+
 pytestmark = pytest.mark.gpu
 
 FRAME = (32, 33)
@@ -60,11 +62,15 @@ def replace_weights(learner):
     learner.model.dense_torso.hidden[0].W.array = learner.model.dense_torso.hidden[0].W.array * 2
 
 
+def change_momentum(learner):
+    learner.optimizer.beta1 = 0.5
+
+
 def reload(learner):
     learner.set_state(copy.deepcopy(learner.get_state()))
 
 
-@pytest.mark.parametrize("meddle", [lambda learner: None, freeze, replace_weights, reload])
+@pytest.mark.parametrize("meddle", [lambda learner: None, freeze, replace_weights, change_momentum, reload])
 def test_graphs_and_kept_frames_change_no_bit(cupy, in_both_orders, meddle):
     from chainerdqn.agent.cuda.learner import GpuLearner
 
@@ -118,7 +124,7 @@ def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, na
         for _ in range(3):
             ledger.host_calls = ledger.synchronisations = 0
             learner.update(learner.sample(buffer, 1, 1.0))
-    assert 5 < ledger.graphs[-1] <= 40
+    assert 25 <= ledger.graphs[-1] <= 37  # as the manual says
     assert (ledger.host_calls, ledger.synchronisations) == (5, 0)
 
 
@@ -137,4 +143,41 @@ def test_masks_hold_in_a_graph_as_on_the_cpu(cupy, objective):
         extras = {"mask": masks[0], "next_mask": masks[1]}
         batch = Batch(np.arange(8), now, actions, ones, ones / 2, then, ones, extras=extras)
         assert np.allclose(to_host(gpu.update(batch)), cpu.update(batch), atol=1e-4)
-    assert all(repeated.graph for repeated in gpu.updates.values())
+    assert all(call.graph for call in gpu.updates.values())
+
+
+class Twice(Residual):
+    is_recordable = True
+
+    def q_values(self, observations, goals=None, noise=None):
+        return self.head(self.second(self.second(self.first(observations))))
+
+
+class Waiting(Soft):
+    is_recordable = True
+
+    def compute(self, online, target, batch, rng):
+        float(batch.returns[0])
+        return super().compute(online, target, batch, rng)
+
+
+@pytest.mark.parametrize(
+    ("network", "objective", "is_captured"),
+    [
+        (Residual, Soft(), True),
+        (Twice, Soft(), True),
+        (Residual, Soft(style="random"), False),
+        (Residual, Waiting(), False),
+    ],
+)
+def test_parts_of_ones_own_get_a_graph_if_they_allow_it(cupy, in_both_orders, network, objective, is_captured):
+    from chainerdqn.agent.cuda.learner import GpuLearner
+
+    def errors(kind):
+        rng, model = np.random.default_rng(0), network().to_device(f"@cupy:{cupy.cuda.Device().id}")
+        learner = kind(model, ops.Adam(0.1), objective, np.random.default_rng(1))
+        kept = [learner.update(batch_for(model, rng)) for _ in range(4)]
+        assert kind is Learner or [bool(call.graph) for call in learner.updates.values()] == [is_captured]
+        return list(map(to_host, kept))
+
+    assert_equal(in_both_orders(lambda: errors(GpuLearner)), errors(Learner))

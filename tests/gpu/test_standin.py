@@ -54,6 +54,12 @@ def test_kernels_that_fail_their_check_give_way_to_stock_chainer(fault, cause):
 
 
 @needs_compiler
+def test_a_healthy_run_reports_no_fallback():
+    result = on_standin(*SMALL_RUN, "--device", "cuda", CHAINERDQN_FALLBACKS="1")
+    assert result.returncode == 0 and "Nothing fell back" in result.stderr, result.stderr
+
+
+@needs_compiler
 def test_the_check_covers_the_frames_that_stay_on_the_gpu():
     small = "--env", BEACON, "--channels", "2", "2", "--hidden", "4", "--batch-size", "4", "--steps", "1"
     result = on_standin(*COMMAND, "train", "quick", *small, "--device", "cuda", fault="wrong-frames")
@@ -99,6 +105,7 @@ def test_the_standin_is_strict():
     [
         ("no-cublas", "cuda", 2, ["libcublas", "pip install"]),
         ("no-nvrtc", "cuda", 2, ["libnvrtc", "pip install"]),
+        ("old-card", "cuda", 2, ["is sm_70", "NVRTC 13 starts at sm_75", "pip uninstall cupy-cuda13x", ".[cuda12]"]),
         ("no-driver", "cuda", 2, ["driver is missing or too old", "install a current driver"]),
         ("no-device", "cuda", 2, ["sees no GPU", "CUDA_VISIBLE_DEVICES"]),
         ("", "cuda:2", 2, ["no GPU number 2", "cuda:0 to cuda:1"]),

@@ -183,6 +183,7 @@ class GpuLearner(Learner):
             self._loss_sum = on_device
 
     def set_state(self, state: State) -> None:
+        self.updates.clear()  # they add to the old sum of losses
         super().set_state(state)
         self._loss_sum = cupy.full((), self._loss_sum, np.float64)
 

@@ -17,11 +17,13 @@ from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.ops.devices import Device, is_out_of_gpu_memory
+from chainerdqn.ops.dispatch import uncounted
 
 # The first two compile kernels and record a graph.
 _UPDATES = 6
 
 
+@uncounted()
 def faster_device(
     gpu: Device, model: Network, optimizer: chainer.Optimizer, objective: Objective, stream: Stream, batch_size: int
 ) -> Device:

@@ -18,7 +18,7 @@ from chainerdqn.envs.batch import Stream
 from chainerdqn.networks import Network
 from chainerdqn.ops.autograd.plans import is_recordable
 from chainerdqn.ops.devices import is_out_of_gpu_memory
-from chainerdqn.ops.dispatch import add_backend, remove_backend
+from chainerdqn.ops.dispatch import add_backend, remove_backend, uncounted
 
 # Stock Chainer's convolutions take far more memory than ours.
 _MOST_CHECKED_ROWS = 128
@@ -49,11 +49,12 @@ def make_learner(
     return kind(model, optimizer, objective, rng)
 
 
+@uncounted()
 def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: Stream, rows: int) -> type[Learner]:
     from chainerdqn.agent.cuda.learner import GpuLearner
     from chainerdqn.ops import cuda as backend
 
-    # The user's own parts may keep state or draw random numbers, so ours stand in for them.
+    # Parts that do not allow recording may keep state, so ours stand in for them.
     optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
     objective = objective if is_recordable(objective) else QLearning()
     remove_backend(cuda.ndarray)

@@ -166,8 +166,9 @@ class GraphCache(collections.OrderedDict[Hashable, CapturedCall]):
     def find(self, key: Hashable, parts: Sequence[object], prepare: Callable[[bool], CapturedCall]) -> CapturedCall:
         """`prepare` is told whether the `parts`, on which the function depends, allow recording."""
         if not self._watch.holds(parts):
-            self.clear()
-            self._watch = plans.Watch(parts)
+            before, self._watch = self._watch, plans.Watch(parts)
+            if before.allows_recording or self._watch.allows_recording:
+                self.clear()
         if key not in self:
             if len(self) >= MOST_GRAPHS:
                 _wait_for_readers()

@@ -3,7 +3,7 @@
 import functools
 import math
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import cupy
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from chainerdqn import _ext
 from chainerdqn.ops.dispatch import require
 
-Array: TypeAlias = Any  # a CuPy array
+Array: TypeAlias = cupy.ndarray
 
 THREADS = 256
 # Elements in one array, so that the kernels' 32-bit indices cannot overflow.
@@ -27,21 +27,21 @@ def source() -> str:
 
 
 @functools.cache
-def _module() -> Any:
+def _module() -> cupy.RawModule:
     return cupy.RawModule(code=source(), options=OPTIONS)
 
 
 @functools.cache
-def _function(name: str) -> Any:
+def _function(name: str) -> "cupy.RawKernel":
     return _module().get_function(name)
 
 
-def launch(name: str, blocks: int, *arguments: Any) -> None:
+def launch(name: str, blocks: int, *arguments: object) -> None:
     """Arguments are arrays, None for a null pointer, 32-bit numbers, and bytes for a struct."""
     _function(name)((blocks,), (THREADS,), tuple(map(_as_argument, arguments)))
 
 
-def _as_argument(value: Any) -> Any:
+def _as_argument(value: object) -> object:
     if isinstance(value, bytes):
         return np.frombuffer(value, f"V{len(value)}")
     if isinstance(value, int):
@@ -62,12 +62,12 @@ def blocks_for(array: Array) -> int:
     return ceil_div(array.size, THREADS)
 
 
-def new(*shape: int, dtype: Any = np.float32) -> Array:
+def new(*shape: int, dtype: type = np.float32) -> Array:
     require(math.prod(shape) < MAX_SIZE, "a result that is too large")
     return cupy.empty(shape, dtype)
 
 
-def checked(array: Any, shape: tuple[int, ...] | None = None, dtypes: tuple[Any, ...] = (np.float32,)) -> Array:
+def checked(array: Array, shape: tuple[int, ...] | None = None, dtypes: tuple[type, ...] = (np.float32,)) -> Array:
     """The array, or a copy of it in C order."""
     require(type(array) is cupy.ndarray and array.dtype in dtypes, "another dtype, or an array on the host")
     require(array.device.id == cupy.cuda.runtime.getDevice(), "an array that is not on the current GPU")

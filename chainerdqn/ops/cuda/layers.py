@@ -6,23 +6,24 @@ and of the parameters. Images are NCHW in memory too.
 
 import struct
 from numbers import Integral
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from chainerdqn.ops.autograd.plans import beside
 from chainerdqn.ops.cuda.launch import MAX_SIZE, Array, blocks_for, checked, checked_slope, launch, new
 from chainerdqn.ops.cuda.product import Matrix, axis, flat, multiply
-from chainerdqn.ops.dispatch import require
+from chainerdqn.ops.dispatch import Window, require
 
 Pair = tuple[int, int]
+Shape = tuple[int, int, int, int]
 _LONGEST_STEP = 2**15
 
 
 class Windows(NamedTuple):
     """A grid of windows over each plane of a batch of images."""
 
-    shape: tuple[int, int, int, int]
+    shape: Shape
     grid: Pair
     window: Pair
     stride: Pair
@@ -34,20 +35,20 @@ class Windows(NamedTuple):
         return struct.pack("11i", images * channels, *size, *self.grid, *self.window, *self.stride, *self.pad)
 
 
-def _pair(value: Any, least: int) -> Pair:
+def _pair(value: Window, least: int) -> Pair:
     y, x = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
     require(all(isinstance(n, Integral) and least <= int(n) < _LONGEST_STEP for n in (y, x)), "a bad stride or size")
     return int(y), int(x)
 
 
-def _convolving(shape: Any, window: Pair, stride: Any, pad: Any) -> Windows:
+def _convolving(shape: Shape, window: Pair, stride: Window, pad: Window) -> Windows:
     stride, pad = _pair(stride, 1), _pair(pad, 0)
     rows, columns = ((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape[2:], window, stride, pad, strict=True))
     require(rows > 0 and columns > 0, "a kernel that is larger than the image")
     return Windows(shape, (rows, columns), window, stride, pad)
 
 
-def _pooling(shape: Any, window: Any, stride: Any) -> Windows:
+def _pooling(shape: Shape, window: Window, stride: Window | None) -> Windows:
     """The last window may hang over the edge. With gaps between windows, it could miss the image."""
     window = _pair(window, 1)
     stride = window if stride is None else _pair(stride, 1)
@@ -81,10 +82,10 @@ class Convolution:
         x: Array,
         w: Array,
         b: Array | None,
-        stride: Any,
-        pad: Any,
+        stride: Window,
+        pad: Window,
         slope: float | None,
-        pool: tuple[Any, Any] | None,
+        pool: tuple[Window, Window | None] | None,
         scale: float,
         differentiable: bool,
     ) -> None:
@@ -144,7 +145,7 @@ class Normalization:
     """LayerNorm of a matrix."""
 
     def __init__(
-        self, x: Array, gamma: Array, beta: Array, eps: float, slope: float | None, by_row: bool, statistics: Any
+        self, x: Array, gamma: Array, beta: Array, eps: float, slope: float | None, by_row: bool, statistics: object
     ) -> None:
         require(by_row, "BatchNorm has no CUDA kernel")
         x = checked(x)

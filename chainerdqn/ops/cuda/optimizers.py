@@ -4,7 +4,6 @@ import itertools
 import math
 import struct
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import cupy
 
@@ -12,7 +11,7 @@ from chainerdqn.ops.autograd.plans import rejoin
 from chainerdqn.ops.cuda.launch import Array, address, ceil_div, checked, launch, new
 from chainerdqn.ops.dispatch import require
 
-Tensor = tuple[Any, Array, Array, Sequence[Array]]
+Tensor = tuple[float | Array, Array, Array, Sequence[Array]]
 
 # As in ext/cuda/optimizers.cuh.
 MAX_TENSORS, PIECE = 32, 1024

@@ -41,6 +41,8 @@ def on_device(function, name):
         ledger.note(name, arguments, keywords)
         if FAULT == "no-nvrtc":
             raise RuntimeError("CuPy failed to load libnvrtc.so.12")
+        if FAULT == "old-card":
+            raise RuntimeError("nvrtc: error: invalid value for --gpu-architecture (-arch)")
         if short_name in _SYNCHRONISING:
             wait_for_device()
         if short_name in _CUBLAS:
@@ -60,6 +62,8 @@ def on_device(function, name):
         if not any(isinstance(host, numpy.ndarray) and numpy.shares_memory(result, host) for host in hosts):
             result = allocate(result.shape, result.dtype)
             enqueue(lambda: numpy.copyto(result, work()))
+            if short_name == "mean":
+                enqueue(lambda: None)  # CuPy sums, and then divides
         return wrap(result)
 
     short_name = name.rpartition(".")[2]

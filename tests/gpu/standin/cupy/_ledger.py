@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-# no-cublas, no-driver, no-device, no-nvrtc, out-of-memory, no-compiler, or a fault that _raw.py plants.
+# no-cublas, no-driver, no-device, no-nvrtc, old-card, out-of-memory, no-compiler, or a fault that _raw.py plants.
 FAULT = os.environ.get("CUPY_STANDIN_FAULT")
 
 

@@ -69,7 +69,7 @@ def _device_count():
 
 def _properties(number):
     ledger.note("cupy.cuda.runtime.getDeviceProperties", [number])
-    return {"name": b"NumPy stand-in, not a GPU"}
+    return {"name": b"NumPy stand-in, not a GPU", "major": 7 if FAULT == "old-card" else 9, "minor": 0}
 
 
 def _noted(name, function):
@@ -83,3 +83,12 @@ runtime = SimpleNamespace(
     memGetInfo=_noted("runtime.memGetInfo", lambda: (ledger.free_bytes, ledger.free_bytes)),
 )
 driver = SimpleNamespace(ctxGetCurrent=_noted("driver.ctxGetCurrent", lambda: int(_thread.has_context)))
+
+
+def _from_nvrtc(answer):
+    if FAULT == "no-nvrtc":
+        raise RuntimeError("CuPy failed to load libnvrtc.so.12")
+    return answer
+
+
+nvrtc = SimpleNamespace(getVersion=lambda: _from_nvrtc((13, 0)), getSupportedArchs=lambda: _from_nvrtc((75, 80, 90)))
