@@ -2,7 +2,7 @@
 
 The GPU check runs on the stand-in, which logs every name, argument and kernel. Each call is then held against
 the real signature, and each of Chainer's kernels goes through CuPy's own code generator and NVRTC. Our own kernels
-are compiled for every architecture from sm_60 on that NVRTC knows, and must spill no registers.
+are compiled for every card's architecture from sm_60 on that NVRTC knows, and must spill no registers.
 """
 
 import functools
@@ -151,7 +151,8 @@ def main():
                 kernel, architecture
             )
 
-    ours = [number for number in importlib.import_module("cupy").cuda.nvrtc.getSupportedArchs() if number >= 60]
+    known = importlib.import_module("cupy").cuda.nvrtc.getSupportedArchs()
+    ours = [number for number in known if number >= 60 and number != 62]  # sm_62 is no card, but a Jetson's chip
     problems |= {f"our kernels on sm_{number}": problem_with_our_kernels(number) for number in ours}
 
     problems |= {

@@ -241,12 +241,12 @@ class Soft(Objective):
         with inference():
             following = target.q_values(batch.next_observations).array
         returns, temperature = batch.returns, self.temperature
-        if self.style == "bare NumPy":
-            returns = 2 * returns
-        elif self.style == "in place":
-            following[batch.actions == 0] = 0
-        elif self.style == "random":
+        if "random" in self.style:
             temperature += rng.random()
+        if "bare NumPy" in self.style:
+            returns = 2 * returns
+        if "in place" in self.style:
+            following[batch.actions == 0] = 0
         targets = soft_targets(returns, batch.discounts, following, temperature=temperature)
         values = online.q_values(batch.observations)
         return values, losses.td_loss(values.array, batch.actions, targets, batch.weights)
@@ -260,7 +260,9 @@ def test_parts_of_ones_own_get_a_plan_if_they_allow_it(compare):
     assert not ops.fallbacks()
 
 
-@pytest.mark.parametrize(("style", "is_counted"), [("bare NumPy", True), ("in place", True), ("random", False)])
+@pytest.mark.parametrize(
+    ("style", "is_counted"), [("bare NumPy", True), ("in place", True), ("random", False), ("random, in place", False)]
+)
 def test_what_a_plan_would_miss_is_noticed(compare, style, is_counted):
     compare(lambda: history(network(), Soft(style=style)))
     assert [operation for operation, _ in ops.fallbacks()] == ["plan"] * is_counted

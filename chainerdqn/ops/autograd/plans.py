@@ -6,6 +6,7 @@ Python but `recordable` functions, so both need parts that allow it, and both la
 """
 
 import contextlib
+import copy
 import functools
 import inspect
 import threading
@@ -168,22 +169,35 @@ class PlanCache:
         if type(plan) is Plan:
             if (result := plan.run(inputs)) is not NotImplemented:
                 return result
-            plans.pop(key, None)
-        elif plan is None and key in plans:
-            before = generator_state(generator)
-            try:
-                result, plan = kernels.record(function, inputs, watch.arrays)
-            except ValueError:  # NumPy refuses to write to a recording's arrays
-                result, plan = function(*inputs), "an array that is changed in place"
-            plans[key] = plan if generator_state(generator) == before else ""
+            plans.pop(key, None)  # The ordinary call words any error.
+        elif isinstance(plan, str):
+            if plan:
+                count_fallback("plan", plan)
+        elif key in plans:
+            result, plans[key] = _recorded(function, inputs, watch.arrays, generator)
             return result
-        elif plan is None:
+        else:
             if len(plans) >= MOST_PLANS:
                 plans.clear()
             plans[key] = None
-        elif isinstance(plan, str) and plan:
-            count_fallback("plan", plan)
         return function(*inputs)
+
+
+def _recorded(
+    function: Callable[..., Result],
+    inputs: list[np.ndarray | None],
+    held: list[np.ndarray],
+    generator: np.random.Generator | None,
+) -> tuple[Result, Plan | str]:
+    """The call's result, and its plan or the obstacle. An obstacle that is no one's oversight is an empty text."""
+    before = copy.deepcopy(generator)
+    try:
+        result, plan = kernels.record(function, inputs, held)
+    except ValueError:  # NumPy refuses to write to a recording's arrays
+        if generator and before:
+            generator.bit_generator.state = before.bit_generator.state
+        result, plan = function(*inputs), "an array that is changed in place"
+    return result, plan if generator_state(generator) == generator_state(before) else ""
 
 
 class Branching(Protocol):
