@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Iterator
 from types import ModuleType
+from typing import cast
 
 import chainer
 import numpy as np
@@ -109,7 +110,7 @@ class Learner(Stateful):
     def _backpropagate(self, batch: Batch) -> Loss:
         # Our own objectives are known to ask the target in test mode.
         is_ours = type(self.objective).__module__ == Objective.__module__
-        target = self.target if is_ours else InTestMode(self.target)
+        target = self.target if is_ours else cast(Network, InTestMode(self.target))
         with np.errstate(all="ignore"):
             output, loss = self.objective.compute(self.model, target, batch, self._generator)
             if isinstance(loss.value, np.generic | np.ndarray):

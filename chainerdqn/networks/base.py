@@ -53,7 +53,7 @@ class Network(chainer.Chain):
 
     @classmethod
     def from_layout(cls, layout: Any, rng: np.random.Generator) -> Self:
-        return cls(layout, rng)
+        return cls(layout, rng)  # type: ignore[call-arg]
 
     def q_values(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         """[batch, actions], from observations as the replay holds them: uint8 pixels or float32."""

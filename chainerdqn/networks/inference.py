@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from types import MethodType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import chainer
 import numpy as np
@@ -61,7 +61,7 @@ def predict(
         with inference():
             return network.q_values(observations, goals, noise).array
 
-    inputs = [xp.asarray(observations), None if goals is None else xp.asarray(goals)]
+    inputs: list[Any] = [xp.asarray(observations), None if goals is None else xp.asarray(goals)]
     return network._plans.call(q_values, inputs, (network,), None, noise) if xp is np else to_host(q_values(*inputs))
 
 

@@ -98,6 +98,8 @@ class NamedFrames(NamedTuple):
 class GpuLearner(Learner):
     """A graph repeats kernels and no Python, so only parts that allow it are recorded."""
 
+    _loss_sum: Array
+
     def __init__(
         self, model: chainer.Link, optimizer: chainer.Optimizer, objective: Objective, rng: np.random.Generator
     ) -> None:
