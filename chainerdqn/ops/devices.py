@@ -7,13 +7,14 @@ import importlib.util
 import re
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import chainer
 import numpy as np
+from chainer import Link, backend
 from chainer.backends import cuda
 
 from chainerdqn._support.errors import InputError, RunError, first_line
+from chainerdqn.ops.dispatch import Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +29,11 @@ class Device:
         return "cpu" if self.gpu is None else f"cuda:{self.gpu}"
 
     @property
-    def chainer(self) -> Any:
+    def chainer(self) -> backend.Device:
         return chainer.get_device("@numpy" if self.gpu is None else f"@cupy:{self.gpu}")
 
-    def place(self, link: Any) -> Any:
-        """Move a link here, in place."""
+    def place(self, link: Link) -> Link:
+        """Moves a link here, in place."""
         return link.to_device(self.chainer)
 
 
@@ -90,7 +91,7 @@ def _obstacle(number: int) -> tuple[str, str] | None:
     return None
 
 
-def _entered(gpu: Any) -> Any:
+def _entered(gpu: cuda.Device) -> cuda.Device:
     """Leaving `with gpu:` sets the device from before. In a new thread that is GPU 0, and would take its memory."""
     if not cuda.cupy.cuda.driver.ctxGetCurrent():
         gpu.use()
@@ -128,8 +129,8 @@ def is_out_of_gpu_memory(error: BaseException) -> bool:
 
 
 @contextlib.contextmanager
-def working_on(device: Any) -> Iterator[None]:
-    """Make a Chainer device the current one in this thread."""
+def working_on(device: backend.Device) -> Iterator[None]:
+    """Makes a Chainer device the current one in this thread."""
     try:
         with _entered(device.device) if isinstance(device, cuda.GpuDevice) else chainer.using_device(device):
             yield
@@ -144,6 +145,6 @@ def working_on(device: Any) -> Iterator[None]:
         raise
 
 
-def to_host(array: Any) -> np.ndarray:
-    """On a GPU, this waits for the device."""
-    return array if isinstance(array, np.ndarray | np.generic) else array.get()  # type: ignore[return-value]
+def to_host(array: Array) -> np.ndarray:
+    """The array as NumPy's. On a GPU, this waits for the device."""
+    return array if isinstance(array, np.ndarray | np.generic) else array.get()
