@@ -2,12 +2,10 @@
 
 import copy
 from collections.abc import Iterator
-from types import MethodType
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import chainer
 import numpy as np
-import wrapt
 
 from chainerdqn.networks.adapter import as_network
 from chainerdqn.ops.devices import to_host
@@ -27,25 +25,47 @@ class inference:
         chainer.config.train, chainer.config.enable_backprop = self._before
 
 
-class InTestMode(wrapt.ObjectProxy):
-    """A network with no dropout and with BatchNorm's stored statistics, whichever link or method of it is called."""
+class InTestMode:
+    """Stands for a network, with no dropout and with BatchNorm's stored statistics in whichever link or method is used.
+
+    It is no proxy of wrapt's, since importing that would cost every command 3 MB.
+    """
+
+    def __init__(self, wrapped: Any) -> None:
+        vars(self)["_wrapped"] = wrapped
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._wrapped.__class__
 
     def __call__(self, *arguments: object, **options: object) -> object:
         with chainer.using_config("train", False):
-            return self.__wrapped__(*arguments, **options)
+            return self._wrapped(*arguments, **options)
 
-    def __getattr__(self, name: str) -> object:
-        return _in_test_mode(super().__getattr__(name))
+    def __getattr__(self, name: str) -> Any:
+        return _in_test_mode(getattr(self._wrapped, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._wrapped, name, value)
 
     def __getitem__(self, key: object) -> object:
-        return _in_test_mode(self.__wrapped__[key])
+        return _in_test_mode(self._wrapped[key])
 
     def __iter__(self) -> Iterator[object]:
-        return map(_in_test_mode, self.__wrapped__)
+        return map(_in_test_mode, self._wrapped)
+
+    def __len__(self) -> int:
+        return len(self._wrapped)
+
+    def __bool__(self) -> bool:
+        return bool(self._wrapped)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[type, tuple[object]]:
+        return InTestMode, (self._wrapped,)
 
 
 def _in_test_mode(member: object) -> object:
-    return InTestMode(member) if isinstance(member, chainer.Link | MethodType) else member
+    return InTestMode(member) if callable(member) and not isinstance(member, type) else member
 
 
 def predict(

@@ -10,7 +10,7 @@ import chainerdqn
 from chainerdqn import ops
 from chainerdqn.agent.learner import Diverged, Learner
 from chainerdqn.agent.objectives import CategoricalQLearning, QLearning
-from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.replay import Batch
@@ -114,6 +114,9 @@ class Regularized(chainer.Chain):
     "ask",
     [
         lambda target, x: target(x),
+        lambda target, x: copy.deepcopy(target)(x),
+        lambda target, x: as_network(target).q_values(x),
+        lambda target, x: target.last(target.body[len(target.body) - 1](target.body[0](x))),
         lambda target, x: target.last(target.features(x)),
         lambda target, x: target.last(target.body(x)),
         lambda target, x: target["last"](next(iter(target.body))(x)),

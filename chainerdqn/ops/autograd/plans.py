@@ -155,7 +155,7 @@ class PlanCache:
         """`function(*inputs)`, which may depend on `parts` and on `variant` too, and may draw from `generator`."""
         watch, plans = self._state
         if not watch.holds(parts):
-            if not all(map(_declares, parts)):
+            if not all(vars(type(part)).get("is_recordable") for part in parts):
                 return function(*inputs)
             watch, plans = self._state = Watch(parts), {}
         if not (watch.allows_recording and kernels_enabled()) or kernels.is_recording():
