@@ -20,7 +20,7 @@ from chainerdqn.agent.own import LossFunction, as_objective
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import InTestMode, predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
-from chainerdqn.ops.autograd.plans import PlanCache, compiled_as, is_recordable, is_recording, rate_name
+from chainerdqn.ops.autograd.plans import PlanCache, Watch, compiled_as, is_recording, rate_name
 from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
 from chainerdqn.ops.dispatch import Array, align, configured
@@ -150,15 +150,16 @@ class Learner(Stateful):
 
     def copy_target(self) -> None:
         """Make the target network equal to the online one."""
-        if is_recordable(self.model):  # in place, so that recordings stay good
-            self.target.copyparams(self.model)
+        if self._as_copied.allows_recording and self._as_copied.holds([self.model]):
+            self.target.copyparams(self.model)  # in place, so that recordings stay good
         else:  # its passes may depend on any attribute
             self.target = self._frozen_copy()
 
     def _frozen_copy(self) -> Network:
+        self._as_copied = Watch([self.model])
         copy = snapshot(self.model)
         copy.freeze_statistics(True)
-        if is_recordable(copy):
+        if self._as_copied.allows_recording:
             align(copy.params())
         return copy
 

@@ -163,6 +163,16 @@ def test_a_change_between_two_updates_is_heeded(compare, meddle):
     compare(lambda: history(network(), QLearning(), meddle=meddle))
 
 
+def test_a_new_target_has_the_models_new_attributes():
+    learner, x = Learner(network(), ops.Adam(), QLearning()), normal(np.random.default_rng(0), 4, 5)
+    target = learner.target
+    learner.copy_target()
+    assert learner.target is target
+    learner.model.dense_torso.slope = 0.5
+    learner.copy_target()
+    assert_equal(predict(learner.target, x), learner.predict(x))
+
+
 def test_inputs_may_share_memory_once_and_lie_anywhere(compare):
     def run():
         learner, rng, seen = Learner(network(), ops.Adam(), QLearning()), np.random.default_rng(0), []
