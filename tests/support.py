@@ -1,3 +1,4 @@
+import contextlib
 import json
 import sys
 import time
@@ -8,6 +9,8 @@ import chainer.functions as F
 import chainer.links as L
 import numpy as np
 
+from chainerdqn.recipes.builder import UserObjects
+from chainerdqn.recipes.fitting import fitted
 from chainerdqn.training import checkpoints
 
 ROOT = Path(__file__).parents[1]
@@ -71,6 +74,13 @@ def _comparable(node):
     if isinstance(node, dict):
         return {key: _comparable(value) for key, value in node.items()}
     return node
+
+
+@contextlib.contextmanager
+def building(name, own=None, /, **settings):
+    """A recipe and its builder, as `train` has them. `own` holds the user's objects by name."""
+    with fitted(name, settings, UserObjects(**own or {})) as fit:
+        yield fit.recipe, fit.builder
 
 
 def flags(settings):

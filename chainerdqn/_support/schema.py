@@ -36,6 +36,14 @@ class Rule(NamedTuple):
     high: float = LARGEST
     # The flag's name in the program that the recipe ports.
     alias: str | None = None
+    # A second spelling of the setting, wherever it can be given.
+    synonym: str | None = None
+    # The setting that this one may not exceed.
+    at_most: str | None = None
+    # In a recipe that adapts, the default keeps its share of a run of another length, but no less of itself than this.
+    scales_down_to: float | None = None
+    # There, too, the default is no more than this share of the run.
+    most_of_run: float | None = None
     # A resume cannot change it: the stored state would no longer fit, or no longer mean the same.
     fixed: bool = False
     # Runs that differ only in such settings are repeats of one experiment.
@@ -74,6 +82,21 @@ class Checked:
 
     def to_mapping(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings(Checked):
+    """A group of a recipe's settings. Each field is a flag, a keyword of `train` and a key of config.json."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check()
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other."""
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, **changes)
 
 
 def require_known(names: Iterable[str], known: Collection[str]) -> None:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
+from typing import BinaryIO
 
 import psutil
 
@@ -138,7 +139,7 @@ def on_signals(interrupt: Callable[[], None]) -> Iterator[None]:
     with signal_handlers_restored() as handlers:
         for number, handler in handlers.items():
             if not (number == signal.SIGHUP and handler == signal.SIG_IGN):  # nohup ignores it
-                signal.signal(number, handle)
+                signal.signal(number, _only_here(handle))
         yield
 
 
@@ -172,6 +173,45 @@ def on_parent_death(callback: Callable[[], object], parent: int | None = None) -
         callback()
 
     threading.Thread(target=watch, name="chainerdqn-parent-watch", daemon=True).start()
+
+
+def outlast_stop_signals() -> None:
+    """Let STOP_SIGNALS pass this process by. What it starts still heeds them, as it would not if they were ignored."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, _only_here(lambda number, frame: None))
+
+
+def _only_here(handler: Callable[[int, FrameType | None], None]) -> Callable[[int, FrameType | None], None]:
+    """A forked child inherits a handler, and must die of the signal all the same."""
+    pid = os.getpid()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if os.getpid() == pid:
+            return handler(number, frame)
+        signal.signal(number, signal.SIG_DFL)
+        return signal.raise_signal(number)
+
+    return handle
+
+
+def private_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Take over standard input and output as pipes that no other code, and no process started from here, can touch.
+
+    Afterwards the input is empty, and what is written to the output goes to standard error.
+    """
+    private = os.dup(0), os.dup(1)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2 if sys.stderr else nothing, 1)
+    if hasattr(os, "register_at_fork"):  # a forked child would hold them open after this process has died
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, each) for each in private])
+    return os.fdopen(private[0], "rb"), os.fdopen(private[1], "wb")
+
+
+def kill_session(leader: int) -> None:
+    """Kill a process that was started in a session of its own, and whatever it has left running there."""
+    with contextlib.suppress(OSError):
+        os.killpg(leader, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(leader, signal.SIGTERM)
 
 
 def has_display() -> bool:

@@ -1,15 +1,20 @@
-"""Explorers turn Q-values into actions."""
+"""Explorers turn Q-values into actions, and detours hold one random action for a while."""
 
 import abc
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from chainerdqn._support.schema import Rule, convert
+from chainerdqn._support.state import State, Stateful, indices
 from chainerdqn.agent.schedules import Schedule
 
 # Q-values are passed as a function, so that no network runs when every action is random.
 Values = Callable[[], np.ndarray]
+LONGEST_DETOUR = 32
+# The first environment finds new ground, and the last, with this share of its detours, plays almost as the agent would.
+_LAST_SHARE = 0.05
 
 
 class Explorer(abc.ABC):
@@ -60,3 +65,39 @@ class Boltzmann(Explorer):
 
 def _at(step: int, level: float | Schedule) -> float:
     return level(step) if callable(level) else level
+
+
+class Exploration(NamedTuple):
+    """All the ways in which a policy strays from the best action."""
+
+    explorer: Explorer
+    # The chance of starting a detour.
+    detours: float = 0.0
+    # So many steps at the start of the run are wholly random.
+    random_steps: int = 0
+
+
+class Detours(Stateful):
+    """Holds one random action for a while (Dabney et al. 2021), since in a maze one step is just undone."""
+
+    def __init__(self, chance: float, envs: int, actions: int) -> None:
+        self._chances = chance * np.geomspace(1, _LAST_SHARE, envs)
+        self._actions = actions
+        self._steps_left, self._held = np.zeros((2, envs), np.int64)
+
+    def apply(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One step's actions: those chosen, except in environments that are on a detour."""
+        starts = (rng.random(len(chosen)) < self._chances) & (self._steps_left == 0)
+        if count := np.count_nonzero(starts):
+            self._steps_left[starts] = np.minimum(rng.zipf(2, count), LONGEST_DETOUR)
+            self._held[starts] = rng.integers(self._actions, size=count)
+        away = self._steps_left > 0
+        self._steps_left -= away
+        return np.where(away, self._held, chosen)
+
+    def get_state(self) -> State:
+        return {"steps_left": self._steps_left.tolist(), "held": self._held.tolist()}
+
+    def set_state(self, state: State) -> None:
+        self._steps_left[:] = indices(state["steps_left"], LONGEST_DETOUR)
+        self._held[:] = indices(state["held"], self._actions)

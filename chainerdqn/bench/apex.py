@@ -1,6 +1,5 @@
 """What limits an Ape-X run on MsPacman, each part alone on one core: `python -m chainerdqn.bench.apex`."""
 
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.reporting import calls_per_second, hardware
-from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.apex.collector import Assignment, Collector
-from chainerdqn.ops.devices import Device
+from chainerdqn.loops.replay import store
 from chainerdqn.recipes.apex import Apex
-from chainerdqn.recipes.builder import Builder
+from chainerdqn.recipes.fitting import fitted
 
 
 class _Local:
@@ -32,13 +30,13 @@ class _Local:
 
 
 def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:
-    recipe = Apex(actors=1, epsilon=0.01, capacity=capacity)
-    parts = Builder(recipe.run.seed, EnvMaker(recipe.spec()), Device(), Path())
-    with parts.resources:
-        parts.resources.callback(ops.set_threads, ops.get_threads())
+    with fitted("apex", {"actors": 1, "epsilon": 0.01, "capacity": capacity}) as fit:
+        recipe, builder = fit.recipe, fit.builder
+        assert isinstance(recipe, Apex)
+        builder.resources.callback(ops.set_threads, ops.get_threads())
         ops.set_threads(1)
         source = _Local()
-        loop = recipe.loop(parts, source.start)
+        loop = recipe.loop(builder, source.start)
         learner, buffer, updates, collector, weights = (
             loop.learner,
             loop.buffer,
@@ -48,16 +46,16 @@ def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:
         )
         chunk, steps = collector.collect(weights, 0, True), recipe.fleet.envs * recipe.fleet.chunk_steps
 
-        def store() -> None:
-            chunk.store(buffer, 0, len(chunk.rows.begins))
+        def take_in() -> None:
+            store(buffer, chunk.rows)
 
         for _ in range(capacity // steps + 1):  # so that its memory is mapped
-            store()
+            take_in()
         return {
             "one actor, steps/s": steps * calls_per_second(lambda: collector.collect(weights, 0, False), seconds),
-            "bytes a step": sum(column.nbytes for column in chunk.rows) / steps,
+            "bytes a step": sum(column.nbytes for column in chunk.rows.values()) / steps,
             "bytes of weights": sum(array.nbytes for array in weights.values()),
-            "the replay takes in, steps/s": steps * calls_per_second(store, seconds),
+            "the replay takes in, steps/s": steps * calls_per_second(take_in, seconds),
             "the learner, updates/s": calls_per_second(lambda: updates.make(learner, buffer, 0), seconds),
         }
 

@@ -109,9 +109,9 @@ def _loop(recipe: Any, gpu: Device, peer: Any) -> Iterator[Any]:
 
 def _works(loop: Any, recipe: Any, whole_loop: bool) -> dict[str, tuple[Callable[[], object], int]]:
     """For each measure, a call and the number of updates or steps that it makes. Each has run, and is compiled."""
-    learner, endless, cycle = loop.learner, Limit(math.inf, math.inf), recipe.settings.get("sweep_every", 16)
-    if hasattr(loop, "experience"):
-        buffer = loop.experience.buffer
+    learner, endless, cycle = loop.learner, Limit(math.inf, math.inf, True), recipe.settings.get("sweep_every", 16)
+    if hasattr(loop, "buffer"):
+        buffer = loop.buffer
         while loop.steps < recipe.settings.get("warmup", recipe.replay.capacity) - 1 or not len(buffer):
             loop.advance(endless)
         works = {"update_ms": (lambda: learner.update(learner.sample(buffer, recipe.replay.batch_size, 1.0)), 1)}

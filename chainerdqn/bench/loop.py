@@ -65,7 +65,7 @@ def atari_step(game: str, seconds: float) -> dict[str, Any]:
 
 def whole_loop(game: str, processes: int, seconds: float) -> dict[str, Any]:
     """As late in a run, when the network chooses almost every action."""
-    recipe = Quick(env=game, emulator_processes=processes, warmup=1000, epsilon_steps=1000, capacity=100_000)
+    recipe = Quick(env=game, env_processes=processes, warmup=1000, epsilon_steps=1000, capacity=100_000)
     threads, others = ops.get_threads(), psutil.Process().children()
     ops.set_threads(recipe.run.threads or threads)
     try:

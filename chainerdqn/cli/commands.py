@@ -83,7 +83,7 @@ def _train(recipe: str | None, **arguments: Any) -> str:
 def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
     """Add the flags of every recipe that may be chosen. --help is answered first, as they have no defaults yet."""
     from chainerdqn.recipes import RECIPES
-    from chainerdqn.recipes.choosing import CHOSEN_AMONG
+    from chainerdqn.recipes.fitting import CHOSEN_AMONG
 
     parser.add_argument("--env", metavar="ID", help="with no RECIPE: choose one and its settings for this")
     if not vars(parser.parse_known_args(flags)[0]).keys() & {"env", "config"}:

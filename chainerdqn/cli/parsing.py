@@ -52,7 +52,9 @@ class Parser(argparse.ArgumentParser):
         """Add a flag for each field of `defaults`. With `aliases`, also under its name in the original program."""
         group = self.add_argument_group(title)
         for name, (kind, rule) in defaults.schema().items():
-            flags = [_with_dashes(f"--{each}") for each in (name, rule.alias if aliases else None) if each]
+            flags = [
+                _with_dashes(f"--{each}") for each in (name, rule.synonym, rule.alias if aliases else None) if each
+            ]
             text = f"{rule.help} (default: {_as_typed(getattr(defaults, name))})".replace("%", "%%")
             if kind is bool:
                 group.add_argument(*flags, nargs="?", const=True, metavar="BOOL", help=text)

@@ -1,136 +1,310 @@
-"""One environment as an endless stream of episodes, which can be saved and restored in the middle of one."""
+"""Many environments as one: actions go in, and a record of named columns comes out.
 
-import array
-from collections.abc import Sequence
-from typing import NamedTuple
+A record has a row for each environment that took part, and these columns:
+
+    env                       the environment's number
+    begins                    true where the row is no step, but the first frame of an episode
+    action, reward            the action counts from 0, and the reward is the environment's own
+    next_frame                the encoded observation that the step led to
+    terminated, truncated     as in Gymnasium; reaching a goal terminates too, though the episode may go on
+    ends, score, length       whether the episode is over, and its totals so far
+    NAME, next_NAME           for each name in the signature's `context`, such as mask
+"""
+
+import abc
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-from chainerdqn._support.seeds import draw_seed
-from chainerdqn._support.state import State, Stateful
-from chainerdqn.envs.frames import Frames
-from chainerdqn.envs.signature import Outcome, Reader
-from chainerdqn.envs.spec import EnvSpec
+from chainerdqn._support.seeds import SeparateGlobals, draw_seed
+from chainerdqn._support.state import State, indices
+from chainerdqn.envs.signature import Columns, Reader, Signature
 
-# Longer episodes are not recorded, so that memory stays flat; they restart on resume.
+# The actions of longer episodes are not kept, so that memory stays flat.
 LONGEST_RESTORABLE = 200_000
-RESTARTED = "the environment does not repeat itself from a seed, so its open episode starts again"
+UNREPEATABLE = "the environment does not repeat itself from a seed, so its open episode starts again"
 
 
-class Episode(NamedTuple):
-    score: float
-    length: int
-    goals_reached: int
+def select(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
 
 
-class Step(NamedTuple):
-    frame: np.ndarray
-    reward: float
-    terminated: bool
-    truncated: bool
-    life_lost: bool
-    episode: Episode | None
-    """The whole game, if this step ended it. A goal reached on the way is `terminated` without one."""
-    mask: np.ndarray | None
-    """The actions that are allowed after it."""
-
-    @property
-    def is_last(self) -> bool:
-        return self.terminated or self.truncated
+def concatenate(records: Sequence[Columns]) -> Columns:
+    return {name: np.concatenate([record[name] for record in records]) for name in records[0]}
 
 
-class Stream(Frames, Stateful):
-    """Steps an environment, keeps the score, and starts the next episode by itself.
+class Observations:
+    """What each environment shows now: its last `stack` frames, and its context. No array is changed once set."""
 
-    Each episode begins with `reset(seed=...)`, so its seed and actions are a snapshot of any environment that
-    honours its seed, wrappers included, with nothing pickled.
-    """
-
-    saved = ("_generator",)
-
-    def __init__(self, env: gymnasium.Env | Reader, spec: EnvSpec, rng: np.random.Generator) -> None:
-        reader = env if isinstance(env, Reader) else spec.reader(env)
-        super().__init__(reader, 1 if reader.is_preprocessed else spec.stack)
-        self.env, self._generator = reader.env, rng
-        self._begin()
-
-    def step(self, action: int) -> Step:
-        step = self._apply(action)
-        if step.episode is not None:
-            self._begin()
-        return step
-
-    def allows(self, action: int) -> bool:
-        return self.mask is None or bool(self.mask[action])
-
-    def following(self, observation: np.ndarray, step: Step) -> np.ndarray:
-        """What came after `observation`, even if the stream has moved on to a new episode."""
-        return step.frame if self.stack == 1 else np.concatenate([observation[1:], step.frame[None]])
-
-    def _begin(self) -> None:
-        self._reset(draw_seed(self._generator))
-
-    def wake(self) -> None:
-        """Takes the place of `step` while the stream `is_waiting` for the first observation of an episode."""
-        self._open(self.reader.step(0))
-
-    def _reset(self, seed: int) -> None:
-        outcome = self.reader.reset(seed)
-        self._seed, self._taken, self.is_waiting = seed, array.array("i"), True
-        self.score, self.length, self._goals_reached = 0.0, 0, 0
-        if outcome is not None:
-            self._open(outcome)
-
-    def _open(self, outcome: Outcome) -> None:
-        self.is_waiting, self._lives = False, outcome.lives
-        self.start(outcome)
-
-    def _apply(self, action: int) -> Step:
-        outcome = self.reader.step(action)
-        frame, _, mask, reward, terminated, truncated, reached, lives = outcome
-        self.follow(outcome)
-        if self.length < LONGEST_RESTORABLE:
-            self._taken.append(action)
-        self.score += reward
-        self.length += 1
-        life_lost, self._lives = bool(lives < self._lives), lives
-        self._goals_reached += reached
-        episode = Episode(self.score, self.length, self._goals_reached) if terminated or truncated else None
-        return Step(frame, reward, terminated or reached, truncated, life_lost, episode, mask)
-
-    def get_state(self) -> State:
-        return {
-            **super().get_state(),
-            "seed": self._seed,
-            "actions": np.array(self._taken, np.int32),
-            "length": self.length,
-            "score": self.score,
-            "observation": self.observation,
+    def __init__(self, signature: Signature, count: int, stack: int) -> None:
+        self._stack = stack
+        self.frames = np.zeros((count, *[stack] * (stack > 1), *signature.frame_shape), signature.dtype)
+        self.context: Columns = {
+            name: np.zeros((count, *shape), kind) for name, (shape, kind) in signature.context.items()
         }
 
-    def set_state(self, state: State) -> None:
-        """Play the open episode again. If that does not lead to where it was, start a new one."""
-        super().set_state(state)
-        if not self._replays(state):
-            self.caveat = RESTARTED
-            self._begin()
+    @property
+    def newest(self) -> np.ndarray:
+        return self.frames if self._stack == 1 else self.frames[:, -1]
 
-    def _replays(self, state: State) -> bool:
-        actions = state["actions"].tolist()
-        if len(actions) != state["length"] or not all(0 <= action < self.actions for action in actions):
-            return False
-        self._reset(state["seed"])
-        still_open = all(self.allows(action) and self._apply(action).episode is None for action in actions)
-        return still_open and self._stands_as(state)
+    def update(self, record: Columns) -> None:
+        rows, frames = record["env"], record["next_frame"]
+        if len(rows) < len(self.frames):  # only beginnings come for a few
+            self.frames = _with_rows(self.frames, rows, frames if self._stack == 1 else frames[:, None])
+            self.context = {name: _with_rows(each, rows, record[f"next_{name}"]) for name, each in self.context.items()}
+            return
+        if self.context:
+            self.context = {name: record[f"next_{name}"] for name in self.context}
+        if self._stack == 1:
+            self.frames = frames
+            return
+        self.frames = np.concatenate([self.frames[:, 1:], frames[:, None]], axis=1)
+        if np.count_nonzero(begins := record["begins"]):
+            self.frames[begins] = frames[begins, None]
 
-    def _stands_as(self, state: State) -> bool:
-        return self.score == state["score"] and np.array_equal(self.observation, state["observation"])
+
+def _with_rows(column: np.ndarray, rows: np.ndarray, values: np.ndarray | int) -> np.ndarray:
+    column = column.copy()
+    column[rows] = values
+    return column
 
 
-def announce(streams: Sequence[Stream], actions: Sequence[int]) -> None:
-    """Lets environments elsewhere start on the actions that these streams' next steps will be given."""
-    for stream, action in zip(streams, actions, strict=True):
-        stream.reader.announce(action)
-    for stream in streams:
-        stream.reader.dispatch()
+class EnvBatch(abc.ABC):
+    """Call `begin` until it gives nothing, then `send` and `receive`, and so on.
+
+    A call in which an environment fails changes nothing that `get_state` gives, so a resume can make it again.
+    """
+
+    def __init__(self, reader: Reader, count: int) -> None:
+        signature = reader.signature
+        self.reader, self.signature, self.count = reader, signature, count
+        self.latest = Observations(signature, count, stack=1)
+        self.scores, self.lengths = np.zeros(count), np.zeros(count, np.int64)
+        self._rows, self._no_rows = np.arange(count), np.arange(0)
+        self._never, self._actions = np.zeros(count, bool), np.zeros(count, np.int64)
+        # The environments that wait for a new episode, and those that go on in theirs with a new goal.
+        self._over = self._onward = self._no_rows
+
+    def begin(self) -> Columns | None:
+        """The first frames of episodes that are due to begin, or None once there are no more."""
+        if len(rows := self._over):
+            outcome = self._reset(rows)
+            self._over = self._no_rows
+        elif len(rows := self._onward):  # each goal is a task of its own
+            latest = select({"frame": self.latest.frames, **self.latest.context}, rows)
+            outcome = {f"next_{name}": column for name, column in latest.items()}
+            self._onward = self._no_rows
+        else:
+            return None
+        nothing, never = np.zeros(len(rows)), self._never[: len(rows)]
+        record = outcome | {"env": rows, "begins": ~never, "action": self._actions[rows], "reward": nothing}
+        record |= {"score": nothing, "length": np.zeros(len(rows), np.int64), "ends": never}
+        record |= {
+            name: never for name in ("terminated", "truncated", "goal_reached") if name in self.signature.outcome
+        }
+        record |= {name: record[f"next_{name}"] for name in self.latest.context}
+        self.latest.update(record)
+        return record
+
+    def send(self, actions: np.ndarray) -> None:
+        """Give each environment an action. Those in other processes start on it at once."""
+        self._actions = actions
+
+    def receive(self) -> Columns:
+        """The steps that were sent for. A vector that resets by itself also has beginnings among them."""
+        record = self._step()
+        begins, ends = record.setdefault("begins", self._never), record["terminated"] | record["truncated"]
+        self.scores, self.lengths = self.scores + record["reward"], self.lengths + ~begins
+        record.update(self.latest.context, env=self._rows, action=self._actions)
+        record.update(ends=ends, score=self.scores, length=self.lengths)
+        if (reached := record.get("goal_reached")) is not None:
+            record["terminated"], self._onward = record["terminated"] | reached, np.flatnonzero(reached & ~ends)
+        self.latest.update(record)
+        if np.count_nonzero(ends):
+            self._end(ends.nonzero()[0])
+        return record
+
+    def restart(self) -> None:
+        """Give up the open episodes, as after the environments were used for something else."""
+        self._onward = self._no_rows
+        self._end(self._rows)
+
+    def _end(self, rows: np.ndarray) -> None:
+        self.scores, self.lengths = _with_rows(self.scores, rows, 0), _with_rows(self.lengths, rows, 0)
+        self._over = rows
+
+    @abc.abstractmethod
+    def _reset(self, rows: np.ndarray) -> Columns:
+        """Start new episodes in these environments, and return the columns of the signature's `outcome`."""
+
+    @abc.abstractmethod
+    def _step(self) -> Columns:
+        """The `outcome` of the actions that were sent."""
+
+    def get_state(self) -> State:
+        """Subclasses add the seeds and actions that led here, so nothing of an environment is ever pickled."""
+        waiting = {"over": self._over.tolist(), "onward": self._onward.tolist()}
+        return {"scores": self.scores, "lengths": self.lengths, **waiting}
+
+    @abc.abstractmethod
+    def restore(self, state: State, frames: np.ndarray) -> str | None:
+        """Play the open episodes again. Those that do not lead to `frames` restart, and the reason is returned."""
+
+    def close(self) -> None:  # noqa: B027
+        """End what the batch has started. The environments in this process are their maker's to close."""
+
+
+class SeededBatch(EnvBatch):
+    """Separate environments. Each episode has a seed from its environment's generator, and follows from its actions."""
+
+    def __init__(self, reader: Reader, generators: Sequence[np.random.Generator]) -> None:
+        super().__init__(reader, len(generators))
+        self._generators, self._seeds = generators, np.zeros(self.count, np.int64)
+        # [step, env]. Only the pages that are written take memory.
+        self._taken = np.zeros((LONGEST_RESTORABLE + 1, self.count), np.int32)
+        self._end(self._rows)
+
+    @abc.abstractmethod
+    def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
+        """Have these environments step with these actions, or with `resets`, reset with these seeds."""
+
+    @abc.abstractmethod
+    def _answer(self) -> Columns:
+        """The outcome of what was asked last."""
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions = actions
+        self._ask(self._rows, actions, False)
+
+    def _step(self) -> Columns:
+        outcome = self._answer()
+        self._taken[np.minimum(self.lengths, LONGEST_RESTORABLE), self._rows] = self._actions
+        return outcome
+
+    def _reset(self, rows: np.ndarray) -> Columns:
+        self._ask(rows, self._seeds[rows], True)
+        return self._answer()
+
+    def _end(self, rows: np.ndarray) -> None:
+        super()._end(rows)
+        self._seeds[rows] = [draw_seed(self._generators[row]) for row in rows.tolist()]
+
+    def _step_unseen(self, rows: np.ndarray, actions: np.ndarray) -> Columns:
+        """Step a few environments, and make no record of it."""
+        self._ask(rows, actions, False)
+        outcome = self._answer()
+        self._taken[np.minimum(self.lengths[rows], LONGEST_RESTORABLE), rows] = actions
+        self.scores[rows] += outcome["reward"]
+        self.lengths[rows] += 1
+        return outcome
+
+    def _replay(self, rows: np.ndarray) -> Columns:
+        """Play these open episodes again, as far as the environments allow. Returns where all of them then stand."""
+        lengths, self.scores, self.lengths = (
+            self.lengths,
+            *(_with_rows(each, rows, 0) for each in (self.scores, self.lengths)),
+        )
+        last = {name: np.zeros((self.count, *shape), kind) for name, (shape, kind) in self.signature.outcome.items()}
+        outcome, step = SeededBatch._reset(self, rows) if len(rows) else {}, 0
+        while len(rows):
+            for name, column in outcome.items():
+                last[name][rows] = column
+            goes_on = (lengths[rows] > step) & ~outcome["terminated"] & ~outcome["truncated"]
+            if "next_mask" in outcome:
+                goes_on &= outcome["next_mask"][np.arange(len(rows)), self._taken[step, rows]]
+            rows = rows[goes_on]
+            outcome, step = self._step_unseen(rows, self._taken[step, rows]) if len(rows) else {}, step + 1
+        return last
+
+    def _restorable(self) -> np.ndarray:
+        return np.setdiff1d(np.flatnonzero(self.lengths <= LONGEST_RESTORABLE), self._over)
+
+    def get_state(self) -> State:
+        kept = np.minimum(self.lengths, LONGEST_RESTORABLE).tolist()
+        return super().get_state() | {
+            "generators": [each.bit_generator.state for each in self._generators],
+            "seeds": self._seeds.tolist(),
+            "actions": [self._taken[:length, row].copy() for row, length in enumerate(kept)],
+        }
+
+    def restore(self, state: State, frames: np.ndarray) -> str | None:
+        scores, lengths = np.array(state["scores"], np.float64), np.array(state["lengths"], np.int64)
+        self.lengths, self._seeds[:] = lengths, indices(state["seeds"], 2**31)
+        self._over, self._onward = (np.array(indices(state[name], self.count), int) for name in ("over", "onward"))
+        for row, (generator, actions) in enumerate(zip(state["generators"], state["actions"], strict=True)):
+            self._generators[row].bit_generator.state = generator
+            self._taken[: len(actions), row] = indices(actions.tolist(), self.signature.actions)
+        is_open = ~np.isin(self._rows, self._over)
+        last = self._replay(self._restorable())
+        self.latest.update(last | {"env": self._rows})
+        is_back = (self.lengths == lengths) & (self.scores == scores) & ~last["terminated"] & ~last["truncated"]
+        is_back &= (lengths <= LONGEST_RESTORABLE) & (last["next_frame"] == frames).reshape(self.count, -1).all(axis=1)
+        if is_back[is_open].all():
+            return None
+        waiting = self._over
+        self._end(lost := np.flatnonzero(is_open & ~is_back))
+        self._over, self._onward = np.union1d(waiting, lost), np.setdiff1d(self._onward, lost)
+        if (lengths[lost] > LONGEST_RESTORABLE).all():
+            return f"an episode of over {LONGEST_RESTORABLE:,} steps is too long to play again, so it starts anew"
+        return UNREPEATABLE
+
+
+class Runner:
+    """Steps environments one after another. It is the only Python that runs for each of them."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], reader: Reader, separate: SeparateGlobals | None) -> None:
+        """With `separate`, each environment has the global generators to itself."""
+        self.envs, self.reader, self.separate = envs, reader, separate
+        self._asks = [mask_function(env) for env in envs]
+
+    def run(self, rows: list[int], arguments: list[int], resets: bool) -> Columns:
+        results, pick, separate, first = [], self.reader.pick, self.separate, self.reader.signature.first_action
+        try:
+            for row, argument in zip(rows, arguments, strict=True):
+                if separate:
+                    separate.switch_to(row, argument if resets else None)
+                if resets:
+                    observation, info = self.envs[row].reset(seed=argument)
+                    results.append(pick(observation, 0.0, False, False, info, self._asks[row]))
+                else:
+                    results.append(pick(*self.envs[row].step(argument + first), self._asks[row]))
+        finally:
+            if separate:
+                separate.switch_back()
+        return self.reader.read_each(results)
+
+
+def mask_function(env: gymnasium.Env) -> Callable[[], Any] | None:
+    """What gives the environment's `action_masks`. A property may fail before a reset, so the class is asked first."""
+    if not (hasattr(type(env.unwrapped), "action_masks") or env.has_wrapper_attr("action_masks")):
+        return None
+    return lambda: masks() if callable(masks := env.get_wrapper_attr("action_masks")) else masks
+
+
+class LocalBatch(SeededBatch):
+    """Environments in this process."""
+
+    def __init__(self, runner: Runner, generators: Sequence[np.random.Generator]) -> None:
+        super().__init__(runner.reader, generators)
+        self.runner = runner
+
+    def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
+        self._request = rows.tolist(), arguments.tolist(), resets
+
+    def _answer(self) -> Columns:
+        request, separate = self._request, self.runner.separate
+        if not separate or separate.with_python:
+            return self.runner.run(*request)
+        # Switching Python's generator costs more than a small step, so it waits until an environment has drawn from
+        # it. Playing the open episodes again then gives the run that switching from the start would have.
+        before = random.getstate()
+        outcome = self.runner.run(*request)
+        if random.getstate() == before:
+            return outcome
+        random.setstate(before)
+        separate.with_python = True
+        self._replay(self._restorable())
+        return self.runner.run(*request)

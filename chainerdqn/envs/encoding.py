@@ -1,8 +1,11 @@
 """Any ordinary observation as the one array that a network takes: a vector, or an image with its channels first."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 
 import gymnasium
 import numpy as np
@@ -10,9 +13,10 @@ from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError, RunError
 
-# "narrow" is the first release's guess, which its models need: last if there are at most four.
+# "narrow" is the rule of version 1 models: channels are last only if there are at most four.
 ChannelAxis = Literal["auto", "first", "last", "narrow"]
 Path = tuple[str | int, ...]
+Shape = tuple[int, ...]
 
 MOST_CHOICES = 2**16
 # An image of this side or more keeps its shape beside other parts, if those fill no more than so many planes.
@@ -20,180 +24,180 @@ LEAST_SIDE, MOST_PLANES = 32, 64
 _AGREE = "make the two agree"
 
 
-class Encoding:
-    """The parts of a Tuple or Dict lie end to end in a vector or, beside an image, along its channels."""
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation, and its place in the frame. docs/environments.md explains the fields."""
 
-    def __init__(self, space: gymnasium.Space, channel_axis: ChannelAxis = "auto") -> None:
-        leaves = dict(_leaves(space, ()))
-        self.dropped = [_name(path) for path, leaf in leaves.items() if _is_text(leaf)]
-        self._parts = parts = [_part(path, leaf, channel_axis) for path, leaf in leaves.items() if not _is_text(leaf)]
-        if not parts:
-            raise InputError("observations hold no numbers", "give a Box, Discrete, or a Tuple or Dict of those")
-        self._screen = _shared_screen(parts)
-        if len(parts) == 1:
-            self.shape = parts[0].shape
-        else:
-            self.shape = (sum(map(self._length, parts)), *self._screen)
-        self.is_image = len(self.shape) > 1
-        is_bytes = any(part.is_pixels for part in parts) and all(part.is_pixels or part.is_flags for part in parts)
-        self.dtype = np.dtype(np.uint8 if self.is_image and is_bytes else np.float32)
+    path: Path
+    shape: Shape = ()
+    channels_last: bool = False
+    one_hot: Shape = ()
+    start: Shape = ()
+    at: Shape = (0, 0)
+    scale: float = 1
 
-    def __call__(self, observation: Any) -> np.ndarray:
-        """A new array, since some environments write each observation into the same one."""
-        frame = self._joined([part.read(observation) for part in self._parts])
-        if self.dtype.kind == "f" and not np.isfinite(frame).all():
-            raise RunError("the environment gave an observation with NaN or infinity", "mend it to give finite ones")
-        return frame
+    @functools.cached_property
+    def encoded_shape(self) -> Shape:
+        if self.one_hot:
+            return (int(self._choices[0].sum()),)
+        return (*self.shape[:-3], self.shape[-1], *self.shape[-3:-1]) if self.channels_last else self.shape or (1,)
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value of each element, as far as the space tells."""
-        with np.errstate(over="ignore"):
-            low, high = zip(*(part.bounds() for part in self._parts), strict=True)
-            return self._joined(low), self._joined(high)
+    @functools.cached_property
+    def _choices(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number of choices of each value, and the lowest."""
+        size = math.prod(self.shape)
+        return np.broadcast_to(self.one_hot, size), np.broadcast_to(self.start, size)
 
-    def one_hot(self) -> np.ndarray:
-        """True for the elements that come from Discrete and MultiDiscrete parts."""
-        return self._joined([np.full(part.shape, isinstance(part, _OneHot)) for part in self._parts]) != 0
-
-    @property
-    def is_plain(self) -> bool:
-        """True if the array is the observation itself, in every release."""
-        part = self._parts[0]
-        is_as_given = not part.path and isinstance(part, _Values) and part.shape == part.given_shape
-        return is_as_given and not part.channels_last and not _has_channels_last(part.shape, "narrow")
-
-    def as_json(self) -> dict[str, Any]:
-        """docs/environments.md explains the fields."""
-        parts, start = [], 0
-        for part in self._parts:
-            place = {"at": [start, start + self._length(part)], "scale": self._scale(part)}
-            parts.append({"path": list(part.path), **part.as_json(), **place})
-            start += self._length(part)
-        return {"shape": list(self.shape), "dtype": self.dtype.name, "parts": parts, "dropped": self.dropped}
-
-    def _joined(self, arrays: Any) -> np.ndarray:
-        if len(arrays) == 1:
-            return np.array(arrays[0], self.dtype, order="C")
-        if not self._screen:
-            return np.concatenate(arrays, axis=None, dtype=np.float32, casting="unsafe")
-        frame, start = np.empty(self.shape, self.dtype), 0
-        for part, array in zip(self._parts, arrays, strict=True):
-            area = self._screen if part.shape[-2:] == self._screen else (1, 1)
-            frame[start : start + self._length(part)] = array.reshape(-1, *area) * np.float32(self._scale(part))
-            start += self._length(part)
-        return frame
-
-    def _length(self, part: "_Part") -> int:
-        """Along the first axis of the whole."""
-        if len(self._parts) == 1:
-            return part.shape[0]
-        return math.prod(part.shape[:-2] if part.shape[-2:] == self._screen else part.shape)
-
-    def _scale(self, part: "_Part") -> float:
-        """Among the planes of one image, white is the same for all."""
-        if len(self._parts) == 1 or not self._screen:
-            return 1
-        if self.dtype == np.uint8:
-            return 1 if part.is_pixels else 255
-        return 1 / 255 if part.is_pixels else 1
-
-
-def in_words(encoding: dict[str, Any]) -> str:
-    """What `Encoding.as_json` says."""
-    words = []
-    for part in encoding["parts"]:
-        if "one_hot" in part:
-            each = f"of shape {tuple(part['shape'])}, each value " if part["shape"] else ""
-            how = f"{each}one-hot in {' or '.join(map(str, sorted(set(part['one_hot']))))}"
-        else:
-            how = f"of shape {tuple(part['shape'])}" + (", its channels moved first" if part["channels_last"] else "")
-        words.append(f"{_name(part['path'])} {how}" + (f", times {part['scale']:g}" if part["scale"] != 1 else ""))
-    dropped = "".join(f"; without {name}" for name in encoding["dropped"])
-    return f"{encoding['dtype']} of shape {tuple(encoding['shape'])}: {'; then '.join(words)}{dropped}"
-
-
-class _Part:
-    shape: tuple[int, ...]
-    is_pixels = is_flags = channels_last = False
-
-    def __init__(self, path: Path, space: gymnasium.Space) -> None:
-        self.path, self.given_shape = path, tuple(map(int, space.shape or ()))
-
-    def read(self, observation: Any) -> np.ndarray:
+    def pick(self, observation: Any, rows: Shape) -> np.ndarray:
+        """A copy of this part, since some environments write each observation into the same array."""
         try:
             for key in self.path:
                 observation = observation[key]
-            given = np.asarray(observation)
+            given = np.array(observation)
         except (LookupError, TypeError, ValueError):
-            raise RunError(
-                f"the environment gave no {_name(self.path)} as its observation_space says", _AGREE
-            ) from None
-        if given.shape != self.given_shape and not given.size == math.prod(self.given_shape) == 1:
-            cause = f"the environment gave an {_name(self.path)} of shape {given.shape}"
-            raise RunError(f"{cause}, but its observation_space says {self.given_shape}", _AGREE)
-        return given
+            cause = f"the environment gave no {_name(self.path)} as its observation_space says"
+            raise RunError(cause, _AGREE) from None
+        shape = rows + self.shape
+        if given.shape == shape:
+            return given
+        if math.prod(self.shape) == 1 and given.size == math.prod(rows):
+            return given.reshape(shape)
+        cause = f"the environment gave an {_name(self.path)} of shape {given.shape[len(rows) :]}"
+        raise RunError(f"{cause}, but its observation_space says {self.shape}", _AGREE)
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros(self.shape), np.ones(self.shape)
-
-    def as_json(self) -> dict[str, Any]:
-        return {"shape": list(self.given_shape), "channels_last": self.channels_last}
-
-
-class _Values(_Part):
-    def __init__(self, path: Path, space: spaces.Box | spaces.MultiBinary, channel_axis: ChannelAxis) -> None:
-        super().__init__(path, space)
-        self._space, shape = space, self.given_shape
-        self.channels_last = _has_channels_last(shape, channel_axis)
-        self.shape = (shape[2], shape[0], shape[1]) if self.channels_last else shape or (1,)
-        self.is_pixels = space.dtype == np.uint8 and len(shape) > 1
-        self.is_flags = isinstance(space, spaces.MultiBinary) or space.dtype == bool
-
-    def read(self, observation: Any) -> np.ndarray:
-        given = super().read(observation)
-        if self.is_pixels and given.dtype != np.uint8 and not np.isin(given, range(256)).all():
+    def encode(self, given: np.ndarray, holds_pixels: bool) -> np.ndarray:
+        """From [rows, *shape] to [rows, *encoded_shape]."""
+        if given.dtype.kind not in "fiub":
+            raise RunError(f"the environment gave an {_name(self.path)} that is no numbers", "mend it to give numbers")
+        if self.one_hot:
+            return self._flags(given.reshape(len(given), -1))
+        if holds_pixels and given.dtype != np.uint8 and not np.isin(given, range(256)).all():
             cause = f"the environment gave {given.dtype} values that are not whole numbers from 0 to 255"
             raise RunError(f"{cause}, but its observation_space says uint8", _AGREE)
-        return self._arranged(given)
+        return np.moveaxis(given, -1, -3) if self.channels_last else given if self.shape else given[:, None]
 
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(self._space, spaces.Box):
-            return self._arranged(self._space.low), self._arranged(self._space.high)
-        return super().bounds()
-
-    def _arranged(self, array: np.ndarray) -> np.ndarray:
-        return array.transpose(2, 0, 1) if self.channels_last else array.reshape(self.shape)
-
-
-class _OneHot(_Part):
-    is_flags = True
-
-    def __init__(self, path: Path, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
-        super().__init__(path, space)
-        self._counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-        self._starts, self._offsets = np.ravel(space.start).astype(np.int64), self._counts.cumsum() - self._counts
-        self.shape = (int(self._counts.sum()),)
-        if self.shape[0] > MOST_CHOICES:
-            cause = f"{_name(path)} has {self.shape[0]:,} choices, over the limit of {MOST_CHOICES:,}"
-            raise InputError(cause, "split it into a MultiDiscrete of smaller parts, or make it a Box")
-
-    def read(self, observation: Any) -> np.ndarray:
-        given = super().read(observation).ravel()
-        choices = given - self._starts
-        fits = (choices >= 0) & (choices < self._counts)
+    def _flags(self, given: np.ndarray) -> np.ndarray:
+        counts, starts = self._choices
+        choices = given - starts
+        fits = (choices >= 0) & (choices < counts)
         if choices.dtype.kind == "f":
             fits &= choices == choices.round()
         if not fits.all():
-            value, start, count = (each[fits.argmin()] for each in (given, self._starts, self._counts))
-            cause = f"the environment gave the {_name(self.path)} {value}"
-            raise RunError(f"{cause}, but its observation_space says {start} to {start + count - 1}", _AGREE)
-        flags = np.zeros(self.shape, np.float32)
-        flags[self._offsets + choices.astype(np.intp)] = 1
+            row, at = np.argwhere(~fits)[0]
+            cause = f"the environment gave the {_name(self.path)} {given[row, at]}"
+            raise RunError(
+                f"{cause}, but its observation_space says {starts[at]} to {(starts + counts)[at] - 1}", _AGREE
+            )
+        flags = np.zeros((len(given), *self.encoded_shape), np.float32)
+        flags[np.arange(len(given))[:, None], counts.cumsum() - counts + choices.astype(np.intp)] = 1
         return flags
 
-    def as_json(self) -> dict[str, Any]:
-        counts, starts = (each[:1] if (each == each[0]).all() else each for each in (self._counts, self._starts))
-        return {"shape": list(self.given_shape), "one_hot": counts.tolist(), "start": starts.tolist()}
+    def to_mapping(self) -> dict[str, Any]:
+        unused = ("channels_last",) if self.one_hot else ("one_hot", "start")
+        values = {name: each for name, each in dataclasses.asdict(self).items() if name not in unused}
+        return {name: list(each) if isinstance(each, tuple) else each for name, each in values.items()}
+
+    def describe(self) -> str:
+        if self.one_hot:
+            each = f"of shape {self.shape}, each value " if self.shape else ""
+            how = f"{each}one-hot in {' or '.join(map(str, sorted(set(self.one_hot))))}"
+            how += f" from {' or '.join(map(str, sorted(set(self.start))))}" if any(self.start) else ""
+        else:
+            how = f"of shape {self.shape}" + (", its channels moved first" if self.channels_last else "")
+        return f"{_name(self.path)} {how}" + (f", times {self.scale:g}" if self.scale != 1 else "")
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How an observation becomes a frame. Its parts lie end to end in a vector or, beside an image, as channels."""
+
+    shape: Shape
+    dtype: str
+    parts: tuple[Part, ...]
+    # The names of the parts that are text.
+    dropped: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    # The greatest value in a frame, as far as the space tells. Only a new network needs it, so no file stores it.
+    highest: float = dataclasses.field(default=math.inf, compare=False)
+
+    @classmethod
+    def of(cls, space: gymnasium.Space, channel_axis: ChannelAxis = "auto", like: "Encoding | None" = None) -> Self:
+        """With `like`, the parts take its order and its channels' places, so that an equal space gives an equal one."""
+        leaves, known = dict(_leaves(space, ())), {part.path: part for part in like.parts} if like else {}
+        dropped = tuple(_name(path) for path, leaf in leaves.items() if _is_text(leaf))
+        leaves = {path: leaves[path] for path in known | leaves if path in leaves and not _is_text(leaves[path])}
+        if not leaves:
+            raise InputError("observations hold no numbers", "give a Box, Discrete, or a Tuple or Dict of those")
+        parts = [_part(path, leaf, channel_axis, known.get(path)) for path, leaf in leaves.items()]
+        screen = _shared_screen(parts)
+        pixels = [
+            isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) > 1 for leaf in leaves.values()
+        ]
+        flags = [not isinstance(leaf, spaces.Box) or leaf.dtype == bool for leaf in leaves.values()]
+        is_bytes = bool(screen) and any(pixels) and all(map(max, pixels, flags))
+        placed, end, highest = [], 0, -math.inf
+        for part, leaf, is_pixels in zip(parts, leaves.values(), pixels, strict=True):
+            shape, scale = part.encoded_shape, 1.0
+            length = shape[0] if len(parts) == 1 else math.prod(shape[:-2] if shape[-2:] == screen else shape)
+            if len(parts) > 1 and screen and is_pixels != is_bytes:
+                scale = 255 if is_bytes else 1 / 255  # white is the same in all planes of one image
+            placed.append(dataclasses.replace(part, at=(end, end + length), scale=scale))
+            end += length
+            with np.errstate(over="ignore"):
+                highest = max(highest, float(np.float32(np.max(getattr(leaf, "high", 1))) * np.float32(scale)))
+        shape = parts[0].encoded_shape if len(parts) == 1 else (end, *screen)
+        return cls(shape, "uint8" if is_bytes else "float32", tuple(placed), dropped, highest)
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) > 1
+
+    @property
+    def is_plain(self) -> bool:
+        """True if the frame is the observation itself."""
+        part = self.parts[0]
+        return not (part.path or part.one_hot or part.channels_last) and part.shape == self.shape
+
+    def pick(self, observation: Any, rows: Shape = ()) -> list[np.ndarray]:
+        """Each part's array. `rows` is (count,) for the observations of a vector of environments."""
+        return [part.pick(observation, rows) for part in self.parts]
+
+    def join(self, picked: Sequence[np.ndarray]) -> np.ndarray:
+        """Frames [rows, *shape], from each part's arrays [rows, *part.shape]."""
+        is_bytes, rows = self.dtype == "uint8", len(picked[0])
+        if len(picked) == 1:
+            frames = np.ascontiguousarray(self.parts[0].encode(picked[0], is_bytes), self.dtype)
+        else:
+            frames, screen = np.empty((rows, *self.shape), self.dtype), self.shape[1:]
+            for part, given in zip(self.parts, picked, strict=True):
+                array = part.encode(given, holds_pixels=part.scale < 1 or (is_bytes and part.scale == 1))
+                area = screen if part.encoded_shape[-2:] == screen else (1,) * len(screen)
+                frames[:, slice(*part.at)] = array.reshape(rows, -1, *area) * np.float32(part.scale)
+        if not is_bytes and np.count_nonzero(np.isfinite(frames)) < frames.size:
+            raise RunError("the environment gave an observation with NaN or infinity", "mend it to give finite ones")
+        return frames
+
+    def describe(self) -> str:
+        dropped = "".join(f"; without {name}" for name in self.dropped)
+        return f"{self.dtype} of shape {self.shape}: {'; then '.join(map(Part.describe, self.parts))}{dropped}"
+
+    def to_mapping(self) -> dict[str, Any]:
+        parts = [part.to_mapping() for part in self.parts]
+        return {"shape": list(self.shape), "dtype": self.dtype, "parts": parts, "dropped": list(self.dropped)}
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            fields = [{name: _frozen(value) for name, value in part.items()} for part in values["parts"]]
+            parts, dropped = tuple(Part(**each) for each in fields), tuple(values["dropped"])
+            encoding = cls(tuple(map(int, values["shape"])), values["dtype"], parts, dropped)
+            hash(encoding), encoding.describe(), encoding.is_plain  # a damaged one fails here, and not in use
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            raise InputError("its encoding is damaged") from None
+        return encoding
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _leaves(space: gymnasium.Space, path: Path) -> Iterator[tuple[Path, gymnasium.Space]]:
@@ -204,13 +208,22 @@ def _leaves(space: gymnasium.Space, path: Path) -> Iterator[tuple[Path, gymnasiu
         yield path, space
 
 
-def _part(path: Path, space: gymnasium.Space, channel_axis: ChannelAxis) -> _Part:
+def _part(path: Path, space: gymnasium.Space, channel_axis: ChannelAxis, like: Part | None) -> Part:
+    shape = tuple(map(int, space.shape or ()))
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _Values(path, space, channel_axis)
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return _OneHot(path, space)
-    remedy = "turn it into a Box of one size with gymnasium.wrappers.TransformObservation"
-    raise InputError(f"{_name(path)} is a {type(space).__name__}, which no network here can take", remedy)
+        is_last = like.channels_last if like and like.shape == shape else _has_channels_last(shape, channel_axis)
+        return Part(path, shape, is_last)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        remedy = "turn it into a Box of one size with gymnasium.wrappers.TransformObservation"
+        raise InputError(f"{_name(path)} is a {type(space).__name__}, which no network here can take", remedy)
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+    if sum(counts) > MOST_CHOICES:
+        cause = f"{_name(path)} has {sum(counts):,} choices, over the limit of {MOST_CHOICES:,}"
+        raise InputError(cause, "split it into a MultiDiscrete of smaller parts, or make it a Box")
+    one_hot, start = (
+        tuple(each[:1] if len(set(each)) == 1 else each) for each in (counts, np.ravel(space.start).tolist())
+    )
+    return Part(path, shape, one_hot=one_hot, start=start)
 
 
 def _is_text(space: gymnasium.Space) -> bool:
@@ -218,22 +231,24 @@ def _is_text(space: gymnasium.Space) -> bool:
     return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) == "U"
 
 
-def _name(path: Any) -> str:
+def _name(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def _has_channels_last(shape: tuple[int, ...], channel_axis: ChannelAxis) -> bool:
-    if len(shape) != 3 or channel_axis == "first":
+def _has_channels_last(shape: Shape, channel_axis: ChannelAxis) -> bool:
+    """Axes before the last three are those of stacked frames."""
+    if len(shape) < 3 or channel_axis == "first" or (len(shape) > 3 and channel_axis == "narrow"):
         return False
-    first, middle, last = shape
+    first, middle, last = shape[-3:]
     if channel_axis == "last" or last <= 4 < first:
         return True
     # Two equal sides are the picture's. Otherwise there are fewer channels than rows or columns.
     return channel_axis == "auto" and (first == middle or (middle != last and last < first))
 
 
-def _shared_screen(parts: list[_Part]) -> tuple[int, ...]:
-    """The height and width of the image that several parts make together, or () if they make a vector."""
-    screen = max((part.shape[-2:] for part in parts if len(part.shape) > 1), key=math.prod, default=())
-    planes = sum(math.prod(part.shape) for part in parts if part.shape[-2:] != screen)
+def _shared_screen(parts: list[Part]) -> Shape:
+    """The height and width of the image that the parts make together, or () if they make a vector."""
+    shapes = [part.encoded_shape for part in parts]
+    screen = max((shape[-2:] for shape in shapes if len(shape) > 1), key=math.prod, default=())
+    planes = sum(math.prod(shape) for shape in shapes if shape[-2:] != screen)
     return screen if screen and (not planes or (min(screen) >= LEAST_SIDE and planes <= MOST_PLANES)) else ()

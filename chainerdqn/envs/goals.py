@@ -24,6 +24,8 @@ class GoalWrapper(gymnasium.Wrapper):
     lost life, or after `patience` steps on one goal. `count` keeps to the first so many goals.
     """
 
+    is_goal_task = True
+
     def __init__(
         self,
         env: gymnasium.Env,

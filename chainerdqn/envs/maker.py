@@ -1,21 +1,28 @@
-"""Making environments, from a spec or from what the user passed."""
+"""Making environments, from a spec or from what the user passed, and batches of them."""
 
+import contextlib
 import copy
-import re
+import dataclasses
+import functools
+import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
+from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError, first_line
+from chainerdqn.envs.batch import EnvBatch, LocalBatch, Runner
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.old_style import is_old_style, modernised
-from chainerdqn.envs.packages import with_known_fixes
-from chainerdqn.envs.signature import check_spaces
+from chainerdqn.envs.process import ProcessBatch
+from chainerdqn.envs.signature import Reader, Signature
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
-from chainerdqn.envs.vector import FirstLane, Lanes
+from chainerdqn.envs.vector import VectorBatch, has_attribute
 
 OwnEnv = gymnasium.Env | VectorEnv | Callable[[], gymnasium.Env | VectorEnv]
 
@@ -43,11 +50,7 @@ def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
             warnings.filterwarnings("ignore", ".*not in the possible render_modes")
             env = gymnasium.make(name, **arguments)
     except Exception as error:
-        if (
-            render
-            and isinstance(error, TypeError)
-            and re.search("argument 'render_mode'|takes no arguments", str(error))
-        ):
+        if render and not _takes_a_render_mode(name):
             remedy = 'let it take render_mode="rgb_array" and give a picture from render(), or use eval'
             raise InputError(f"{name} cannot be drawn", remedy) from error
         remedy = "check its --env-arg values" if spec.env_args else "mend that, or use another environment"
@@ -55,96 +58,112 @@ def _make_registered(name: str, spec: EnvSpec, render: bool) -> gymnasium.Env:
             remedy = "install it, or put its folder on PYTHONPATH: for this folder, type PYTHONPATH=. first"
         raise InputError(f"cannot make {name}: {first_line(error)}", remedy) from error
     if not is_old_style(env.unwrapped):
-        return with_known_fixes(env)
+        return modernised(env)
     # The wrappers that `make` has added would call it in the new way.
     limit, env = env.spec and env.spec.max_episode_steps, modernised(env.unwrapped)
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
+def _takes_a_render_mode(name: str) -> bool:
+    """True also where that cannot be told."""
+    with contextlib.suppress(KeyError, ImportError, AttributeError, ValueError):
+        entry: Any = gymnasium.registry[name.rpartition(":")[2]].entry_point
+        parameters = inspect.signature(entry if callable(entry) else load_env_creator(entry)).parameters.values()
+        return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return True
+
+
 class EnvMaker:
-    """Makes as many separate environments as are asked for, from a spec or from the caller's own."""
+    """Numbered instances of one environment, each made when it is first asked for, and open until `close`.
 
-    def __init__(self, spec: EnvSpec, own: OwnEnv | None = None) -> None:
-        self.spec, self._own = spec, own
-        self._is_function = callable(own) and not isinstance(own, gymnasium.Env | VectorEnv)
-        self._lent = False
-        # What to call the caller's own, once one has been made.
-        self.own_name: str | None = None
-        self._made: list[Any] = []
-        # Made by `vector`, which had no use for it.
-        self._spare: Any = None
+    They come from the spec, from the user's function, or from the user's instance, which is number 0 itself and is
+    copied for the others. An instance may be a VectorEnv.
+    """
 
-    def __call__(self, render: bool = False) -> gymnasium.Env:
-        env = make_env(self.spec, render) if self._own is None else self._single()
-        check_spaces(env, self.spec.id or "the environment")
-        if self._own is not None and self.spec.max_steps:
-            return gymnasium.wrappers.TimeLimit(env, self.spec.max_steps)
-        return env
+    def __init__(self, spec: EnvSpec, own: OwnEnv | None = None, seed: int = 0, render: bool = False) -> None:
+        self.spec, self.own, self._seed, self._render = spec, own, seed, render
+        self.copies = own is not None and not (inspect.isclass(own) or (callable(own) and not hasattr(own, "step")))
+        # Set by a trial that has seen an episode follow from its seed and its actions.
+        self.repeats = False
+        self._made: dict[int, Any] = {}
+        self._open = contextlib.ExitStack()
 
-    def vector(self) -> Lanes | None:
-        """The user's VectorEnv, if that is what they passed or what their function makes."""
-        if self._is_function:
-            self._spare = self._spare or self._call_function()
-        vector = self._spare or self._own
-        if not isinstance(vector, VectorEnv):
-            return None
-        if self.spec.max_steps:
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process makes its own instances, and may not know an id that the user's program has registered."""
+        registration = None if self.spec.game else gymnasium.registry.get(self.spec.id or "")
+        return vars(self) | {"_made": {}, "_open": registration}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if registration := state["_open"]:
+            gymnasium.registry[registration.id] = registration
+        vars(self).update(state, _open=contextlib.ExitStack())
+
+    def instance(self, number: int = 0) -> Any:
+        if number not in self._made:
+            with seeds.global_seed(seeds.draw_seed(seeds.generator(self._seed, "making", number))):
+                self._made[number] = self._make(number)
+        return self._made[number]
+
+    def _make(self, number: int) -> Any:
+        own: Any = self.own
+        if own is None:
+            return self._open.enter_context(make_env(self.spec, self._render))
+        given = (copy.deepcopy(own) if number else own) if self.copies else own()
+        env = given if isinstance(given, VectorEnv) else modernised(given)
+        if any(_innermost(env) is _innermost(earlier) for earlier in self._made.values()):
+            raise InputError("your function gave the same one again")
+        if given is not own:
+            self._open.callback(env.close)
+        if not self.spec.max_steps:
+            return env
+        if isinstance(env, VectorEnv):
             raise InputError("max_steps cannot limit a VectorEnv", "give each of its environments a time limit")
-        check_spaces(FirstLane(vector), "the environment")
-        self._spare, self.own_name = None, self.own_name or _name_of(vector)
-        return Lanes(vector, is_borrowed=vector is self._own)
+        return gymnasium.wrappers.TimeLimit(env, self.spec.max_steps)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process starts afresh."""
-        return EnvMaker, (self.spec, self._own)
-
-    def _single(self) -> gymnasium.Env:
-        if self._is_function:
-            env, self._spare = self._spare or self._call_function(), None
-        elif _can_make_a_lane(self._own):
-            env = self._own
-        elif isinstance(self._own, gymnasium.vector.SyncVectorEnv):
-            env = _copy_of(self._own.envs[0])
-        elif self._lent or isinstance(self._own, VectorEnv):
-            env = _copy_of(self._own)
-        else:
-            env, self._lent = self._own, True
-        is_borrowed = env is self._own
-        if _can_make_a_lane(env):
-            if not is_borrowed:
-                env.close()
-            env, is_borrowed = env.env_fns[0](), False
-        self.own_name = self.own_name or _name_of(env)
-        env = FirstLane(env) if isinstance(env, VectorEnv) else with_known_fixes(modernised(env))
-        return _Borrowed(env) if is_borrowed else env
-
-    def _call_function(self) -> Any:
-        env = self._own()  # type: ignore[misc, operator]
-        inner = getattr(env, "unwrapped", env)
-        if any(inner is earlier for earlier in self._made):
-            raise InputError("your function gave the same environment twice", "let it make a new one at each call")
-        self._made.append(inner)
-        return env
-
-
-def _can_make_a_lane(env: Any) -> bool:
-    """Gymnasium's own vectors keep the functions that they were given, but a generator of them is spent."""
-    return isinstance(getattr(env, "env_fns", None), Sequence)
-
-
-def _copy_of(env: Any) -> Any:
-    try:
-        return copy.deepcopy(env)
-    except Exception as error:
-        cause = f"a second environment is needed and yours cannot be copied ({first_line(error)})"
-        raise InputError(cause, "pass a function that makes one") from error
-
-
-def _name_of(env: Any) -> str:
-    inner = getattr(env, "unwrapped", env)
-    return getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
-
-
-class _Borrowed(gymnasium.Wrapper):
     def close(self) -> None:
-        """The caller's environment stays open."""
+        """The user's own instance stays open."""
+        self._made.clear()
+        self._open.close()
+
+    @property
+    def name(self) -> str:
+        inner = _innermost(self.instance())
+        return self.spec.id or getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
+
+    @property
+    def lanes(self) -> int | None:
+        """The number of environments in an instance that is a vector."""
+        return env.num_envs if isinstance(env := self.instance(), VectorEnv) else None
+
+    def has(self, attribute: str) -> bool:
+        return has_attribute(self.instance(), attribute)
+
+    def signature(self) -> Signature:
+        """The signature as far as the spaces tell it. It has masks unless they are ignored, in case any is given."""
+        env, spec = self.instance(), self.spec
+        if self.has("is_preprocessed"):
+            spec = dataclasses.replace(spec, stack=1, channel_axis="first", signature=None)
+        if isinstance(env, VectorEnv):
+            return spec.signature_of(env.single_observation_space, env.single_action_space)
+        return spec.signature_of(env.observation_space, env.action_space)
+
+    def runner(self, signature: Signature, numbers: range, is_lazy: bool = False) -> Runner:
+        # Our own games draw from no global generator.
+        separate = None if self.spec.game else seeds.SeparateGlobals(len(numbers), with_python=not is_lazy)
+        return Runner([self.instance(number) for number in numbers], Reader(signature, self.spec.masks), separate)
+
+    def batch(
+        self, signature: Signature, generators: Sequence[np.random.Generator], first: int = 0, processes: int = 0
+    ) -> EnvBatch:
+        """One instance for each generator, from number `first` on; or that instance alone, if it is a vector."""
+        reader = Reader(signature, self.spec.masks)
+        if self.lanes:
+            return VectorBatch(self.instance(first), reader, generators[0])
+        if processes:
+            return ProcessBatch(reader, generators, functools.partial(self.runner, signature), processes)
+        numbers = range(first, first + len(generators))
+        return LocalBatch(self.runner(signature, numbers, is_lazy=self.repeats and len(numbers) > 1), generators)
+
+
+def _innermost(env: Any) -> Any:
+    return getattr(env.unwrapped, "old", env.unwrapped)

@@ -1,15 +1,20 @@
 """From what a user typed to an Atari game or a Gymnasium id."""
 
 import functools
+import importlib
+import importlib.util
 import re
+from importlib import metadata
 
 import gymnasium
 from ale_py import roms
 
 from chainerdqn._support.errors import InputError, did_you_mean
-from chainerdqn.envs.packages import register_package_of
 
 _DECORATION = re.compile(r"^ale/|(-ram)?(noframeskip|deterministic)?(-v\d+)?$")
+# Packages that Gymnasium does not find by itself, by how their ids begin. A model file may name any id, so no other
+# module is ever imported for one.
+_PACKAGES = {"minigrid-": "minigrid", "babyai-": "minigrid", "minatar/": "minatar"}
 
 
 def _letters(name: str) -> str:
@@ -45,7 +50,7 @@ def canonical_id(name: str) -> str:
     if game := atari_game(name):
         return title(game) + ("-ram" if names_ram(name) else "")
     if name not in gymnasium.registry:
-        register_package_of(name)
+        _register_package_of(name)
     ids = _gymnasium_ids()
     if name in ids or ":" in name:
         return name
@@ -55,3 +60,17 @@ def canonical_id(name: str) -> str:
     remedy = did_you_mean(name, [*ids, *map(title, _games().values())])
     own = "if a package or a file on PYTHONPATH registers it, write package:ID, as in grid:Grid-v0 for grid.py"
     raise InputError(f"unknown environment {name!r}", remedy or own)
+
+
+def _register_package_of(name: str) -> None:
+    for prefix, package in _PACKAGES.items():
+        if name.lower().startswith(prefix):
+            if importlib.util.find_spec(package) is None:
+                raise InputError(f"{name} comes with the package {package}", f"run pip install {package}")
+            importlib.import_module(package)
+    # Gymnasium stopped loading these plug-ins in 1.0.
+    namespace = name.rpartition("/")[0].lower()
+    if namespace and not any(known.lower().startswith(f"{namespace}/") for known in gymnasium.registry):
+        for plugin in metadata.entry_points(group="gymnasium.envs"):
+            if plugin.name.lower() == namespace:
+                plugin.load()()

@@ -1,4 +1,4 @@
-"""A user's own environment that follows old Gym's conventions, wholly or in part, as a Gymnasium one."""
+"""Environments that break Gymnasium's conventions, as old Gym's and MinAtar's do, as ones that keep them."""
 
 import inspect
 from typing import Any
@@ -14,7 +14,7 @@ def modernised(env: Any) -> gymnasium.Env:
         return _Lenient(_Seeded(env))
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"a gymnasium.Env is needed, not {env!r:.80}", "pass one, an id, or a function that makes one")
-    return _Lenient(env)
+    return _ForgetfulMinAtar(env) if type(env.unwrapped).__module__ == "minatar.gym" else _Lenient(env)
 
 
 def is_old_style(env: Any) -> bool:
@@ -45,6 +45,14 @@ class _Lenient(gymnasium.Wrapper):
         observation, reward, done, info = result
         timed_out = bool(done and info and info.get("TimeLimit.truncated"))
         return observation, reward, done and not timed_out, timed_out, info or {}
+
+
+class _ForgetfulMinAtar(gymnasium.Wrapper):
+    """MinAtar's sticky action outlives a reset, so an episode would depend on more than its seed."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self.env.get_wrapper_attr("game").last_action = 0
+        return self.env.reset(seed=seed, options=options)
 
 
 class _Seeded(gymnasium.Env):

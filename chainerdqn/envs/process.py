@@ -1,185 +1,162 @@
-"""Environments in a child process, which step while the parent learns. ALE holds the GIL, so a thread won't do.
+"""Environments in child processes, which step while the parent learns. ALE holds the GIL, so threads would not do.
 
-Each environment has a row of shared memory for its request and its outcome. The pipes carry only row numbers, a byte
-each: a whole round's in one write. A row has one request at a time, so neither pipe can ever fill.
+A child is a fresh interpreter that is reached through its standard input and output alone, as every system allows.
+Each round is one message to each child, and one back with all of its rows.
 """
 
 import contextlib
-import mmap
+import io
 import os
 import pickle
-import signal
 import subprocess
 import sys
-import tempfile
+import threading
+import time
 import traceback
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import IO, Any
 
 import cloudpickle
-import gymnasium
 import numpy as np
 
+from chainerdqn._support import system
 from chainerdqn._support.errors import InputError, RunError, first_line
-from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.signature import Outcome, Reader
+from chainerdqn.envs.batch import Runner, SeededBatch
+from chainerdqn.envs.signature import Columns, Reader, Signature
 
-MOST_ROWS = 256
-_RESET, _STEP, _FAILED = range(3)
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from chainerdqn.envs.process import serve; serve()"
-# The fields of an Outcome after its arrays, and whether it has a mask.
-_NUMBERS = np.dtype("f8, ?, ?, ?, f8, ?")
-
-
-class Rows:
-    """The shared memory."""
-
-    def __init__(self, descriptor: int, count: int, reader: Reader) -> None:
-        columns: list[Any] = [
-            ("request", np.int64, (2,)),
-            ("numbers", _NUMBERS),
-            ("frame", reader.encoding.dtype, reader.encoding.shape),
-            ("goal", np.float32, (reader.goal_size,)),
-            ("mask", bool, (reader.actions,)),
-            ("error", "U1000"),
-        ]
-        row = np.dtype(columns, align=True)
-        os.ftruncate(descriptor, count * row.itemsize)
-        rows = np.frombuffer(mmap.mmap(descriptor, count * row.itemsize), row)
-        self.requests, self._numbers, self._frames, self._goals, self._masks, self.errors = (
-            rows[column[0]] for column in columns
-        )
-
-    def write(self, row: int, outcome: Outcome) -> None:
-        self._frames[row], self._numbers[row] = outcome.frame, (*outcome[3:], outcome.mask is not None)
-        if outcome.goal is not None:
-            self._goals[row] = outcome.goal
-        if outcome.mask is not None:
-            self._masks[row] = outcome.mask
-
-    def read(self, row: int) -> Outcome:
-        *numbers, has_mask = self._numbers.item(row)
-        goal = self._goals[row].copy() if self._goals.size else None
-        return Outcome(self._frames[row].copy(), goal, self._masks[row].copy() if has_mask else None, *numbers)
+# A child that is told to leave is killed after so long with no sign of life, beyond the time of its slowest round.
+PATIENCE_SECONDS = 15.0
+# A child whose parent has died is given so long to get out of a step.
+_ORPHAN_SECONDS = 2.0
+_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from chainerdqn.envs.process import serve; serve(int(sys.argv[1]))"
 
 
-class EnvProcess:
-    """Hosts `count` environments of `maker`. `sample` is one more of them, of which only the spaces are used."""
+class ProcessBatch(SeededBatch):
+    """Each child has a run of consecutive environments, for which it calls `make_runner(their numbers)`."""
 
-    def __init__(self, maker: EnvMaker, sample: gymnasium.Env, count: int) -> None:
-        assert count <= MOST_ROWS
-        self.readers = [RemoteReader(self, row, sample, maker) for row in range(count)]
-        self._unsent = bytearray()
-        self._busy: set[int] = set()
-        # An id that the user's program registered is unknown to a fresh interpreter.
-        registration = None if maker.spec.game else gymnasium.registry.get(maker.spec.id or "")
+    def __init__(
+        self,
+        reader: Reader,
+        generators: Sequence[np.random.Generator],
+        make_runner: Callable[[range], Runner],
+        processes: int,
+    ) -> None:
+        super().__init__(reader, generators)
+        self._starts = [self.count * index // processes for index in range(processes + 1)]
+        self._row_type, self._slowest = _row_type(reader.signature), 0.0
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._asked: list[subprocess.Popen[bytes]] = []
         try:
-            job = cloudpickle.dumps((maker, registration, count))
+            job = cloudpickle.dumps(make_runner)
         except Exception as error:
             cause = f"the environment cannot be sent to another process ({first_line(error)})"
             raise InputError(cause, "pass a function that makes it, or set env_processes to 0") from error
-        (requests, self._requests), (self._answers, answers) = os.pipe(), os.pipe()
-        with tempfile.TemporaryFile() as memory, tempfile.TemporaryFile() as greeting:
-            self._rows = Rows(memory.fileno(), count, self.readers[0])
-            descriptors = [memory.fileno(), requests, answers]
-            greeting.write(pickle.dumps(descriptors) + job)
-            greeting.seek(0)
-            # Its own session keeps Ctrl-C from it: the parent needs it until the checkpoint is written.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE, *sys.path], stdin=greeting, pass_fds=descriptors, start_new_session=True
-            )
-        os.close(requests)
-        os.close(answers)
+        command = [sys.executable, "-c", _SERVE, str(os.getpid()), *sys.path]
+        # A session of its own keeps Ctrl-C from a child and its simulators, which are needed until the run is saved.
+        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+        self._children += [subprocess.Popen(command, **pipes) for _ in range(processes)]
+        for child, start, end in zip(self._children, self._starts, self._starts[1:], strict=False):
+            _send(child.stdin, (job, range(start, end)))
 
-    def ask(self, row: int, kind: int, argument: int) -> None:
-        """An earlier request of this row is carried out first, and its outcome dropped."""
-        self._wait_for(row)
-        self._rows.requests[row] = kind, argument
-        self._unsent.append(row)
-        self._busy.add(row)
+    def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
+        if self._asked:  # a request that was given up is still answered
+            self._answer()
+        cuts, numbers, values = rows.searchsorted(self._starts).tolist(), rows.tolist(), arguments.tolist()
+        for child, first, start, end in zip(self._children, self._starts, cuts, cuts[1:], strict=False):
+            if start < end:
+                _send(child.stdin, ([number - first for number in numbers[start:end]], values[start:end], resets))
+                self._asked.append(child)
 
-    def dispatch(self) -> None:
-        if self._unsent:
-            with contextlib.suppress(BrokenPipeError):  # waiting for the answer will tell
-                os.write(self._requests, self._unsent)
-            self._unsent.clear()
-
-    def answer(self, row: int) -> Outcome:
-        self._wait_for(row)
-        if self._rows.requests[row, 0] == _FAILED:
-            raise RunError(self._rows.errors[row])
-        return self._rows.read(row)
-
-    def _wait_for(self, row: int) -> None:
-        while row in self._busy:
-            self.dispatch()
-            if not (done := os.read(self._answers, MOST_ROWS)):
-                raise RunError(f"the environments' process ended with status {self._process.wait()}")
-            self._busy.difference_update(done)
+    def _answer(self) -> Columns:
+        asked, self._asked, start = self._asked, [], time.monotonic()
+        answers = [_receive(child) for child in asked]
+        self._slowest = max(self._slowest, time.monotonic() - start)
+        for child, answer in zip(asked, answers, strict=True):
+            if not isinstance(answer, bytes):
+                raise RunError(answer or f"the environments' process ended with status {child.wait()}")
+        rows = np.frombuffer(b"".join(answers), self._row_type)  # type: ignore[arg-type]
+        return {name: rows[name].copy() for name in self.signature.outcome}
 
     def close(self) -> None:
-        """The child closes its environments and leaves. One that is stuck in a step is not waited for long."""
-        os.close(self._requests)
-        os.close(self._answers)
-        try:
-            self._process.wait(2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        """The children close their environments and leave as any program does. Nothing that they started is left."""
+        for child in self._children:
+            with contextlib.suppress(OSError):
+                child.stdin.close()  # type: ignore[union-attr]
+        while self._children:
+            with self._children.pop() as child:
+                is_alive = True
+                while is_alive:
+                    deadline = threading.Timer(PATIENCE_SECONDS + 2 * self._slowest, system.kill_session, [child.pid])
+                    deadline.start()
+                    try:
+                        if not (is_alive := _receive(child) is not None):
+                            child.wait()
+                    finally:
+                        deadline.cancel()
+                system.kill_session(child.pid)
 
 
-class RemoteReader(Reader):
-    def __init__(self, process: EnvProcess, row: int, sample: gymnasium.Env, maker: EnvMaker) -> None:
-        super().__init__(sample, maker.spec.channel_axis, maker.spec.masks)
-        self._process, self._row, self._is_announced = process, row, False
-        # Masks that the child ignores never arrive here.
-        self.is_offered_masks = not maker.spec.game
-
-    def reset(self, seed: int) -> Outcome:
-        self._is_announced = False
-        self._process.ask(self._row, _RESET, seed)
-        return self._process.answer(self._row)
-
-    def step(self, action: int) -> Outcome:
-        if not self._is_announced:
-            self.announce(action)
-        self._is_announced = False
-        return self._process.answer(self._row)
-
-    def announce(self, action: int) -> None:
-        self._process.ask(self._row, _STEP, action)
-        self._is_announced = True
-
-    def dispatch(self) -> None:
-        self._process.dispatch()
+def _row_type(signature: Signature) -> np.dtype:
+    return np.dtype([(name, kind, shape) for name, (shape, kind) in signature.outcome.items()])
 
 
-def serve() -> None:
-    """The child's main loop. It ends when the parent does, however that happens."""
-    # A scheduler signals every process of a job.
-    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.SIG_IGN)
-    memory, requests, answers = pickle.load(sys.stdin.buffer)
-    maker, registration, count = pickle.load(sys.stdin.buffer)
-    if registration:
-        gymnasium.registry[registration.id] = registration
-    with contextlib.ExitStack() as envs, contextlib.suppress(BrokenPipeError):
-        readers = [maker.spec.reader(envs.enter_context(maker())) for _ in range(count)]
-        rows = Rows(memory, count, readers[0])
-        while asked := os.read(requests, MOST_ROWS):
-            for row in asked:
-                _carry_out(rows, row, readers[row])
-                os.write(answers, bytes([row]))
-    sys.stdout.flush()
-    os._exit(0)  # the parent waits, and tearing down an interpreter takes long
+def _send(pipe: IO[bytes] | None, message: object) -> None:
+    assert pipe
+    with contextlib.suppress(OSError):  # the other end is gone, and the next read will tell
+        pipe.write(pickle.dumps(message))
+        pipe.flush()
 
 
-def _carry_out(rows: Rows, row: int, reader: Any) -> None:
-    kind, argument = rows.requests[row].tolist()
+def _receive(child: subprocess.Popen[bytes]) -> bytes | str | None:
+    """A child's rows, or the words for its failure, or None if it has ended. What it has printed is printed here."""
     try:
-        rows.write(row, reader.reset(argument) if kind == _RESET else reader.step(argument))
-    except (InputError, RunError) as error:
-        rows.requests[row, 0], rows.errors[row] = _FAILED, str(error)
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        what = f"{type(error).__name__} at {place.filename}:{place.lineno}: {first_line(error)}"
-        rows.requests[row, 0], rows.errors[row] = _FAILED, f"the environment raised {what}"
+        answer, printed = pickle.load(child.stdout)  # type: ignore[arg-type]
+    except (EOFError, pickle.UnpicklingError):
+        return None
+    if printed:
+        print(printed.decode(errors="replace"), end="")
+    return answer
+
+
+def serve(parent: int) -> None:
+    """A child's main loop. It ends when its input does, which is also when the parent has died."""
+    requests, answers = system.private_standard_streams()
+    system.outlast_stop_signals()  # a scheduler signals every process of a job
+    printed, is_idle = io.BytesIO(), threading.Event()
+
+    def answer(content: bytes | str) -> None:
+        _send(answers, (content, printed.getvalue()))
+        printed.seek(0)
+        printed.truncate()
+
+    def end_if_stuck() -> None:
+        if is_idle.wait(_ORPHAN_SECONDS):
+            time.sleep(PATIENCE_SECONDS)
+        system.kill_session(os.getpid())
+
+    system.on_parent_death(end_if_stuck, parent)
+    output = io.TextIOWrapper(printed, "utf-8", "replace", write_through=True)
+    with contextlib.redirect_stdout(output), contextlib.ExitStack() as envs, contextlib.suppress(EOFError):
+        job, numbers = pickle.load(requests)
+        runner = None
+        while True:
+            is_idle.set()
+            request = pickle.load(requests)
+            is_idle.clear()
+            try:
+                if runner is None:
+                    runner = pickle.loads(job)(numbers)
+                    row_type = _row_type(runner.reader.signature)
+                    for env in runner.envs:
+                        envs.callback(answer, b"")  # a sign of life
+                        envs.callback(env.close)
+                rows = np.empty(len(request[0]), row_type)
+                for name, column in runner.run(*request).items():
+                    rows[name] = column
+                answer(rows.tobytes())
+            except (InputError, RunError) as error:
+                answer(str(error))
+            except Exception as error:
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                where = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+                answer(f"the environment raised {where}: {first_line(error)}")

@@ -1,140 +1,226 @@
-"""What an environment returns, checked and turned into the few arrays and numbers that learning needs."""
+"""What a task looks like to an agent, as plain data, and the reading of environments' results into its columns."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 
-from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.messages import tell
-from chainerdqn.envs.encoding import ChannelAxis, Encoding
+from chainerdqn._support.errors import RunError
+from chainerdqn._support.schema import LARGEST, Checked, option
+from chainerdqn.envs.encoding import Encoding, Shape
+
+# Named arrays that have the same number of rows.
+Columns = dict[str, np.ndarray]
+# The shape and the type of one row of each column.
+ColumnTypes = dict[str, tuple[Shape, Any]]
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 
-class Outcome(NamedTuple):
-    """Of a step or a reset."""
+@dataclass(frozen=True, kw_only=True)
+class Signature(Checked):
+    """How observations and actions are encoded, and which other columns a step has."""
 
-    frame: np.ndarray
-    goal: np.ndarray | None
-    mask: np.ndarray | None
-    reward: float
-    terminated: bool
-    truncated: bool
-    goal_reached: bool
-    lives: int
+    encoding: Encoding
+    stack: int = option(1, low=1, high=64)
+    # The number of actions, which is 0 if a version 2 model does not tell, and the environment's name for the first.
+    actions: int = 0
+    first_action: int = option(0, low=-LARGEST)
+    has_masks: bool = False
+    # The length of the goal vector that stands beside each observation, if any does.
+    goal_size: int = 0
+    has_lives: bool = False
+
+    @property
+    def frame_shape(self) -> Shape:
+        return self.encoding.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.encoding.dtype)
+
+    @property
+    def observation_shape(self) -> Shape:
+        """The shape of what a network takes."""
+        return self.frame_shape if self.stack == 1 else (self.stack, *self.frame_shape)
+
+    @functools.cached_property
+    def context(self) -> ColumnTypes:
+        """The columns that go with each frame. A step has them twice: as NAME before it, and as next_NAME after."""
+        columns: ColumnTypes = {"mask": ((self.actions,), np.bool_)} if self.has_masks else {}
+        columns |= {"goal": ((self.goal_size,), np.float32)} if self.goal_size else {}
+        return columns | ({"lives": ((), np.float64)} if self.has_lives else {})
+
+    @property
+    def outcome(self) -> ColumnTypes:
+        """The columns that a Reader makes."""
+        flags = ["terminated", "truncated", *["goal_reached"] * bool(self.goal_size)]
+        after = {
+            f"next_{name}": kind for name, kind in ({"frame": (self.frame_shape, self.dtype)} | self.context).items()
+        }
+        return {**after, "reward": ((), np.float64), **dict.fromkeys(flags, ((), np.bool_))}
+
+    @property
+    def extras(self) -> ColumnTypes:
+        """The columns that a loss finds in `batch.extras`."""
+        return dict.fromkeys(["mask", "next_mask"], self.context["mask"]) if self.has_masks else {}
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.schema()} | {"encoding": self.encoding.to_mapping()}
 
 
-def split_goal(space: gymnasium.Space) -> tuple[gymnasium.Space, int]:
-    """The space of the observation proper, and the length of the goal vector beside it (0 if none)."""
-    if isinstance(space, spaces.Dict) and set(space.keys()) == {"observation", "goal"} and space["goal"].shape:
-        return space["observation"], int(np.prod(space["goal"].shape))
-    return space, 0
+class Result(NamedTuple):
+    """What a Reader keeps of one environment's step or reset, or with an array for each field, of a vector's."""
 
-
-def check_spaces(env: gymnasium.Env, name: str) -> None:
-    if not isinstance(env.action_space, spaces.Discrete):
-        is_box = isinstance(env.action_space, spaces.Box)
-        cause = f"{name} has {'continuous' if is_box else type(env.action_space).__name__} actions"
-        wrapper = "DiscretizeAction" if is_box else "TransformAction"
-        raise InputError(cause, f"Q-learning needs Discrete ones: wrap it in gymnasium.wrappers.{wrapper}")
-    try:
-        Encoding(split_goal(env.observation_space)[0])
-    except InputError as error:
-        raise InputError(f"{name}'s {error.cause}", error.remedy) from None
+    parts: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Any
+    mask: Any
 
 
 class Reader:
-    """Steps `env` in this process, with actions that count from 0. Subclasses have it stepped elsewhere."""
+    """Checks what environments return, and makes the columns of a signature's `outcome` of it.
 
-    def __init__(self, env: gymnasium.Env, channel_axis: ChannelAxis = "auto", masks: bool = True) -> None:
-        self.env, self.is_preprocessed = env, env.has_wrapper_attr("is_preprocessed")
-        space, self.goal_size = split_goal(env.observation_space)
-        self.encoding = Encoding(space, "first" if self.is_preprocessed else channel_axis)
-        assert isinstance(env.action_space, spaces.Discrete)
-        self.actions, self.first_action = int(env.action_space.n), int(env.action_space.start)
-        self._heeds_masks = masks
-        # The first reset decides, since the replay is laid out by it.
-        self.is_offered_masks: bool | None = None
-        self._ask_for_mask: Callable[[], Any] | None = None
-        if _offers_masks(env):
-            self._ask_for_mask = functools.partial(_action_masks, env)
+    These are all the keys of `info` that are ever read: `action_mask`, and if the signature asks for them, `lives`
+    and `goal_reached`.
+    """
 
-    def reset(self, seed: int) -> Outcome | None:
-        """None if the episode's first observation will come from the next `step`, whose action counts for nothing."""
-        observation, info = self.env.reset(seed=seed)
-        return self.read(observation, 0.0, False, False, info)
+    def __init__(self, signature: Signature, heeds_masks: bool) -> None:
+        self.signature, self._heeds_masks = signature, heeds_masks
+        self.was_offered_masks = False
 
-    def step(self, action: int) -> Outcome:
-        return self.read(*self.env.step(action + self.first_action))
+    def pick(
+        self,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any,
+        info: Any,
+        ask_for_mask: Callable[[], Any] | None = None,
+        rows: Shape = (),
+    ) -> Result:
+        """Copies what the environment might overwrite. `rows` is (count,) for a vector."""
+        mask = None
+        if self._heeds_masks:
+            mask = (column_of(info, "action_mask") if rows else info.get("action_mask")) if info else None
+            if mask is None and ask_for_mask:
+                mask = ask_for_mask()
+            if mask is None and isinstance(observation, dict):
+                mask = observation.get("action_mask")
+            mask = mask if mask is None or rows else np.array(mask)
+        if self.signature.goal_size:
+            goal = np.array(observation["goal"], np.float32).reshape(*rows, -1)
+            parts = [*self.signature.encoding.pick(observation["observation"], rows), goal]
+        else:
+            parts = self.signature.encoding.pick(observation, rows)
+        return tuple.__new__(Result, (parts, reward, terminated, truncated, info, mask))
 
-    def announce(self, action: int) -> None:
-        """Tells in advance which action `step` will be given."""
+    def read_each(self, results: Sequence[Result]) -> Columns:
+        """A row for each of these single environments."""
+        parts, rewards, terminated, truncated, infos, masks = zip(*results, strict=True)
+        stacked = [np.array(each) for each in zip(*parts, strict=True)]
+        return self.read(Result(stacked, rewards, terminated, truncated, infos, _unless_all_none(masks)))
 
-    def dispatch(self) -> None:
-        """Lets the work on all announced actions begin."""
-
-    def read(self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> Outcome:
-        info = info or {}
-        may_matter = self._heeds_masks or self.is_offered_masks is None
-        mask = self._mask(observation, info, terminated or truncated) if may_matter else None
-        goal, reached = None, False
-        if self.goal_size:
-            goal, reached = np.array(observation["goal"], np.float32).ravel(), bool(info.get("goal_reached"))
-            observation = observation["observation"]
-        frame, ends = self.encoding(observation), (bool(terminated), bool(truncated))
-        # Outside Atari, this key may hold anything.
-        lives: Any = info["lives"] if isinstance(info.get("lives"), int | float | np.number) else 0
-        return Outcome(frame, goal, mask, _checked_reward(reward), *ends, reached, lives)
-
-    def _mask(self, observation: Any, info: Mapping[str, Any], is_last: bool) -> np.ndarray | None:
-        given = info.get("action_mask")
-        if given is None and self._ask_for_mask:
-            given = self._ask_for_mask()
-        if given is None and isinstance(observation, dict):
-            given = observation.get("action_mask")
-        if self.is_offered_masks is None:
-            self.is_offered_masks = given is not None
-        if not (self.is_offered_masks and self._heeds_masks):
-            if given is not None and self._heeds_masks:
-                _warn_once("warning: the action_mask is ignored, since the environment's reset gave none")
-            return None
-        mask = np.ones(self.actions, bool) if given is None else np.array(given, bool)
-        if mask.shape != (self.actions,):
-            cause = f"the environment gave an action mask of shape {mask.shape}"
-            raise RunError(cause, f"give one flag for each of its {self.actions} actions, or add --no-masks")
-        # Read as flags, a list of the allowed actions would lose action 0, and 0 or -inf would mean the opposite.
-        if given is not None and (mask != given).any():
-            cause = f"the environment gave an action mask that holds {np.asarray(given)[mask != given][0]}"
-            raise RunError(cause, "give 1 for each allowed action and 0 for each other, or add --no-masks")
-        if mask.any():
-            return mask
-        if not is_last:
-            raise RunError("the environment's action mask allows nothing", "end the episode there, or allow an action")
-        return ~mask  # a target's maximum needs something to be taken over
-
-
-def _offers_masks(env: gymnasium.Env) -> bool:
-    """A property may well fail before the first reset, so the class is asked first."""
-    return hasattr(type(env.unwrapped), "action_masks") or env.has_wrapper_attr("action_masks")
+    def read(self, result: Result) -> Columns:
+        """A row for each environment of a vector."""
+        signature, parts = self.signature, result.parts
+        frames = signature.encoding.join(parts[:-1] if signature.goal_size else parts)
+        rows = len(frames)
+        columns = {
+            "next_frame": frames,
+            "reward": _rewards(result.reward, rows),
+            "terminated": _numbers(result.terminated, rows, bool),
+            "truncated": _numbers(result.truncated, rows, bool),
+        }
+        if result.mask is not None:
+            self.was_offered_masks = True
+            if not signature.has_masks:
+                cause = "the environment gave an action mask only now, after steps without any"
+                raise RunError(cause, "let its reset give one too and train anew, or add --no-masks")
+        if signature.has_masks:
+            columns["next_mask"] = _masks(result.mask, signature.actions, columns["terminated"] | columns["truncated"])
+        if signature.goal_size:
+            columns["next_goal"] = parts[-1]
+            columns["goal_reached"] = _numbers(column_of(result.info, "goal_reached"), rows, bool)
+        if signature.has_lives:
+            columns["next_lives"] = _numbers(column_of(result.info, "lives"), rows, np.float64)
+        return columns
 
 
-def _action_masks(env: gymnasium.Env) -> Any:
-    masks = env.get_wrapper_attr("action_masks")
-    return masks() if callable(masks) else masks
+def column_of(infos: Any, key: str) -> Any:
+    """Each environment's value of `key`, with None where it gave none; or None if none did.
+
+    `infos` is a list of dicts, or a vector's dict of arrays, in which `_key` says which environments gave `key`.
+    """
+    if not isinstance(infos, Mapping):
+        return _unless_all_none([info.get(key) if info else None for info in infos])
+    values, given = infos.get(key), infos.get(f"_{key}")
+    if values is None or given is None or given.all():
+        return values
+    return _unless_all_none([value if is_given else None for value, is_given in zip(values, given, strict=True)])
 
 
-def _checked_reward(given: Any) -> float:
+def _unless_all_none(values: Sequence[Any]) -> Sequence[Any] | None:
+    for value in values:
+        if value is not None:
+            return values
+    return None
+
+
+def _numbers(values: Any, rows: int, dtype: Any) -> np.ndarray:
+    """One number for each row, whether it came bare or in an array. None counts as 0."""
+    if values is None:
+        return np.zeros(rows, dtype)
     try:
-        reward = float(given) if isinstance(given, float | int) else float(np.asarray(given).item())
+        try:
+            array = np.array(values)
+        except ValueError:  # some are bare and some are not
+            array = np.array([np.asarray(value).item() for value in values])
+        if array.dtype.hasobject:
+            array = np.array([0 if value is None else value for value in array.flat])
+        return array.astype(dtype, copy=False).reshape(rows)
     except (TypeError, ValueError):
-        raise RunError(f"the environment gave the reward {given!r:.60}", "mend it to give one number") from None
-    if not abs(reward) <= _LARGEST_REWARD:
-        raise RunError(f"the environment gave the reward {reward}", "mend it to give ones that float32 can hold")
-    return reward
+        raise RunError(f"the environment gave {values[0]!r:.60} for one number", "mend it to give one") from None
 
 
-_warn_once = functools.cache(tell)
+def _rewards(given: Any, rows: int) -> np.ndarray:
+    try:
+        rewards = np.array(given, np.float64).reshape(rows)
+    except (TypeError, ValueError):
+        for reward in given:
+            if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "fiub":
+                raise RunError(
+                    f"the environment gave the reward {reward!r:.60}", "mend it to give one number"
+                ) from None
+        rewards = _numbers(given, rows, np.float64)
+    if np.count_nonzero(fits := abs(rewards) <= _LARGEST_REWARD) < rows:
+        cause = f"the environment gave the reward {given[fits.argmin()]}"
+        raise RunError(cause, "mend it to give a number that float32 can hold")
+    return rewards
+
+
+def _masks(given: Any, actions: int, is_last: np.ndarray) -> np.ndarray:
+    """[rows, actions]. An environment that gives no mask allows everything."""
+    if given is None:
+        return np.ones((len(is_last), actions), bool)
+    if not isinstance(given, np.ndarray) or given.dtype.hasobject:
+        given = [np.ones(actions, bool) if mask is None else mask for mask in given]
+    for shape in {given.shape[1:]} if isinstance(given, np.ndarray) else set(map(np.shape, given)):
+        if shape != (actions,):
+            cause = f"the environment gave an action mask of shape {shape}"
+            raise RunError(cause, f"give one flag for each of its {actions} actions, or add --no-masks")
+    given = np.asarray(given)
+    masks = given.astype(bool)
+    # Read as flags, a list of the allowed actions would lose action 0, and 0 or -inf would mean the opposite.
+    if np.count_nonzero(wrong := masks != given):
+        cause = f"the environment gave an action mask that holds {given[wrong][0]}"
+        raise RunError(cause, "give 1 for each allowed action and 0 for each other, or add --no-masks")
+    if np.count_nonzero(empty := ~masks.any(axis=1)):
+        if not is_last[empty].all():
+            raise RunError("the environment's action mask allows nothing", "end the episode there, or allow an action")
+        masks[empty] = True  # a target's maximum needs something to be taken over
+    return masks

@@ -2,25 +2,26 @@
 
 import dataclasses
 import json
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import gymnasium
+from gymnasium import spaces
 
-from chainerdqn._support.schema import LARGEST, Checked, as_given, option
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Checked, as_given, option
 from chainerdqn.envs.atari.game import Atari, AtariArguments, AtariProtocol
 from chainerdqn.envs.atari.montezuma import first_room_goals
-from chainerdqn.envs.encoding import ChannelAxis, in_words
+from chainerdqn.envs.encoding import ChannelAxis, Encoding
 from chainerdqn.envs.grid import corner_goals
 from chainerdqn.envs.names import atari_game, canonical_id, names_ram
-from chainerdqn.envs.signature import Reader
+from chainerdqn.envs.signature import Signature
 
 GoalSet = Literal["montezuma", "corners"]
 
 # The environment that each set of goals belongs to, and its wrapper.
 GOAL_SETS = {"montezuma": ("MontezumaRevenge", first_room_goals), "corners": ("chainerdqn/Room-v0", corner_goals)}
-# Fields that version 1 of the model file lacks. Their defaults are what it meant, and are left out of files.
-_LATER_FIELDS = ("env_args", "masks", "channel_axis", "encoding", "first_action")
 # Old Gym's Breakout had two more actions than ALE's has today.
 _OLD_BREAKOUT = ["NOOP", "FIRE", "RIGHT", "LEFT", "RIGHTFIRE", "LEFTFIRE"]
 _AS_GIVEN = "the environment's own array: uint8 for uint8 images, else float32"
@@ -41,12 +42,12 @@ class EnvSpec(Checked):
     epsilon: float = option(0.0, high=1)
     # Keywords for `gymnasium.make`, or for an Atari game.
     env_args: dict[str, Any] | None = None
+    # The defaults of these three are what files that lack them meant.
     masks: bool = True
     channel_axis: ChannelAxis = "narrow"
-    # `Encoding.as_json` from training, unless the observations were taken as they came. Only for others to read.
-    encoding: dict[str, Any] | None = None
-    # The environment's action that the network's first output stands for. Only for others to read.
-    first_action: int = option(0, low=-LARGEST)
+    goal_input: bool = True
+    # What the model learnt on. Old files may not say.
+    signature: Signature | None = None
 
     @property
     def game(self) -> str | None:
@@ -75,35 +76,49 @@ class EnvSpec(Checked):
         limit = self.max_steps or self.atari.max_steps
         return dataclasses.replace(self.atari, max_steps=limit, subtract_background=self.subtracts_background)
 
-    @property
-    def fits_version_1(self) -> bool:
-        return not self.to_mapping().keys() & _LATER_FIELDS
-
     def to_mapping(self) -> dict[str, Any]:
-        unused = [name for name in _LATER_FIELDS if getattr(self, name) == getattr(EnvSpec, name)]
-        return {name: value for name, value in super().to_mapping().items() if name not in unused}
+        return super().to_mapping() | {"signature": self.signature and self.signature.to_mapping()}
 
     def make_game(self) -> Atari:
         assert self.game
         return Atari(self.game, self.game_protocol, self.atari_arguments)
 
-    def reader(self, env: gymnasium.Env) -> Reader:
-        return Reader(env, self.channel_axis, self.masks)
+    def signature_of(self, observations: gymnasium.Space, actions: gymnasium.Space) -> Signature:
+        """The signature of an environment with these spaces, which must fit the encoding that the model learnt on."""
+        name, goal_size = self.id or "the environment", 0
+        if not isinstance(actions, spaces.Discrete):
+            cause = f"{name} has {'continuous' if isinstance(actions, spaces.Box) else type(actions).__name__} actions"
+            wrapper = "gymnasium.wrappers.TransformAction(env, lambda i: choices[i], Discrete(len(choices)))"
+            raise InputError(cause, f"Q-learning needs Discrete ones: list some as choices, and use {wrapper}")
+        if self.goal_input and has_goal(observations):
+            observations, goal_size = observations["observation"], math.prod(observations["goal"].shape)  # type: ignore[index]
+        learnt = self.signature.encoding if self.signature else None
+        try:
+            encoding = Encoding.of(observations, self.channel_axis, learnt)
+        except InputError as error:
+            raise InputError(f"{name}'s {error.cause}", error.remedy) from None
+        if learnt and encoding != learnt:
+            ours, theirs = (
+                each.describe() if learnt.shape == encoding.shape else f"shape {each.shape}"
+                for each in (learnt, encoding)
+            )
+            cause = f"the model takes observations of {ours}, but {name} gives {theirs}"
+            raise InputError(cause, "choose the environment that it was made for")
+        choices: dict[str, Any] = {"actions": int(actions.n), "first_action": int(actions.start)}
+        masks = self.masks and not self.game
+        return Signature(encoding=encoding, stack=self.stack, has_masks=masks, goal_size=goal_size, **choices)
 
-    def as_read_by(self, reader: Reader) -> "EnvSpec":
-        """What a model that learns through `reader` has to remember."""
-        if reader.encoding.is_plain:
-            seen = dataclasses.replace(self, channel_axis=EnvSpec.channel_axis, encoding=None)
-        else:
-            seen = dataclasses.replace(self, encoding=reader.encoding.as_json())
-        masks = self.masks or not reader.is_offered_masks
-        return dataclasses.replace(seen, masks=masks, first_action=reader.first_action)
+    def seen_as_by(self, learnt: "EnvSpec") -> "EnvSpec":
+        """This environment, encoded as for a model that learnt in another."""
+        atari = dataclasses.replace(self.atari, ram_as_bytes=self.shows_ram and learnt.for_env(None).atari.ram_as_bytes)
+        return dataclasses.replace(self, atari=atari, channel_axis=learnt.channel_axis, signature=learnt.signature)
 
     def for_env(self, env: object) -> "EnvSpec":
         """The same preprocessing on the environment of this name, or on the user's own."""
         name = canonical_id(env) if isinstance(env, str) else None
-        # A model that learnt outside our Atari games saw its background, whatever the recipe's setting was.
-        atari = dataclasses.replace(self.atari, subtract_background=self.subtracts_background)
+        # A model that learnt outside our Atari games saw the background and Gym's bytes, whatever its recipe said.
+        as_bytes = self.atari.ram_as_bytes or not self.shows_ram
+        atari = dataclasses.replace(self.atari, subtract_background=self.subtracts_background, ram_as_bytes=as_bytes)
         is_same = name == self.id or (self.game is not None and self.game == atari_game(name or ""))
         return dataclasses.replace(self, id=name, atari=atari, env_args=self.env_args if is_same else None)
 
@@ -130,14 +145,24 @@ class EnvSpec(Checked):
     def describe_observations(self) -> str:
         """How a network's input is made from what the environment gives."""
         if self.shows_ram:
-            frame = "the console's 128 bytes of RAM as float32, divided by 255"
+            frame = "the console's 128 bytes of RAM as float32" + ", divided by 255" * (not self.atari.ram_as_bytes)
         elif self.game:
             frame = self.atari.describe_screen()
         else:
-            frame = in_words(self.encoding) if self.encoding else _AS_GIVEN
+            frame = self._encoding.describe() if self._encoding else _AS_GIVEN
         return frame if self.stack == 1 else f"the last {self.stack} frames, oldest first, each {frame}"
 
     def observations_as_json(self) -> dict[str, Any]:
         """The same for a program. docs/environments.md explains the fields."""
         atari = self.game_protocol.to_mapping() | self.atari_arguments.to_mapping() if self.game else None
-        return {"stack": self.stack, "encoding": self.encoding, "atari": atari}
+        return {"stack": self.stack, "encoding": self._encoding and self._encoding.to_mapping(), "atari": atari}
+
+    @property
+    def _encoding(self) -> Encoding | None:
+        """None if the observations were taken as they came."""
+        return self.signature.encoding if self.signature and not self.signature.encoding.is_plain else None
+
+
+def has_goal(space: gymnasium.Space) -> bool:
+    """Whether the observations have the form that a GoalWrapper gives them."""
+    return isinstance(space, spaces.Dict) and set(space.keys()) == {"observation", "goal"} and bool(space["goal"].shape)

@@ -1,199 +1,137 @@
-"""A user's VectorEnv as separate streams, in whichever way it starts new episodes."""
+"""A user's VectorEnv as an EnvBatch, in whichever way it starts new episodes."""
 
-import array
-import collections
-import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
 
-from chainerdqn._support.seeds import draw_seed
-from chainerdqn._support.state import State, Stateful, indices
-from chainerdqn.envs.batch import LONGEST_RESTORABLE, Stream, announce
-from chainerdqn.envs.signature import Outcome, Reader
-from chainerdqn.envs.spec import EnvSpec
-
-# What a step of one environment returns. A reset's is the same, with no reward and no end.
-Result = tuple[Any, Any, Any, Any, dict[str, Any]]
-_KEYS = ("action_mask", "lives", "goal_reached", "final_obs", "final_info")
-_RESTARTED = "the VectorEnv has run too long to be played again, or does not repeat itself, so its episodes start anew"
+from chainerdqn._support.seeds import SeparateGlobals, draw_seed
+from chainerdqn._support.state import State, indices
+from chainerdqn.envs import batch
+from chainerdqn.envs.batch import EnvBatch, select
+from chainerdqn.envs.signature import Columns, Reader
 
 
-class Lanes:
-    """Steps all environments at once, and keeps each one's results in a queue until they are asked for.
+def has_attribute(env: Any, name: str) -> bool:
+    """Whether a single environment or its wrappers have it, or a vector, or all of that vector's environments."""
+    if not isinstance(env, VectorEnv):
+        return env.has_wrapper_attr(name)
+    inner: Any = env.unwrapped
+    return hasattr(inner, name) or (hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", name)))
 
-    An episode's last result is followed by the next one's first. In next-step mode that takes one more step.
-    """
 
-    def __init__(self, vector: VectorEnv, is_borrowed: bool = False) -> None:
-        self.vector, self.count, self._is_borrowed = vector, vector.num_envs, is_borrowed
-        inner: Any = vector.unwrapped
+class VectorBatch(EnvBatch):
+    """A vector seeds its later episodes itself, so its first seed and all actions since are what restores it."""
+
+    def __init__(self, vector: VectorEnv, reader: Reader, generator: np.random.Generator) -> None:
+        super().__init__(reader, vector.num_envs)
+        self.vector, self._generator = vector, generator
         # Gymnasium's own vectors share their metadata with all others of the same environment.
-        declared = getattr(inner, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        declared = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
-        self.results: list[collections.deque[Result]] = [collections.deque() for _ in range(self.count)]
-        self.actions = np.zeros(self.count, vector.action_space.dtype)
-        self.first_action = int(getattr(vector.single_action_space, "start", 0))
-        self._masks = getattr(vector, "action_masks", None) or getattr(inner, "action_masks", None)
-        if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", "action_masks")):
-            self._masks = lambda: inner.call("action_masks")
+        self._ask_for_masks, self._globals = _mask_function(vector), SeparateGlobals(1)
+        self.restart()
 
-    def reset(self, seed: int | None) -> None:
-        # With the seed, the actions of every step since are a snapshot of a vector that honours its seed.
-        self.seed, self.taken, self.steps = seed, array.array("i"), 0
-        for queue in self.results:
-            queue.clear()
-        self._begin(np.ones(self.count, bool), *self.vector.reset(seed=seed))
+    def restart(self, seed: int | None = None) -> None:
+        self._seed = draw_seed(self._generator) if seed is None else seed
+        self._taken: list[np.ndarray] = []
+        self._rounds, self._resetting, self._onward = 0, self._never, self._no_rows
+        super()._end(self._rows)
 
-    def step(self) -> None:
-        observations, rewards, terminated, truncated, infos = self.vector.step(self.actions.copy())
-        self.steps += 1
-        if len(self.taken) < LONGEST_RESTORABLE:
-            self.taken.extend((self.actions - self.first_action).tolist())
-        ended = np.logical_or(terminated, truncated)
-        for lane, (observation, info) in enumerate(self._split(observations, infos)):
-            outcome = rewards[lane], terminated[lane], truncated[lane]
-            if ended[lane] and self._mode is AutoresetMode.SAME_STEP:
-                self.results[lane].append((info["final_obs"], *outcome, info.get("final_info", {})))
-                outcome = 0.0, False, False
-            self.results[lane].append((observation, *outcome, info))
-        if ended.any() and self._mode is AutoresetMode.DISABLED:
-            self._begin(ended, *self.vector.reset(options={"reset_mask": ended.copy()}))
+    def _end(self, rows: np.ndarray) -> None:
+        super()._end(rows)
+        if self._mode is AutoresetMode.NEXT_STEP:  # their next step will reset them
+            self._over, self._resetting = self._no_rows, self._never.copy()
+            self._resetting[rows] = True
 
-    def close(self) -> None:
-        if not self._is_borrowed:
-            self.vector.close()
+    def _reset(self, rows: np.ndarray) -> Columns:
+        if not self._rounds:
+            observations, infos = self._call(self.vector.reset, self._seed, seed=self._seed)
+        elif self._mode is AutoresetMode.SAME_STEP:
+            return self._first_frames
+        else:
+            mask = np.isin(self._rows, rows)
+            observations, infos = self._call(self.vector.reset, None, options={"reset_mask": mask})
+        return select(self._read(observations, np.zeros(self.count), self._never, self._never, infos), rows)
 
-    def _begin(self, lanes: np.ndarray, observations: Any, infos: dict[str, Any]) -> None:
-        for lane, (observation, info) in enumerate(self._split(observations, infos)):
-            if lanes[lane]:
-                self.results[lane].append((observation, 0.0, False, False, info))
+    def _step(self) -> Columns:
+        actions = (self._actions + self.signature.first_action).astype(self.vector.action_space.dtype, copy=False)
+        observations, rewards, terminated, truncated, infos = self._call(self.vector.step, None, actions)
+        outcome = self._read(observations, rewards, terminated, truncated, infos)
+        if self._mode is AutoresetMode.SAME_STEP:
+            self._put_last_frames(outcome, infos)
+        elif self._resetting is not self._never:
+            outcome["begins"], self._resetting = self._resetting, self._never
+            for name in outcome.keys() & {"reward", "terminated", "truncated", "goal_reached"}:
+                outcome[name][outcome["begins"]] = 0
+        self._rounds += 1
+        if len(self._taken) * self.count < batch.LONGEST_RESTORABLE:
+            self._taken.append(self._actions.astype(np.int32))
+        return outcome
 
-    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        """Copies, since a vector may write its next observations over these before they are read."""
-        if self._masks and "action_mask" not in infos:
-            infos = {**infos, "action_mask": self._masks()}
-        separate = iterate(self.vector.observation_space, copy.deepcopy(observations))
-        return [(observation, _info_of(infos, lane)) for lane, observation in enumerate(separate)]
+    def _call(self, method: Callable[..., Any], global_seed: int | None, *arguments: Any, **options: Any) -> Any:
+        try:
+            self._globals.switch_to(0, global_seed)
+            return method(*arguments, **options)
+        finally:
+            self._globals.switch_back()
 
+    def _read(self, *result: Any) -> Columns:
+        return self.reader.read(self.reader.pick(*result, self._ask_for_masks, (self.count,)))  # type: ignore[call-arg]
 
-def _info_of(infos: Mapping[str, Any], lane: int) -> dict[str, Any]:
-    """Only what a Reader looks at. Beside each key, `_key` says which environments gave it."""
-    present = [key for key in _KEYS if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][lane])]
-    return {key: _info_of(infos[key], lane) if isinstance(infos[key], dict) else infos[key][lane] for key in present}
-
-
-class LaneReader(Reader):
-    """Every lane's action must be announced before any lane steps."""
-
-    def __init__(self, lanes: Lanes, lane: int, **options: Any) -> None:
-        super().__init__(_Spaces(lanes.vector), **options)
-        self.lanes, self.lane = lanes, lane
-
-    def reset(self, seed: int) -> Outcome | None:
-        results = self.lanes.results[self.lane]
-        return self.read(*results.popleft()) if results else None
-
-    def step(self, action: int) -> Outcome:
-        if not self.lanes.results[self.lane]:
-            self.lanes.step()
-        return self.read(*self.lanes.results[self.lane].popleft())
-
-    def announce(self, action: int) -> None:
-        self.lanes.actions[self.lane] = action + self.first_action
-
-
-class LaneStream(Stream):
-    """A vector seeds its later episodes itself, so its lanes are restored together, by playing all steps again."""
-
-    def __init__(self, lanes: Lanes, spec: EnvSpec, rng: np.random.Generator, team: list["LaneStream"]) -> None:
-        """It takes the next free lane, and adds itself to `team`."""
-        self._lanes, self._team, self._lane = lanes, team, len(team)
-        if not team:
-            lanes.reset(draw_seed(rng))
-        team.append(self)
-        super().__init__(LaneReader(lanes, self._lane, channel_axis=spec.channel_axis, masks=spec.masks), spec, rng)
+    def _put_last_frames(self, outcome: Columns, infos: Any) -> None:
+        """Where an episode has ended, the vector gave the next one's first frame, and the last one only in `infos`."""
+        rows = np.flatnonzero(outcome["terminated"] | outcome["truncated"])
+        if len(rows):
+            self._first_frames = select(outcome, rows)
+            ends = [
+                (_of_env(infos, row), *(outcome[name][row] for name in ("reward", "terminated", "truncated")))
+                for row in rows.tolist()
+            ]
+            last = [self.reader.pick(info["final_obs"], *end, info.get("final_info")) for info, *end in ends]  # type: ignore[call-arg]
+            for name, column in self.reader.read_each(last).items():
+                outcome[name][rows] = column
 
     def get_state(self) -> State:
-        lanes = self._lanes
-        state = super().get_state() | {"is_behind": bool(lanes.results[self._lane])}
-        history = {"seed": lanes.seed, "steps": lanes.steps, "actions": np.array(lanes.taken, np.int32)}
-        return state if self._lane else state | {"vector": history}
+        history = {"seed": self._seed, "rounds": self._rounds, "actions": np.array(self._taken, np.int32).ravel()}
+        return super().get_state() | history | {"generator": self._generator.bit_generator.state}
 
-    def set_state(self, state: State) -> None:
-        self._stored = state
-        if self is not self._team[-1]:
-            return
-        is_exact = self._all_replay(self._team[0]._stored["vector"])
-        for stream in self._team:
-            Stateful.set_state(stream, stream._stored)
-        if not is_exact:
-            self._lanes.reset(draw_seed(self._generator))
-            for stream in self._team:
-                stream.caveat = _RESTARTED
-                stream._begin()
-
-    def _all_replay(self, history: State) -> bool:
-        lanes, team = self._lanes, self._team
-        rounds = np.reshape(indices(history["actions"].tolist(), self.actions), (-1, lanes.count)).tolist()
-        if len(rounds) != history["steps"]:
-            return False
-        if lanes.seed != history["seed"]:  # a needless reset would count in a wrapper's running statistics
-            lanes.reset(history["seed"])
-            for stream in team:
-                stream._begin()
-        for number, actions in enumerate(rounds, 1):
-            if not all(
-                stream.is_waiting or stream.allows(action) for stream, action in zip(team, actions, strict=True)
-            ):
-                return False
-            announce(team, actions)
-            lanes.step()
-            for stream, action in zip(team, actions, strict=True):
-                if number == len(rounds) and stream._stored["is_behind"]:
-                    continue
-                if stream.is_waiting:
-                    stream.wake()
-                else:
-                    stream.step(action)
-        return all(stream._stands_as(stream._stored) for stream in team)
+    def restore(self, state: State, frames: np.ndarray) -> str | None:
+        self._generator.bit_generator.state = state["generator"]
+        rounds = np.reshape(indices(state["actions"].tolist(), self.signature.actions), (-1, self.count))
+        if len(rounds) < state["rounds"]:
+            self.restart()
+            return f"a VectorEnv of over {batch.LONGEST_RESTORABLE:,} steps is not played again: its episodes restart"
+        self.restart(int(state["seed"]))
+        for actions in rounds:
+            while self.begin():
+                pass
+            mask = self.latest.context.get("mask")
+            if mask is not None and not mask[self._rows, actions].all():
+                break
+            self.send(actions)
+            self.receive()
+        while not state["over"] and len(self._onward) + len(self._over) > len(state["onward"]):
+            self.begin()
+        is_open = ~np.isin(self._rows, self._over)
+        is_back = self._rounds == len(rounds) and np.array_equal(self.scores, state["scores"])
+        if is_back and np.array_equal(self.latest.frames[is_open], frames[is_open]):
+            return None
+        self.restart()
+        return "the VectorEnv does not repeat itself from a seed, so its episodes restart"
 
 
-class _Spaces(gymnasium.Env):
-    def __init__(self, vector: VectorEnv) -> None:
-        self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
+def _mask_function(vector: VectorEnv) -> Callable[[], Any] | None:
+    inner: Any = vector.unwrapped
+    if own := getattr(vector, "action_masks", None) or getattr(inner, "action_masks", None):
+        return own
+    return (lambda: inner.call("action_masks")) if has_attribute(vector, "action_masks") else None
 
 
-class FirstLane(_Spaces):
-    """One environment of a vector, for whatever plays alone. The others keep it company, on allowed actions."""
-
-    def __init__(self, vector: VectorEnv) -> None:
-        super().__init__(vector)
-        self._lanes, self.metadata, self.render_mode = Lanes(vector), vector.metadata, vector.render_mode
-        self._others = [LaneReader(self._lanes, lane) for lane in range(1, vector.num_envs)]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._lanes.reset(seed)
-        observation, *_, info = self._lanes.results[0].popleft()
-        return observation, info
-
-    def step(self, action: Any) -> Result:
-        for other in self._others:
-            results = self._lanes.results[other.lane]
-            mask = other.read(*results[-1]).mask
-            other.announce(0 if mask is None else int(mask.argmax()))
-            results.clear()
-        self._lanes.actions[0] = action
-        self._lanes.step()
-        return self._lanes.results[0].popleft()
-
-    def render(self) -> Any:
-        pictures = self._lanes.vector.render()
-        return None if pictures is None else pictures[0]
-
-    def close(self) -> None:
-        self._lanes.close()
+def _of_env(infos: Any, row: int) -> Any:
+    """One environment's share of a vector's infos. Beside each key, `_key` says which environments gave it."""
+    if not isinstance(infos, Mapping):
+        return infos[row]
+    given = [key for key in infos if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][row])]
+    return {key: _of_env(infos[key], row) for key in given}

@@ -9,11 +9,10 @@ from ale_py.env import AtariEnv
 from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.atari.screen import RamReader, ScreenReader
-from chainerdqn.envs.frames import Frames
+from chainerdqn.envs.batch import Observations, mask_function
 from chainerdqn.envs.old_style import modernised
-from chainerdqn.envs.signature import Outcome, check_spaces, split_goal
-from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
+from chainerdqn.envs.signature import Reader
+from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, has_goal
 
 _AS_IT_COMES = 'pass it as gymnasium.make("ALE/GAME-v5", frameskip=1) makes it'
 
@@ -26,9 +25,8 @@ def preprocessed(env: gymnasium.Env, spec: EnvSpec) -> gymnasium.Env:
     # A model that names no game may have learnt on the user's own preprocessing, which is then left alone.
     if isinstance(env.unwrapped, AtariEnv) and (spec.game or (spec.stack > 1 and _shows_the_screen(env))):
         env = AtariFrames(env, spec.for_env(env.unwrapped._game + ("-ram" if spec.shows_ram else "")))
-    if spec.goals and not split_goal(env.observation_space)[1]:
+    if spec.goals and not has_goal(env.observation_space):
         env = GOAL_SETS[spec.goals][1](env, spec.goal_count)
-    check_spaces(env, "the environment")
     return ModelView(env, spec)
 
 
@@ -48,7 +46,7 @@ class AtariFrames(gymnasium.Wrapper):
             raise InputError("the environment is preprocessed already", _AS_IT_COMES)
         with contextlib.closing(spec.make_game()) as ours:
             self._protocol = spec.atari
-            self._screen = RamReader(game.ale) if spec.shows_ram else ScreenReader(game.ale, spec.atari.shrunk_size)
+            self._screen = spec.atari.screen_reader(game.ale, spec.shows_ram)
             if ours.screen.background is not None:
                 self._screen.subtract(ours.screen.background)
             self.action_names = ours.action_names
@@ -74,42 +72,34 @@ class AtariFrames(gymnasium.Wrapper):
 
 
 class ModelView(gymnasium.Wrapper):
-    """Observations as a Stream gives them to a network, and actions that count from 0. A mask is in `info`."""
+    """Observations as a network takes them, and actions that count from 0. A mask is in `info`."""
 
     is_preprocessed = True
 
     def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
         super().__init__(env)
-        self._reader = spec.reader(env)
-        self._frames = frames = Frames(self._reader, spec.stack)
-        self.action_space = spaces.Discrete(frames.actions)
-        low, high = (0, 255) if frames.dtype == np.uint8 else (-np.inf, np.inf)
-        self.observation_space = spaces.Box(low, high, frames.observation_shape, frames.dtype.type)
-        if frames.goal_size:
-            goal = spaces.Box(-np.inf, np.inf, (frames.goal_size,), np.float32)
+        signature = spec.signature_of(env.observation_space, env.action_space)
+        self._reader, self._ask_for_mask = Reader(signature, spec.masks), mask_function(env)
+        self._seen = Observations(signature, 1, signature.stack)
+        self.action_space = spaces.Discrete(signature.actions)
+        low, high = (0, 255) if signature.dtype == np.uint8 else (-np.inf, np.inf)
+        self.observation_space = spaces.Box(low, high, signature.observation_shape, signature.dtype.type)
+        if signature.goal_size:
+            goal = spaces.Box(-np.inf, np.inf, (signature.goal_size,), np.float32)
             self.observation_space = spaces.Dict(observation=self.observation_space, goal=goal)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._frames.start(outcome := self._reader.read(observation, 0.0, False, False, info))
-        return self._observation(), _with_mask(info, outcome)
+        return self._view((observation, 0.0, False, False, info), begins=True)[::4]
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        result = self.env.step(action + self._reader.first_action)
-        self._frames.follow(outcome := self._reader.read(*result))
-        return (
-            self._observation(),
-            outcome.reward,
-            outcome.terminated,
-            outcome.truncated,
-            _with_mask(result[4], outcome),
-        )
+        return self._view(self.env.step(action + self._reader.signature.first_action), begins=False)
 
-    def _observation(self) -> Any:
-        frames = self._frames
-        return {"observation": frames.observation, "goal": frames.goal} if frames.goal_size else frames.observation
-
-
-def _with_mask(info: dict[str, Any], outcome: Outcome) -> dict[str, Any]:
-    """As int8, which `action_space.sample` takes too."""
-    return info if outcome.mask is None else {**info, "action_mask": outcome.mask.astype(np.int8)}
+    def _view(self, result: tuple[Any, Any, Any, Any, Any], begins: bool) -> Any:
+        row, seen = self._reader.read_each([self._reader.pick(*result, self._ask_for_mask)]), self._seen
+        seen.update(row | {"env": np.arange(1), "begins": row.get("goal_reached", False) | np.array([begins])})
+        frames, info = seen.frames[0].copy(), result[4] or {}
+        observation = {"observation": frames, "goal": seen.context["goal"][0]} if "goal" in seen.context else frames
+        if self._reader.was_offered_masks:  # as int8, which `action_space.sample` takes too
+            info = {**info, "action_mask": seen.context["mask"][0].astype(np.int8)}
+        return observation, *(row[name].item() for name in ("reward", "terminated", "truncated")), info

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.wrappers import preprocessed
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network, spec_of
 from chainerdqn.networks import Network
@@ -47,7 +47,7 @@ class Agent:
         """The environment that the model was trained in. `render_mode` is None, "rgb_array" or "human"."""
         if render_mode not in (None, "rgb_array", "human"):
             raise InputError(f"unknown render_mode {render_mode!r:.40}", 'use None, "rgb_array" or "human"')
-        env = EnvMaker(named_spec(self._network, self._env_id))(render=render_mode is not None)
+        env = make_env(named_spec(self._network, self._env_id), render=render_mode is not None)
         return self.wrap(gymnasium.wrappers.HumanRendering(env) if render_mode == "human" else env)
 
     def wrap(self, env: gymnasium.Env) -> gymnasium.Env:

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import subprocess
-from typing import Self
+import time
+from collections.abc import Sequence
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn._support.files import StrPath, as_path, atomic_path
+from chainerdqn._support.messages import tell
 from chainerdqn._support.system import has_display
 
 # Gymnasium's own renderers import pygame too, and its greeting would land among our results.
@@ -20,10 +23,16 @@ def frame_rate(env: gymnasium.Env) -> int:
     return int(env.metadata.get("render_fps") or 25)
 
 
+def _rendered(env: gymnasium.Env) -> Any:
+    """Of a vector, what its first environment draws."""
+    drawn: Any = env.render()
+    return drawn[0] if isinstance(env, gymnasium.vector.VectorEnv) and drawn is not None else drawn
+
+
 def picture(env: gymnasium.Env) -> np.ndarray:
     """The environment's picture as uint8 [height, width, 3], enlarged by a whole factor if it is small."""
     try:
-        rgb: object = env.render()
+        rgb: Any = _rendered(env)
     except (NotImplementedError, gymnasium.error.Error) as error:
         raise InputError(
             f"the environment cannot draw itself ({first_line(error)})", "use eval for its scores"
@@ -79,12 +88,41 @@ class Window:
         self._pygame.display.quit()
 
 
+_SECONDS_BETWEEN_PICTURES = 1 / 25
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _ENCODINGS = {
     # H.264 needs even sides.
     ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -c:v libx264 -pix_fmt yuv420p -crf 15 -f mp4",
     ".gif": f"-vf {_GIF_FILTER} -f gif",
 }
+
+
+class LiveView:
+    """A window on a run's environments while it trains. Closing it does not stop the run."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+        self._envs, self._due = envs, 0.0
+        self._window = Window.open("chainerdqn: training", rate=0)
+        if self._window is None:
+            tell("There is no display, so training is not shown; `chainerdqn play RUN` writes a video.")
+
+    def show(self) -> None:
+        if self._window and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _SECONDS_BETWEEN_PICTURES
+            pictures = [each for each in map(_rendered, self._envs) if isinstance(each, np.ndarray)]
+            if pictures and not self._window.show(_tile(pictures)):
+                self.close()
+
+    def close(self) -> None:
+        if self._window:
+            self._window.close()
+        self._window = None
+
+
+def _tile(pictures: Sequence[np.ndarray], columns: int = 4) -> np.ndarray:
+    columns = min(columns, len(pictures))
+    padded = [*pictures, *[np.zeros_like(pictures[0])] * (-len(pictures) % columns)]
+    return np.vstack([np.hstack(padded[start : start + columns]) for start in range(0, len(padded), columns)])
 
 
 class Video(contextlib.ExitStack):

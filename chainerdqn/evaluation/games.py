@@ -1,27 +1,25 @@
 """A model playing whole games: the part that evaluation and playback share."""
 
 import dataclasses
-import itertools
+import functools
 import os
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import chainer
-import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import generator
-from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.policy import Actor, Policy
 from chainerdqn.agent.trials import try_network
-from chainerdqn.envs.batch import Episode, Step, Stream
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models import SHIPPED_AGENT, load_model
 from chainerdqn.networks import Network, as_network
+from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import working_on
 
 # A chain, the path of a file or run, or None for the shipped agent.
@@ -35,16 +33,6 @@ PROTOCOLS: dict[str, tuple[dict[str, Any], float]] = {
     "sticky": ({"sticky": 0.25, "noops": 0, "max_steps": 27_000}, 0.001),  # Machado et al. 2018
     "nature": ({"sticky": 0.0, "noops": 30, "max_steps": 4_500}, 0.05),  # Mnih et al. 2015
 }
-
-
-class Move(NamedTuple):
-    """The moment before an action. The last move of a game is yielded again, with `episode`, once it is made."""
-
-    values: np.ndarray
-    action: int
-    score: float
-    steps: int
-    episode: Episode | None = None
 
 
 def open_network(model: ModelSource, device: str) -> Network:
@@ -71,10 +59,10 @@ def named_spec(network: Network, env: str | None) -> EnvSpec:
     return spec.for_actions(getattr(network, "actions", None))
 
 
-def env_maker(
+def played_spec(
     network: Network, env: str | OwnEnv | None, protocol: str | None, epsilon: float | None, env_args: Any = None
-) -> EnvMaker:
-    """The model's environment, with the caller's changes."""
+) -> tuple[EnvSpec, OwnEnv | None]:
+    """The model's environment, with the caller's changes, and the caller's own if they gave one."""
     if env is None or isinstance(env, str):
         spec, own = named_spec(network, env).with_args(convert("env_args", env_args, dict[str, Any] | None)), None
     elif env_args:
@@ -88,32 +76,60 @@ def env_maker(
         spec = dataclasses.replace(spec, atari=dataclasses.replace(spec.atari, **changes), epsilon=usual_epsilon)
     if epsilon is not None:
         spec = dataclasses.replace(spec, epsilon=convert("epsilon", epsilon, float, Rule(high=1)))
-    return EnvMaker(spec, own)
+    return spec, own
 
 
-class _Game(Stream):
-    """A stream that stays on its last screen."""
+class Games:
+    """One game in each environment of an instance, which is one unless it is a vector. Call `step` until `are_over`.
 
-    def step(self, action: int) -> Step:
-        return self._apply(action)
+    The games depend on the seed and on the `number` of the first, and not on any that were played before.
+    """
 
+    def __init__(self, network: Network, maker: EnvMaker, seed: int, number: int, most: int, instance: int = 0) -> None:
+        """Only the first `most` environments count."""
+        spec, signature = maker.spec, maker.signature()
+        if number == 0:
+            learnt = network.environment
+            if learnt and learnt.subtracts_background and spec.id is None and not maker.has("is_preprocessed"):
+                remedy = "pass yours through agent.wrap, where agent = chainerdqn.load_agent(model)"
+                raise InputError("the model learnt from screens without their background", remedy)
+            try_network(network, signature, spec.id or "the environment")
+        envs = maker.batch(signature, [generator(seed, "game", number)], instance)
+        exploration, rng = Exploration(EpsilonGreedy(spec.epsilon)), generator(seed, "player", number)
+        self._actor = Actor(envs, Policy(signature, functools.partial(predict, network), envs.count, exploration, rng))
+        self._device, self._longest = network.device, max(LONGEST_GAME, spec.atari.max_steps, spec.max_steps or 0)
+        count = min(envs.count, most)
+        self.scores, self.lengths, self.goals = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
+        # Whether each game goes on, and whether a limit ended it before it ended by itself.
+        self.is_open, self.is_cut = np.ones(count, bool), np.zeros(count, bool)
+        self.are_over, self._steps = False, 0
+        self._choose()
 
-def play_game(network: Network, env: gymnasium.Env, spec: EnvSpec, seed: int, number: int) -> Iterator[Move]:
-    """Game `number` depends on the seed and its number alone, not on the games before it."""
-    game = _Game(env, spec, generator(seed, "game", number))
-    if number == 0:
-        learnt = network.environment
-        if learnt and learnt.subtracts_background and spec.id is None and not env.has_wrapper_attr("is_preprocessed"):
-            remedy = "pass yours through agent.wrap, where agent = chainerdqn.load_agent(model)"
-            raise InputError("the model learnt from screens without their background", remedy)
-        try_network(network, game, spec.id or "the environment")
-    actor = Actor(network, generator(seed, "player", number), EpsilonGreedy(spec.epsilon))
-    for length in itertools.count(1):
-        with working_on(network.device):
-            values = actor.values([game])
-        move = Move(values[0], actor.act([game], length, values)[0], game.score, game.length)
-        yield move
-        episode = game.step(move.action).episode
-        if episode or length == max(LONGEST_GAME, spec.atari.max_steps, spec.max_steps or 0):
-            yield move._replace(score=game.score, steps=length, episode=episode or Episode(game.score, length, 0))
-            return
+    def _choose(self) -> None:
+        """Sets the `values` and the `actions` of the next step."""
+        for _ in self._actor.begin():
+            pass
+        with working_on(self._device):
+            self.values = self._actor.policy.values()
+        self.actions = self._actor.act(self._steps, self.values)
+
+    def step(self) -> None:
+        """The environments stay on their last screen once all games are over."""
+        record, is_open, count = self._actor.receive(), self.is_open, len(self.is_open)
+        self._steps += 1
+        np.copyto(self.scores, record["score"][:count], where=is_open)
+        self.lengths += is_open
+        if "goal_reached" in record:
+            self.goals += is_open & record["goal_reached"][:count]
+        if np.count_nonzero(ends := record["ends"][:count]) or self._steps == self._longest:
+            by_itself = ends & record["terminated"][:count]
+            self.is_open = is_open & ~by_itself
+            self.cut(ends | (self._steps == self._longest))
+        if not self.are_over:
+            self._choose()
+
+    def cut(self, which: np.ndarray) -> None:
+        """End these games where they stand."""
+        self.is_cut |= self.is_open & which
+        self.is_open = self.is_open & ~which
+        self.are_over = not self.is_open.any()

@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -13,24 +14,27 @@ from PIL import Image, ImageDraw, ImageFont
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import format_score, tell
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.maker import OwnEnv
+from chainerdqn._support.seeds import global_seed
+from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
-from chainerdqn.evaluation.games import ModelSource, Move, env_maker, open_network, play_game
+from chainerdqn.evaluation.games import Games, ModelSource, open_network, played_spec
 
 _PANEL_WIDTH = 220
 _LONG_WAIT = 2000
 
 
-class Playback(NamedTuple):
+@dataclass(frozen=True)
+class Playback:
     score: float
     steps: int
     video: Path | None
     """None if the game was shown in a window."""
+    cut: bool
+    """True if the game did not end by itself."""
 
     def __str__(self) -> str:
-        return f"score {format_score(self.score)} in {self.steps:,} steps" + (
-            f"; video in {self.video}" if self.video else ""
-        )
+        result = f"score {format_score(self.score)} in {self.steps:,} steps" + ", where the game was cut" * self.cut
+        return result + (f"; video in {self.video}" if self.video else "")
 
 
 def play(
@@ -51,34 +55,30 @@ def play(
     """
     seed, steps = convert("seed", seed, int), convert("steps", steps, int | None, Rule(low=1))
     network = open_network(model, device)
-    maker = env_maker(network, env, None, epsilon, env_args)
-    with contextlib.ExitStack() as stack:
-        game = stack.enter_context(contextlib.closing(maker(render=True)))
+    maker = EnvMaker(*played_spec(network, env, None, epsilon, env_args), seed, render=True)
+    with contextlib.closing(maker), contextlib.ExitStack() as stack, global_seed(seed % 2**32):
+        shown = maker.instance()
         screen: Window | Video | None = None
-        if video is None and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(game))):
+        if video is None and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(shown))):
             stack.callback(screen.close)
         if screen is None:
             if video is None:
                 video = _unused_video_name(model)
                 tell(f"There is no display, so the game goes to {video}")
-            screen = stack.enter_context(Video(video, frame_rate(game)))
-        names = getattr(game.unwrapped, "action_names", None)
-        for move in _noting_a_long_wait(play_game(network, game, maker.spec, seed, 0)):
-            rgb = picture(game)
-            is_open = screen.show(np.hstack([rgb, _panel(move, names, len(rgb))]) if q_values else rgb)
-            if not is_open or move.steps == steps:
-                break
-    return Playback(move.score, move.steps, as_path(video) if video else None)
-
-
-def _noting_a_long_wait(moves: Iterator[Move]) -> Iterator[Move]:
-    """A young agent may never serve the ball, and its game then lasts until the time limit."""
-    for _, at_one_score in itertools.groupby(moves, lambda move: move.score):
-        for waited, move in enumerate(at_one_score):
-            if waited == _LONG_WAIT:
+            screen = stack.enter_context(Video(video, frame_rate(shown)))
+        names, game, scored_at = getattr(shown.unwrapped, "action_names", None), Games(network, maker, seed, 0, 1), 0
+        while True:
+            rgb, score, length = picture(shown), float(game.scores[0]), int(game.lengths[0])
+            is_open = screen.show(np.hstack([rgb, _panel(game, names, len(rgb))]) if q_values else rgb)
+            if not is_open or game.are_over or length == steps:
+                return Playback(
+                    score, length, as_path(video) if video else None, bool(game.is_cut[0] or game.is_open[0])
+                )
+            if length - scored_at == _LONG_WAIT:  # a young agent may never serve the ball
                 advice = "if the agent is stuck, --epsilon 0.05 may free it, and --steps N cuts the game short"
                 tell(f"The score has stood still for {_LONG_WAIT:,} steps; {advice}")
-            yield move
+            game.step()
+            scored_at = scored_at if game.scores[0] == score else length + 1
 
 
 def _unused_video_name(source: ModelSource) -> Path:
@@ -91,15 +91,16 @@ def _unused_video_name(source: ModelSource) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _panel(move: Move, names: Sequence[str] | None, height: int) -> np.ndarray:
+def _panel(game: Games, names: Sequence[str] | None, height: int) -> np.ndarray:
     """A bar for each action, from the lowest Q-value to the highest. The action taken is yellow."""
+    values, taken = game.values[0], game.actions[0]
     image = Image.new("RGB", (_PANEL_WIDTH, height))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
-    row = min(height / len(move.values), 40)
-    allowed = move.values[move.values != -np.inf]
-    lengths = np.maximum(move.values - allowed.min(), 0) / max(np.ptp(allowed), 1e-9)
-    for action, (value, length) in enumerate(zip(move.values, np.nan_to_num(lengths), strict=True)):
-        top, colour = action * row, "gold" if action == move.action else "steelblue"
+    row = min(height / len(values), 40)
+    allowed = values[values != -np.inf]
+    lengths = np.maximum(values - allowed.min(), 0) / max(np.ptp(allowed), 1e-9)
+    for action, (value, length) in enumerate(zip(values, np.nan_to_num(lengths), strict=True)):
+        top, colour = action * row, "gold" if action == taken else "steelblue"
         draw.text((10, top + 2), f"{names[action] if names else action}  {format_score(value)}", "white", font)
         draw.rectangle((10, top + 0.6 * row, 12 + length * (_PANEL_WIDTH - 24), top + 0.85 * row), colour)
     return np.asarray(image)

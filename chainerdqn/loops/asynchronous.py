@@ -1,84 +1,85 @@
 """Asynchronous one-step Q-learning (Mnih et al. 2016, algorithm 1): many actor-learners, one network, no replay."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State, Stateful
-from chainerdqn.agent.actor import Actor
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.masks import NEXT_MASK
-from chainerdqn.envs.batch import Episode, Stream
-from chainerdqn.envs.rewards import REWARDS
-from chainerdqn.loops.base import Limit, Loop, Record
+from chainerdqn.agent.policy import Actor
+from chainerdqn.envs.batch import concatenate, select
+from chainerdqn.envs.signature import Columns
+from chainerdqn.loops.base import Limit, Loop, Record, as_batch
 from chainerdqn.ops.devices import working_on
 from chainerdqn.replay import Batch
 
 
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings(Settings):
+    actors: int = option(8, "actor-learner threads", low=1, high=256, alias="num_concurrent", fixed=True)
+    round_robin: bool = option(False, "take turns in one thread, so that a seed gives the same run")
+    update_every: int = option(
+        32, "an actor's steps between its updates", low=1, high=4096, alias="network_update_frequency"
+    )
+    target_every: int = option(
+        10_000, "steps between copies of the target", low=1, alias="target_network_update_frequency"
+    )
+    show_training: bool = option(False, "show the actors' screens in a window", incidental=True)
+
+
 class Worker(Stateful):
-    """One environment with its own actor, and the transitions that it has not yet learnt from."""
+    """An actor, and the steps that it has not yet learnt from."""
 
-    saved = ("steps", "_max_q_sum", "actor", "stream")
+    saved = ("steps", "actor")
 
-    def __init__(self, stream: Stream, actor: Actor, gamma: float) -> None:
-        self.stream, self.actor, self._gamma = stream, actor, gamma
-        self.steps, self._max_q_sum = 0, 0.0
-        self._transitions: list[list[Any]] = []
+    def __init__(self, actor: Actor, gamma: float) -> None:
+        self.actor, self._gamma = actor, gamma
+        self.steps, self._max_q_sums = 0, np.zeros(actor.envs.count)
+        self._unlearnt: list[Columns] = []
 
     def exploration(self) -> dict[str, float]:
-        return self.actor.explorer.report(self.steps)
+        return self.actor.policy.explorer.report(self.steps)
 
-    def step(self) -> tuple[Episode | None, float]:
-        """The episode that this step ended, if any, and its mean of max Q."""
-        stream = self.stream
-        observation, values = stream.observation, self.actor.values([stream])
-        (action,) = self.actor.act([stream], self.steps, values)
-        step = stream.step(action)
-        discount = 0.0 if step.terminated else self._gamma
-        following = stream.following(observation, step)
-        masks = [] if step.mask is None else [step.mask]
-        self._transitions.append([observation, action, REWARDS["clip"](step.reward), discount, following, *masks])
-        self.steps += 1
-        total = self._max_q_sum + float(values.max())
-        self._max_q_sum = 0.0 if step.episode else total
-        return step.episode, total / step.episode.length if step.episode else 0.0
+    def step(self) -> Columns:
+        """The steps of one round, with each episode's sum of max Q so far."""
+        actor, seen = self.actor, self.actor.policy.seen
+        for _ in actor.begin():
+            self._max_q_sums[actor.envs.lengths == 0] = 0
+        observations, values = seen.frames, actor.policy.values()
+        actor.act(self.steps, values)
+        record = actor.receive()
+        self._max_q_sums = (self._max_q_sums + values.max(axis=1)) * ~record["begins"]
+        record |= {"observation": observations, "next_observation": seen.frames, "max_q_sum": self._max_q_sums.copy()}
+        record |= {"return": record["reward"], "discount": self._gamma * ~record["stops"]}
+        steps = select(record, ~record["begins"]) if np.count_nonzero(record["begins"]) else record
+        names = (
+            "observation",
+            "action",
+            "return",
+            "discount",
+            "next_observation",
+            "goal",
+            *actor.policy.signature.extras,
+        )
+        self._unlearnt.append({name: steps[name] for name in names if name in steps})
+        self.steps += len(steps["action"])
+        return steps
 
     def take_batch(self) -> Batch:
-        observations, actions, rewards, discounts, following, *masks = zip(*self._transitions, strict=True)
-        self._transitions = []
-        return Batch(
-            np.arange(len(actions)),
-            np.array(observations),
-            np.array(actions, np.int64),
-            np.array(rewards, np.float32),
-            np.array(discounts, np.float32),
-            np.array(following),
-            np.ones(len(actions), np.float32),
-            extras={NEXT_MASK: np.array(masks[0])} if masks else None,
-        )
+        steps, self._unlearnt = concatenate(self._unlearnt), []
+        return as_batch(steps, self.actor.policy.signature)
 
     def get_state(self) -> State:
-        columns = [np.array(column) for column in zip(*self._transitions, strict=True)]
-        return {**super().get_state(), "transitions": columns}
+        unlearnt = [concatenate(self._unlearnt)] if self._unlearnt else []
+        return super().get_state() | {"max_q_sums": self._max_q_sums.tolist(), "unlearnt": unlearnt}
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self._transitions = [list(row) for row in zip(*state["transitions"], strict=True)]
-        if self.stream.caveat:  # it has begun a new episode
-            self._max_q_sum = 0.0
-
-
-@dataclass(frozen=True)
-class AsyncTiming:
-    update_every: int
-    target_every: int
-    round_robin: bool
-    # The threads meet after this many steps in all, so that the run can report, evaluate and save.
-    steps_between_pauses: int
+        self._max_q_sums[:], self._unlearnt = state["max_q_sums"], [dict(each) for each in state["unlearnt"]]
 
 
 class AsyncLoop(Loop):
@@ -86,64 +87,71 @@ class AsyncLoop(Loop):
 
     saved = (*Loop.saved, "learner", "_workers")
 
-    def __init__(self, workers: Sequence[Worker], learner: Learner, timing: AsyncTiming) -> None:
-        self._workers, self.learner, self._timing = list(workers), learner, timing
-        self._free_running = len(workers) > 1 and not timing.round_robin
+    def __init__(
+        self, workers: Sequence[Worker], learner: Learner, settings: WorkerSettings, show: Callable[[], None] | None
+    ) -> None:
+        """`show` is called in each pause."""
+        self._workers, self.learner, self._settings, self._show = list(workers), learner, settings, show
+        self.actor = workers[0].actor
+        self._free_running = len(workers) > 1 and not settings.round_robin
+        # The threads meet after so many steps in all, so that the run can report, evaluate and save.
+        self._steps_between_pauses = len(workers) * (4 if show else 64)
         self._counting, self._learning = threading.Lock(), threading.Lock()
         self._records: list[Record] = []
         self._threads = ThreadPoolExecutor(len(workers), "actor-learner")
-        self._halted = False
+        self._halted, self._under_way = False, 0
 
     def advance(self, limit: Limit) -> list[Record]:
         self._records = []
+        if self._show and all(worker.steps for worker in self._workers):  # each has been reset
+            self._show()
         if not self._free_running:
-            self.steps += 1
-            self._step((self.steps - 1) % len(self._workers), self.steps)
+            self._step(min(self._workers, key=lambda worker: worker.steps))
             return self._records
-        limit = limit._replace(steps=min(limit.steps, self.steps + self._timing.steps_between_pauses))
-        jobs = [self._threads.submit(self._run_worker, index, limit) for index in range(len(self._workers))]
+        limit = limit._replace(steps=min(limit.steps, self.steps + self._steps_between_pauses))
+        jobs = [self._threads.submit(self._run_worker, worker, limit) for worker in self._workers]
         errors = [error for job in jobs if (error := job.exception())]
         if errors:
             raise errors[0]
         return self._records
 
-    def _run_worker(self, index: int, limit: Limit) -> None:
+    def _run_worker(self, worker: Worker, limit: Limit) -> None:
         try:
             with working_on(self.model.device):
-                while step := self._claim_step(limit):
-                    self._step(index, step)
+                while self._claim_step(limit):
+                    self._step(worker)
         except BaseException:
             self._halted = True
             raise
 
-    def _claim_step(self, limit: Limit) -> int | None:
+    def _claim_step(self, limit: Limit) -> bool:
         with self._counting:
-            if self._halted or self.steps >= limit.steps or self.episodes >= limit.episodes:
-                return None
-            self.steps += 1
-            return self.steps
+            is_due = not self._halted and self.steps + self._under_way < limit.steps and self.episodes < limit.episodes
+            self._under_way += is_due
+            return is_due
 
-    def _step(self, index: int, step: int) -> None:
-        worker = self._workers[index]
-        episode, mean_max_q = worker.step()
-        if step % self._timing.target_every == 0:
+    def _step(self, worker: Worker) -> None:
+        settings, steps = self._settings, worker.step()
+        made, ended = len(steps["action"]), np.flatnonzero(steps["ends"]).tolist()
+        with self._counting:
+            self.steps, self._under_way = self.steps + made, self._under_way - self._free_running
+            target_is_due = self.steps % settings.target_every < made
+            for row in ended:
+                score, length, total = (steps[name][row].item() for name in ("score", "length", "max_q_sum"))
+                extra = worker.exploration() | {"mean_max_q": total / length}
+                self._records.append(self._episode_record(score, length, **extra))
+        if target_is_due:
             with self._learning:
                 self.learner.copy_target()
-        if episode or worker.steps % self._timing.update_every == 0:
+        if ended or worker.steps % settings.update_every < made:
             batch = worker.take_batch()
             with self._learning:
                 self.learner.update(batch)
-        if episode:
-            with self._counting:
-                self._records.append(self._episode_record(episode, **worker.exploration(), mean_max_q=mean_max_q))
 
     def statistics(self) -> Record:
         reports = [worker.exploration() for worker in self._workers]
         means = {name: sum(report[name] for report in reports) / len(reports) for name in reports[0]}
         return {**means, "loss": self.learner.mean_loss()}
-
-    def pictures(self) -> list[Any]:
-        return [worker.stream.env.render() for worker in self._workers]
 
     def close(self) -> None:
         self._halted = True

@@ -1,62 +1,78 @@
 """An agent for each goal, trained one after the other. Those that have mastered theirs lead the way to the next."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 
-import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import RunError
 from chainerdqn._support.state import State
-from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.exploration import EpsilonGreedy
-from chainerdqn.envs.batch import Episode, Step, Stream
-from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.policy import Actor, Policy
+from chainerdqn.envs.batch import LocalBatch, Runner, concatenate
+from chainerdqn.envs.signature import Columns
 from chainerdqn.loops.base import Limit, Loop, Record
 from chainerdqn.networks import AgentPerGoal, Network
-from chainerdqn.networks.inference import snapshot
+from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 
 _LEAD_IN_TRIES = 200
 
 
-class Stage(Stream):
+class Stage(LocalBatch):
     """The episodes of one goal: frozen agents play up to it unseen, and reaching it ends the episode."""
 
-    def __init__(self, env: gymnasium.Env, spec: EnvSpec, rng: np.random.Generator, frozen: Sequence[Network]) -> None:
-        self._guides = [Actor(model, rng, EpsilonGreedy(spec.epsilon)) for model in frozen]
-        self._own_steps = 0
-        super().__init__(env, spec, rng)
-        self.goal_size = 0
+    def __init__(
+        self, runner: Runner, generators: Sequence[np.random.Generator], frozen: Sequence[Network], epsilon: float
+    ) -> None:
+        super().__init__(runner, generators)
+        self._frozen, self._exploration = list(frozen), Exploration(EpsilonGreedy(epsilon))
+        # The steps of each episode that the frozen agents took.
+        self._led = np.zeros(self.count, np.int64)
 
-    def _current_goal(self) -> int:
-        assert self.goal is not None
-        return int(self.goal.argmax())
+    def _reset(self, rows: np.ndarray) -> Columns:
+        return concatenate([self._lead_in(rows[index : index + 1]) for index in range(len(rows))])
 
-    def _begin(self) -> None:
+    def _lead_in(self, row: np.ndarray) -> Columns:
+        waiting = self._over
         for _ in range(_LEAD_IN_TRIES):
-            super()._begin()
-            while (goal := self._current_goal()) < len(self._guides):
-                if self._apply(self._guides[goal].act([self], 0)[0]).episode:
+            outcome, self._led[row], begins = super()._reset(row), 0, True
+            while (goal := outcome["next_goal"].argmax()) < len(self._frozen):
+                if begins:
+                    guide = functools.partial(_without_goal, self._frozen[goal])
+                    policy = Policy(self.signature, guide, 1, self._exploration, self._generators[row[0]])
+                policy.seen.update(outcome | {"env": np.arange(1), "begins": np.array([begins])})
+                outcome = self._step_unseen(row, policy.act(0))
+                begins = bool(outcome["goal_reached"][0])
+                if outcome["terminated"][0] or outcome["truncated"][0]:
                     break
-            if goal == len(self._guides):
-                return
+            if goal == len(self._frozen):
+                return outcome
+            self._end(row)
+            self._over = waiting
         raise RunError(
-            f"the frozen agents did not lead to goal {len(self._guides)} in {_LEAD_IN_TRIES} episodes",
+            f"the frozen agents did not lead to goal {len(self._frozen)} in {_LEAD_IN_TRIES} episodes",
             "train anew with a higher --mastery, --mastery-tries or --eval-epsilon",
         )
 
-    def _reset(self, seed: int) -> None:
-        super()._reset(seed)
-        self._own_steps = 0
+    def _step_unseen(self, rows: np.ndarray, actions: np.ndarray) -> Columns:
+        outcome = super()._step_unseen(rows, actions)
+        reached = rows[outcome["goal_reached"]]
+        self._led[reached] = self.lengths[reached]
+        return outcome
 
-    def _apply(self, action: int) -> Step:
-        is_own = self._current_goal() == len(self._guides)
-        step = super()._apply(action)
-        self._own_steps += is_own
-        if is_own and step.is_last:
-            return step._replace(episode=Episode(step.reward, self._own_steps, int(step.reward > 0)))
-        return step
+    def _step(self) -> Columns:
+        outcome = super()._step()
+        return outcome | {"terminated": outcome["terminated"] | outcome["goal_reached"]}
+
+    def receive(self) -> Columns:
+        record = super().receive()
+        return record | {"score": record["reward"], "length": record["length"] - self._led}
+
+
+def _without_goal(model: Network, observations: np.ndarray, goals: object, noise: object) -> np.ndarray:
+    return predict(model, observations)
 
 
 class CurriculumLoop(Loop):
@@ -78,13 +94,20 @@ class CurriculumLoop(Loop):
         self._stage = start_stage([])
 
     @property
+    def actor(self) -> Actor:  # type: ignore[override]
+        return self._stage.actor
+
+    @property
     def model(self) -> AgentPerGoal:
         agents = self._frozen if self.finished else [*self._frozen, self._stage.model]
         return AgentPerGoal(*map(snapshot, agents))
 
     def advance(self, limit: Limit) -> list[Record]:
-        records = self._stage.advance(limit)
-        self.steps += 1
+        before = self._stage.steps
+        try:
+            records = self._stage.advance(limit._replace(steps=before + limit.steps - self.steps))
+        finally:
+            self.steps += self._stage.steps - before
         if not records:
             return records
         self.episodes += 1

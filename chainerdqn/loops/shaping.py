@@ -4,16 +4,51 @@ import math
 
 import numpy as np
 
-from chainerdqn._support.state import State
+from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.novelty import Novelty
 from chainerdqn.agent.schedules import Schedule
-from chainerdqn.loops.updates import ReplayUpdates
-from chainerdqn.networks.torsos import Standardizer
+from chainerdqn.loops.replay import ReplayUpdates
+from chainerdqn.networks.torsos import Standardizer, standardization
 from chainerdqn.replay import Batch, ReplayBuffer
 
 # So many observations are fitted to, or fewer if they are large.
 _FITTED_TO, _MOST_VALUES = 2048, 2**24
+CELLS = 2**16
+# Each observation falls into a cell of a grid along four random directions. The strides fold that grid into a table.
+_STRIDES = np.array([1, 17, 293, 4999])
+_CELLS_PER_DEVIATION = 2
+
+
+class Novelty(Stateful):
+    """A bonus for seldom seen observations, from counts of their hashes (after Tang et al. 2017).
+
+    It counts what is learnt from, not what is played, so an old transition earns the bonus that is due today.
+    """
+
+    def __init__(self, size: int, rng: np.random.Generator) -> None:
+        self._directions = rng.standard_normal((size, len(_STRIDES)), np.float32)
+        self._counts = np.zeros(CELLS, np.float32)
+
+    def fit(self, observations: np.ndarray) -> None:
+        """Sizes the grid to the spread of these observations."""
+        rows = observations.reshape(len(observations), -1)
+        self._directions *= standardization(rows)[1][:, None]
+        spread = (rows @ self._directions).std(axis=0)
+        self._directions *= _CELLS_PER_DEVIATION / np.where(spread > 1e-3, spread, 1)
+
+    def visit(self, observations: np.ndarray, weight: float) -> np.ndarray:
+        """Counts each observation as `weight` visits. Returns its bonus, which starts near 1 and falls towards 0."""
+        with np.errstate(all="ignore"):
+            places = np.floor(observations.reshape(len(observations), -1) @ self._directions).astype(np.int64)
+        cells = (places @ _STRIDES) % CELLS
+        np.add.at(self._counts, cells, np.float32(weight))
+        return 1 / np.sqrt(1 + self._counts[cells])
+
+    def get_state(self) -> State:
+        return {"directions": self._directions, "counts": self._counts}
+
+    def set_state(self, state: State) -> None:
+        self._directions[:], self._counts[:] = state["directions"], state["counts"]
 
 
 class ShapedUpdates(ReplayUpdates):

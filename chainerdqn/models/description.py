@@ -13,7 +13,7 @@ from chainerdqn.networks import ARCHITECTURES, AgentPerGoal, BaseLayout, Network
 from chainerdqn.networks.layout import MAX_WEIGHTS
 
 ENTRY = "__chainerdqn__"
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,10 @@ class Description(Checked):
 
     @classmethod
     def from_json(cls, text: str) -> "Description":
-        _, values = parse_versioned(text, VERSION)
+        version, values = parse_versioned(text, VERSION)
+        environment = values.get("environment")
+        if version < 3 and isinstance(environment, dict) and (encoding := environment.pop("encoding", None)):
+            environment["signature"] = {"encoding": encoding, "stack": environment.get("stack", 1)}
         name = values.pop("architecture", None)
         if name not in (*ARCHITECTURES, "custom"):
             raise InputError(f"architecture must be one of {', '.join(ARCHITECTURES)} or custom, not {name!r:.80}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
+from chainerdqn._support.seeds import global_seed
 from chainerdqn.models import foreign
 from chainerdqn.models.archive import MAX_BYTES, Archive, open_archive, require_weights
 from chainerdqn.models.description import ENTRY, Description
@@ -41,7 +42,8 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
         _check_fit(model, arrays)
     for name, parameter in model.namedparams():
         if parameter.array is None:
-            parameter.initialize(arrays[name[1:]].shape)
+            with global_seed(0):  # the values are about to be overwritten
+                parameter.initialize(arrays[name[1:]].shape)
     restore(model, arrays)
     if description and description.environment:
         as_network(model).environment = description.environment

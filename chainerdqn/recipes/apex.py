@@ -7,20 +7,19 @@ from typing import Any
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import option
+from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import EpsilonGreedy, Explorer
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.apex.collector import Assignment
-from chainerdqn.loops.apex.loop import ApexLoop, ApexTiming, Source
+from chainerdqn.loops.apex.loop import ApexLoop, FleetSettings, Source
+from chainerdqn.loops.replay import ReplayUpdates
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.groups.base import Settings, require_order
 from chainerdqn.recipes.groups.environment import AtariSettings
-from chainerdqn.recipes.groups.loss import QLearningSettings
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings
+from chainerdqn.recipes.groups.learning import AdamSettings, QLearningSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 from chainerdqn.recipes.quick import QuickNetwork
 
@@ -28,8 +27,12 @@ from chainerdqn.recipes.quick import QuickNetwork
 class ApexNetwork(QuickNetwork):
     """Vectors skip the convolutions."""
 
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
-        return super().layers(stream, spec) if stream.dtype == "uint8" else {"hidden": self.hidden, "layer_norm": True}
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+        return (
+            super().layers(signature, spec)
+            if signature.dtype == "uint8"
+            else {"hidden": self.hidden, "layer_norm": True}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,32 +41,6 @@ class EpsilonLadder(Settings):
 
     def build(self, index: int, actors: int) -> Explorer:
         return EpsilonGreedy(self.epsilon ** (1 + 7 * index / max(actors - 1, 1)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class FleetSettings(Settings):
-    address: str | None = option(
-        None, "HOST:PORT of a Ray cluster, or auto; none: start a private one", incidental=True
-    )
-    actors: int = option(2, "Ray actors, each of which takes one CPU", low=1, high=4096, fixed=True)
-    envs: int = option(8, "environments of each actor", low=1, high=256, fixed=True)
-    chunk_steps: int = option(32, "steps of each environment in one message", low=1, high=1024)
-    warmup: int = option(5000, "steps before learning starts")
-    steps_per_update: tuple[int, int] = option((4, 8), "the least and the most steps for each update", low=1)
-    target_every: int = option(2000, "steps between copies of the target network", low=1)
-    publish_every: int = option(50, "updates between new weights for the actors", low=1)
-
-    def check(self) -> None:
-        if self.steps_per_update[0] > self.steps_per_update[1]:
-            raise InputError(f"steps_per_update is the least and then the most, not {self.steps_per_update}")
-
-    def timing(self) -> ApexTiming:
-        return ApexTiming(
-            warmup=self.warmup,
-            steps_per_update=self.steps_per_update,
-            target_every=self.target_every,
-            publish_every=self.publish_every,
-        )
 
 
 class Apex(Recipe):
@@ -75,12 +52,15 @@ class Apex(Recipe):
     loss = QLearningSettings(huber=None)
     optimizer = AdamSettings(learning_rate=5e-4, adam_eps=1.5e-4, clip_norm=10.0)
     exploration = EpsilonLadder()
-    replay = ReplaySettings(capacity=400_000, n_step=5, alpha=0.6, rewards="root")
+    returns = ReturnSettings(rewards="root")
+    replay = ReplaySettings(capacity=400_000, n_step=5, alpha=0.6)
     fleet = FleetSettings()
     evaluation = EvaluationSettings()
 
-    def check(self) -> None:
-        require_order(self.settings, "envs", "capacity")
+    def for_one_instance(self, is_copied: bool) -> dict[str, Any]:
+        if is_copied:
+            raise InputError("the actors of apex need environments of their own", "pass a function that makes one")
+        return {"envs": 1}
 
     def build(self, builder: Builder) -> ApexLoop:
         if importlib.util.find_spec("ray") is None:
@@ -97,26 +77,26 @@ class Apex(Recipe):
         return self.loop(builder, start_fleet)
 
     def loop(self, builder: Builder, start_actors: Callable[[list[Assignment]], Source]) -> ApexLoop:
-        fleet, replay, (sample,) = self.fleet, self.replay, builder.streams()
-        learner = self.learner(builder, sample, replay.batch_size)
-        buffer = replay.build(sample, fleet.actors * fleet.envs, builder.generator("replay"))
+        fleet, replay, signature, gamma = self.fleet, self.replay, builder.signature, self.returns.gamma
+        learner, envs = self.learner(builder, signature, replay.batch_size), builder.maker.lanes or fleet.envs
+        buffer = replay.build(signature, gamma, fleet.actors * envs, builder.generator("replay"))
         on_host = snapshot(learner.model).to_device("@numpy")
         assignments = [
             Assignment(
                 index=index,
-                explorer=builder.explorer(self.exploration.build(index, fleet.actors), fleet.envs, sample.actions),
+                explorer=builder.explorer(self.exploration.build(index, fleet.actors), envs, index),
                 model=on_host,
-                make_env=builder.make_env,
-                envs=fleet.envs,
+                maker=builder.maker,
+                signature=signature,
+                envs=envs,
                 chunk_steps=fleet.chunk_steps,
-                rewards=replay.rewards,
-                life_loss=replay.life_loss,
-                gamma=replay.gamma,
+                rewards=self.returns.rewards,
+                gamma=gamma,
                 n_step=replay.n_step,
                 seed=builder.seed,
                 kernels=ops.kernels_enabled(),
             )
             for index in range(fleet.actors)
         ]
-        updates = replay.updates(builder.learning_rate(self.optimizer))
-        return ApexLoop(start_actors(assignments), buffer, learner, updates, fleet.timing())
+        updates = ReplayUpdates(replay.batch_size, replay.betas(), builder.learning_rate(self.optimizer))
+        return ApexLoop(start_actors(assignments), buffer, learner, updates, fleet)

@@ -10,23 +10,23 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
-from chainerdqn._support.schema import option
-from chainerdqn.agent.exploration import EpsilonGreedy
+from chainerdqn._support.schema import Settings, option
+from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.policy import Actor
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari.game import GYM_V0
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.evaluation.display import LiveView
 from chainerdqn.evaluation.scores import evaluate
-from chainerdqn.loops.asynchronous import AsyncLoop, AsyncTiming, Worker
+from chainerdqn.loops.asynchronous import AsyncLoop, Worker, WorkerSettings
 from chainerdqn.networks import Network
 from chainerdqn.recipes.base import OriginalFlags, Recipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.groups.base import Settings
 from chainerdqn.recipes.groups.environment import EnvSettings
-from chainerdqn.recipes.groups.exploration import Exploration
-from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.learning import LossSettings, OptimizerSettings
 from chainerdqn.recipes.groups.network import NetworkSettings, q_network
-from chainerdqn.recipes.groups.optimizer import OptimizerSettings
+from chainerdqn.recipes.groups.replay import DiscountSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 # Mnih et al. 2016, section 8.
@@ -49,8 +49,10 @@ class AsyncEnv(EnvSettings):
 
 
 class AsyncNetwork(NetworkSettings):
-    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        return q_network(stream, spec, rng, scale=1 / 255, convolutions=((16, 8, 4, 2), (32, 4, 2, 2)), hidden=(256,))
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        return q_network(
+            signature, spec, rng, scale=1 / 255, convolutions=((16, 8, 4, 2), (32, 4, 2, 2)), hidden=(256,)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,24 +64,6 @@ class EpsilonPerActor(Settings):
     def build(self, actors: int, rng: np.random.Generator) -> list[Exploration]:
         finals = rng.choice(FINAL_EPSILONS, actors, p=THEIR_CHANCES).tolist()
         return [Exploration(EpsilonGreedy(Linear(1.0, final, self.epsilon_steps))) for final in finals]
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkerSettings(Settings):
-    actors: int = option(8, "actor-learner threads", low=1, high=256, alias="num_concurrent", fixed=True)
-    round_robin: bool = option(False, "take turns in one thread, so that a seed gives the same run")
-    gamma: float = option(0.99, "the discount per step", high=1)
-    update_every: int = option(
-        32, "an actor's steps between its updates", low=1, high=4096, alias="network_update_frequency"
-    )
-    target_every: int = option(
-        10_000, "steps between copies of the target", low=1, alias="target_network_update_frequency"
-    )
-    show_training: bool = option(False, "show the actors' screens in a window", incidental=True)
-
-    def timing(self) -> AsyncTiming:
-        steps_between_pauses = self.actors * (4 if self.show_training else 64)
-        return AsyncTiming(self.update_every, self.target_every, self.round_robin, steps_between_pauses)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,19 +101,26 @@ class Async(Recipe):
     loss = LossSettings()
     optimizer = OptimizerSettings()
     exploration = EpsilonPerActor()
+    returns = DiscountSettings()
     workers = WorkerSettings()
     evaluation = EvaluationSettings(eval_every=100_000)
 
+    @property
+    def renders(self) -> bool:
+        return self.workers.show_training
+
+    def for_one_instance(self, is_copied: bool) -> dict[str, Any]:
+        return {"actors": 1}
+
     def build(self, builder: Builder) -> AsyncLoop:
-        streams = builder.streams(self.workers.actors, render=self.workers.show_training)
-        if streams[0].goal_size:
-            raise InputError("async takes no goals", "use the recipe dueling")
-        learner = self.learner(builder, streams[0], self.workers.update_every)
-        explorations = self.exploration.build(len(streams), builder.generator("final epsilons"))
-        workers = [
-            Worker(stream, builder.actor(learner, explorations[index], [stream], index), self.workers.gamma)
-            for index, stream in enumerate(streams)
-        ]
-        loop = AsyncLoop(workers, learner, self.workers.timing())
-        builder.resources.callback(loop.close)
-        return loop
+        settings, signature, workers = self.workers, builder.signature, []
+        learner = self.learner(builder, signature, settings.update_every)
+        for index, exploration in enumerate(
+            self.exploration.build(settings.actors, builder.generator("final epsilons"))
+        ):
+            envs = builder.envs()
+            policy = builder.policy(learner, exploration, signature, envs.count, index)
+            workers.append(Worker(Actor(envs, policy, "clip"), self.returns.gamma))
+        envs_shown = [builder.maker.instance(index) for index in range(settings.actors)]
+        show = builder.closing(LiveView(envs_shown)).show if settings.show_training else None
+        return builder.closing(AsyncLoop(workers, learner, settings, show))

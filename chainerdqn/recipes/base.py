@@ -6,18 +6,20 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import Checked, Rule, require_known
+from chainerdqn._support.schema import Checked, Rule, Settings, convert, require_known
 from chainerdqn.agent.learner import Learner
-from chainerdqn.envs.batch import Stream
+from chainerdqn.agent.policy import Actor
+from chainerdqn.envs.batch import EnvBatch
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.base import Loop
+from chainerdqn.loops.replay import ReplayLoop, ReplayUpdates, TimingSettings
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.groups.base import Settings
-from chainerdqn.recipes.groups.environment import EnvSettings
-from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.recipes.groups.environment import EnvSettings, ParallelSettings
+from chainerdqn.recipes.groups.learning import ExplorationSettings, LossSettings, OptimizerSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
-from chainerdqn.recipes.groups.optimizer import OptimizerSettings
-from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
+from chainerdqn.recipes.groups.run import LENGTHS, EvaluationSettings, RunSettings
 
 # The group that each of the user's own objects takes the place of.
 _REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}
@@ -45,17 +47,49 @@ class Recipe(abc.ABC):
     optimizer: OptimizerSettings
     # If set, the command line also takes each setting under its `alias`.
     original_flags: ClassVar[type[OriginalFlags] | None] = None
-    # Settings of earlier releases that could only be none, and why. Their flags and files still work.
-    retired: ClassVar[Mapping[str, str]] = {}
+    # Whether the defaults follow the run's length, and give way to the settings that bound them.
+    adapts: ClassVar[bool] = False
 
-    def __init__(self, /, **settings: Any) -> None:
-        for name, reason in self.retired.items():
-            if str(settings.pop(name, None)).lower() != "none":
-                raise InputError(reason, f"leave {name} out")
-        require_known(settings, self.rules())
-        for name, group in self.groups().items():
-            setattr(self, name, group.updated({key: settings[key] for key in group.schema() if key in settings}))
+    def __init__(self, chosen: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
+        """`chosen` are defaults for one task, which take the place of the recipe's."""
+        rules = self.rules()
+        for name, rule in rules.items():
+            if rule.synonym in settings:
+                settings[name] = settings.pop(rule.synonym)
+        require_known(settings, rules)
+        self._apply({name: value for name, value in (chosen or {}).items() if name in rules})
+        self._apply(self._adapted(settings) | settings if self.adapts else settings)
+        values = self.settings
+        for name, rule in rules.items():
+            if rule.at_most in values and (values[name] or 0) > values[rule.at_most]:
+                cause = f"{name} ({values[name]:,}) is more than {rule.at_most} ({values[rule.at_most]:,})"
+                raise InputError(cause, "lower the first or raise the second")
         self.check()
+
+    def _apply(self, changes: Mapping[str, Any]) -> None:
+        for name, group in self.groups().items():
+            setattr(
+                self, name, getattr(self, name).updated({key: changes[key] for key in group.schema() if key in changes})
+            )
+
+    def _adapted(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that the `given` settings change, as each option's rule declares."""
+        usual, rules, changes = type(self).run.steps, self.rules(), {}
+        steps = self.run.updated({name: given[name] for name in LENGTHS if name in given}).steps or self.run.steps
+        assert usual and steps
+        values = self.settings
+        for name in rules.keys() & given.keys() & {rule.at_most for rule in rules.values()}:
+            values[name] = convert(name, given[name], type(values[name]), rules[name])
+        for name, rule in rules.items():
+            if name in given or not values[name]:
+                continue
+            if rule.scales_down_to:
+                changes[name] = int(values[name] * max(steps, rule.scales_down_to * usual) // usual)
+            elif rule.most_of_run:
+                changes[name] = min(values[name], int(rule.most_of_run * steps))
+            elif rule.at_most in values:
+                changes[name] = values[name] = min(values[name], values[rule.at_most])
+        return changes
 
     @abc.abstractmethod
     def build(self, builder: Builder) -> Loop: ...
@@ -66,10 +100,19 @@ class Recipe(abc.ABC):
     def spec(self) -> EnvSpec:
         return dataclasses.replace(self.environment.spec(), epsilon=self.evaluation.eval_epsilon)
 
-    def learner(self, builder: Builder, stream: Stream, batch_size: int, index: int = 0) -> Learner:
+    @property
+    def renders(self) -> bool:
+        """Whether training asks the environments for pictures."""
+        return False
+
+    def for_one_instance(self, is_copied: bool) -> dict[str, Any]:
+        """The settings with which no process has several environments, nor a copy of one that `is_copied`."""
+        return {}
+
+    def learner(self, builder: Builder, signature: Signature, batch_size: int, index: int = 0) -> Learner:
         """`index` tells apart the generators of several learners in one run."""
-        network = builder.network(self.network, stream, index)
-        return builder.learner(network, self.optimizer.build(batch_size), self.loss.build(), stream, batch_size, index)
+        network, optimizer = builder.network(self.network, signature, index), self.optimizer.build(batch_size)
+        return builder.learner(network, optimizer, self.loss.build(), signature, batch_size, index)
 
     @classmethod
     def groups(cls) -> dict[str, Settings]:
@@ -85,13 +128,42 @@ class Recipe(abc.ABC):
     def settings(self) -> dict[str, Any]:
         return {name: value for group in self.groups() for name, value in vars(getattr(self, group)).items()}
 
-    def without_effect(self, names: Iterable[str], own: Iterable[str]) -> dict[str, str]:
-        """Those of the settings `names` that will do nothing beside the user's `own` objects, each with the reason."""
+    def without_effect(self, given: Mapping[str, Any], own: Iterable[str]) -> dict[str, str]:
+        """Those of the `given` settings that will do nothing beside the user's `own` objects, each with the reason."""
         reasons = {name: "it is for Atari games that are given by name" for name in self._atari_settings_unused()}
         for group, argument in _REPLACED_BY.items():
             if argument in own and group in self.groups():
                 reasons |= dict.fromkeys(getattr(self, group).schema(), f"your own {argument} is used")
-        return {name: reasons[name] for name in names if name in reasons}
+        return {name: reasons[name] for name in given if name in reasons}
 
     def _atari_settings_unused(self) -> list[str]:
         return [] if self.spec().game else [name for name, rule in self.rules().items() if rule.atari_only]
+
+
+class DqnRecipe(Recipe):
+    """The wiring of the recipes that act and learn from a replay by turns."""
+
+    exploration: ExplorationSettings
+    returns: ReturnSettings
+    replay: ReplaySettings
+    parallel: ParallelSettings
+    timing: TimingSettings
+
+    def for_one_instance(self, is_copied: bool) -> dict[str, Any]:
+        return self.parallel.for_one_instance(is_copied)
+
+    def build(self, builder: Builder) -> Loop:
+        # The learner comes first, since its device decides how many cores are spare.
+        learner = self.learner(builder, builder.signature, self.replay.batch_size)
+        return self.replay_loop(builder, learner, builder.parallel_envs(self.parallel), builder.signature)
+
+    def replay_loop(
+        self, builder: Builder, learner: Learner, envs: EnvBatch, signature: Signature, index: int = 0
+    ) -> ReplayLoop:
+        policy = builder.policy(learner, self.exploration.build(self.timing.warmup), signature, envs.count, index)
+        buffer = self.replay.build(signature, self.returns.gamma, envs.count, builder.generator("replay", index))
+        actor = Actor(envs, policy, self.returns.rewards)
+        return ReplayLoop(actor, learner, buffer, self.updates(builder, signature), self.timing)
+
+    def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
+        return ReplayUpdates(self.replay.batch_size, self.replay.betas(), builder.learning_rate(self.optimizer))

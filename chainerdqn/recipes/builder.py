@@ -2,116 +2,144 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+import inspect
 from pathlib import Path
 from typing import Any
 
 import chainer
-import gymnasium
 import numpy as np
 
+from chainerdqn import ops
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.messages import tell
-from chainerdqn.agent.actor import Actor
+from chainerdqn._support.files import StrPath
 from chainerdqn.agent.cuda import faster_device, make_learner
-from chainerdqn.agent.detours import Detours
-from chainerdqn.agent.exploration import Explorer
+from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.agent.own import as_explorer, as_objective
+from chainerdqn.agent.own import ExplorerFunction, LossFunction, as_explorer, as_objective
+from chainerdqn.agent.policy import Policy
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.agent.trials import try_explorer, try_network, try_objective
-from chainerdqn.envs.batch import Stream
-from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.process import EnvProcess
-from chainerdqn.envs.signature import Reader
+from chainerdqn.envs.batch import EnvBatch
+from chainerdqn.envs.maker import EnvMaker, OwnEnv
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.vector import LaneStream
 from chainerdqn.models import load_model
 from chainerdqn.models.reading import read_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
-from chainerdqn.recipes.groups.environment import EnvSettings
-from chainerdqn.recipes.groups.exploration import Exploration
+from chainerdqn.recipes.groups.environment import ParallelSettings
+from chainerdqn.recipes.groups.learning import OptimizerSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
-from chainerdqn.recipes.groups.optimizer import OptimizerSettings
-from chainerdqn.recipes.groups.replay import ParallelSettings
-from chainerdqn.recipes.own import UserObjects
+
+# Those that no checkpoint can tell from others of their kind.
+LEARNING_PARTS = ("loss", "explorer", "optimizer")
+
+
+@dataclasses.dataclass(frozen=True)
+class UserObjects:
+    """The user's own objects, which no file stores: a resume must be given them again."""
+
+    env: OwnEnv | None = None
+    model: chainer.Link | None = None
+    loss: LossFunction | None = None
+    explorer: ExplorerFunction | None = None
+    optimizer: chainer.Optimizer | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.optimizer, chainer.GradientMethod | None):
+            raise InputError(f"optimizer is {self.optimizer!r:.80}", "pass one such as chainer.optimizers.SGD()")
+
+    @property
+    def model_takes_goals(self) -> bool:
+        if not isinstance(self.model, chainer.Link) or isinstance(self.model, Network):
+            return bool(getattr(self.model, "goal_size", 0))
+        call = self.model.forward if type(self.model).__call__ is chainer.Link.__call__ else self.model
+        return sum(each.default is each.empty for each in inspect.signature(call).parameters.values()) > 1
+
+    def names(self) -> dict[str, str]:
+        """What each of the given objects is called, by its argument."""
+        given = {argument: value for argument, value in vars(self).items() if value is not None}
+        return {argument: _name(value, argument in LEARNING_PARTS) for argument, value in given.items()}
+
+
+def _name(value: Any, with_arguments: bool) -> str:
+    """As in `SGD(lr=0.1)`: the numbers and switches that an instance keeps under the names that its class takes."""
+    if hasattr(value, "__name__"):
+        return value.__name__
+    if not with_arguments or hasattr(value, "get_state"):  # its numbers may move as it learns
+        return type(value).__name__
+    parameters = inspect.signature(type(value).__init__).parameters
+    arguments = [
+        f"{name}={setting}"
+        for name, parameter in parameters.items()
+        if isinstance(setting := getattr(value, name, None), int | float) and setting != parameter.default
+    ]
+    return type(value).__name__ + (f"({', '.join(arguments)})" if arguments else "")
 
 
 @dataclasses.dataclass
 class Builder:
     seed: int
-    make_env: EnvMaker
-    device: Device
-    folder: Path
+    maker: EnvMaker
+    signature: Signature
+    device: Device = dataclasses.field(default_factory=Device)
+    folder: Path = Path()
     own: UserObjects = UserObjects()
     # The file of the initial weights.
-    init: str | None = None
+    init: StrPath | None = None
     # Closed when the run ends.
     resources: contextlib.ExitStack = dataclasses.field(default_factory=contextlib.ExitStack)
+    # How many of the maker's instances are in use, and whether any of those is in this process.
+    instances: int = 0
+    steps_here: bool = False
 
     @property
     def spec(self) -> EnvSpec:
-        return self.make_env.spec
-
-    @property
-    def env_name(self) -> str:
-        return self.spec.id or "the environment"
+        """The environment as a model that learns in it remembers it."""
+        return dataclasses.replace(self.maker.spec, stack=self.signature.stack, signature=self.signature)
 
     def generator(self, use: str, index: int = 0) -> np.random.Generator:
         return seeds.generator(self.seed, use, index)
 
-    def env(self, render: bool = False) -> gymnasium.Env:
-        return self._closing(self.make_env(render))
-
-    def streams(self, count: int = 1, processes: int = 0, render: bool = False) -> list[Stream]:
-        """With `processes`, the environments are shared out among that many child processes. The steps are the same."""
-        readers: list[Reader]
-        if processes:
-            sample, shares = self.env(), [len(range(first, count, processes)) for first in range(processes)]
-            hosts = [self._closing(EnvProcess(self.make_env, sample, share)) for share in shares]
-            readers = [hosts[index % processes].readers[index // processes] for index in range(count)]
-        else:
-            readers = [self.spec.reader(self.env(render)) for _ in range(count)]
-        return [Stream(reader, self.spec, self.generator("episodes", index)) for index, reader in enumerate(readers)]
-
-    def parallel_streams(self, settings: ParallelSettings, game: EnvSettings) -> list[Stream]:
-        processes = settings.env_processes or (game.processes if self.spec.game else 0)
-        return self.vector_streams() or self.streams(settings.envs, min(processes, settings.envs))
-
-    def vector_streams(self) -> list[Stream]:
-        """One for each environment of the user's VectorEnv; none if they gave no such thing."""
-        if (lanes := self.make_env.vector()) is None:
-            return []
-        self._closing(lanes)
-        team: list[LaneStream] = []
-        return [LaneStream(lanes, self.spec, self.generator("episodes", lane), team) for lane in range(lanes.count)]
-
-    def _closing(self, resource: Any) -> Any:
+    def closing(self, resource: Any) -> Any:
         return self.resources.enter_context(contextlib.closing(resource))
 
-    def network(self, settings: NetworkSettings, stream: Stream, index: int = 0) -> Network:
+    def reserve(self, count: int, is_here: bool = True) -> range:
+        """The numbers of so many instances that nothing else uses."""
+        self.instances, self.steps_here = self.instances + count, self.steps_here or is_here
+        return range(self.instances - count, self.instances)
+
+    def envs(self, count: int = 1, processes: int = 0) -> EnvBatch:
+        """So many environments, or one vector of the user's. How they are spread over processes changes no step."""
+        numbers = self.reserve(1) if self.maker.lanes else self.reserve(count, is_here=not processes)
+        generators = [self.generator("episodes", number) for number in numbers]
+        return self.closing(self.maker.batch(self.signature, generators, numbers[0], processes))
+
+    def parallel_envs(self, settings: ParallelSettings) -> EnvBatch:
+        busy_cores = ops.get_threads() if self.device.gpu is None else 1
+        return self.envs(settings.envs, settings.processes(self.maker.spec, busy_cores))
+
+    def network(self, settings: NetworkSettings, signature: Signature, index: int = 0) -> Network:
         """Tried once, with the initial weights if there are any, and on the device if that is settled."""
+        spec = self.spec
         if self.own.model is None:
             # A link that is given no initializer draws from NumPy's global generator.
             with seeds.global_seed(seeds.draw_seed(self.generator("plain links", index))):
-                network = settings.build(stream, self.spec, self.generator("weights", index))
+                network = settings.build(signature, spec, self.generator("weights", index))
         else:
             network = as_network(self.own.model)
-            self._require_same_screens("the model", network.environment, stream)
+            self._require_same_screens("the model", network.environment)
         network.to_device("@numpy")
         with seeds.global_seed(seeds.draw_seed(self.generator("lazy weights"))):
-            try_network(network, stream, self.env_name)
+            try_network(network, signature, spec.id or "the environment")
         for name, parameter in network.namedparams():
             if parameter.array is None:
                 raise InputError(f"the model never uses its lazy parameter {name}", "remove it, or give its size")
         if self.init and index == 0:
-            self._load_initial_weights(self.init, network, stream)
-        if stream.encoding.dropped and index == 0:
-            tell(f"The network does not see {' or '.join(stream.encoding.dropped)}, since it takes no text.")
-        network.environment = self.spec.as_read_by(stream.reader)
+            self._load_initial_weights(self.init, network)
+        network.environment = spec
         network.freeze_statistics(False)
         return network if self.device.is_candidate else self.device.place(network)
 
@@ -120,7 +148,7 @@ class Builder:
         network: Network,
         optimizer: chainer.Optimizer,
         objective: Objective,
-        stream: Stream,
+        signature: Signature,
         batch_size: int,
         index: int = 0,
     ) -> Learner:
@@ -128,51 +156,47 @@ class Builder:
             objective = as_objective(self.own.loss)
             objective.require_fit(network)
             if index == 0:
-                try_objective(objective, network, stream, batch_size)
+                with seeds.global_seed(0):
+                    try_objective(objective, network, signature, batch_size)
         if self.own.optimizer is not None:
             optimizer = self.own.optimizer
         if self.device.is_candidate:
-            self.device = faster_device(self.device, network, optimizer, objective, stream, batch_size)
+            self.device = faster_device(self.device, network, optimizer, objective, signature, batch_size)
             self.device.place(network)
         rng = self.generator("learner", index)
-        return make_learner(network, optimizer, objective, rng, stream, batch_size, self.resources)
+        return make_learner(network, optimizer, objective, rng, signature, batch_size, self.resources)
 
     def learning_rate(self, settings: OptimizerSettings) -> Schedule | None:
         return settings.schedule() if self.own.optimizer is None else None
 
-    def actor(self, learner: Learner, exploration: Exploration, streams: Sequence[Stream], index: int = 0) -> Actor:
-        rows, actions = len(streams), streams[0].actions
+    def policy(
+        self, learner: Learner, exploration: Exploration, signature: Signature, count: int, index: int = 0
+    ) -> Policy:
         if self.own.explorer is not None:
-            exploration = Exploration(self.explorer(exploration.explorer, rows, actions, tried=index > 0))
-        return Actor(
-            learner.model,
-            self.generator("actor", index),
-            exploration.explorer,
-            predictor=learner.predict,
-            noisy=True,
-            detours=Detours(exploration.detours, rows, actions) if exploration.detours else None,
-            random_steps=exploration.random_steps,
-        )
+            exploration = Exploration(self.explorer(exploration.explorer, count, index))
+        return Policy(signature, learner.predict, count, exploration, self.generator("actor", index), noisy=True)
 
-    def explorer(self, ours: Explorer, rows: int, actions: int, tried: bool = False) -> Explorer:
+    def explorer(self, ours: Explorer, rows: int, index: int) -> Explorer:
         if self.own.explorer is None:
             return ours
         explorer = as_explorer(self.own.explorer)
-        if not tried:
-            try_explorer(explorer, rows, actions)
+        if index == 0:
+            with seeds.global_seed(0):
+                try_explorer(explorer, rows, self.signature.actions)
         return explorer
 
-    def _load_initial_weights(self, path: str, network: Network, stream: Stream) -> None:
+    def _load_initial_weights(self, path: StrPath, network: Network) -> None:
         load_model(path, into=network.chain)
-        self._require_same_screens(path, network.environment, stream)
+        self._require_same_screens(str(path), network.environment)
         if network.support and (theirs := getattr(read_model(path)[0].layout, "support", None)) != network.support:
             raise InputError(f"{path} has the support {theirs}, not {network.support}", "give the same --support")
 
-    def _require_same_screens(self, what: str, theirs: EnvSpec | None, stream: Stream) -> None:
-        if theirs is None or stream.env.has_wrapper_attr("is_preprocessed"):
+    def _require_same_screens(self, what: str, theirs: EnvSpec | None) -> None:
+        ours = self.maker.spec
+        if theirs is None or self.maker.has("is_preprocessed"):
             return
-        if theirs.subtracts_background and not self.spec.subtracts_background:
-            remedy = "add --subtract-background" if self.spec.game else "name the game, or use load_agent(...).wrap"
+        if theirs.subtracts_background and not ours.subtracts_background:
+            remedy = "add --subtract-background" if ours.game else "name the game, or use load_agent(...).wrap"
             raise InputError(f"{what} learnt from screens without their background", remedy)
-        if theirs.game and self.spec.subtracts_background and not theirs.subtracts_background:
+        if theirs.game and ours.subtracts_background and not theirs.subtracts_background:
             raise InputError(f"{what} learnt from screens with their background", "add --no-subtract-background")

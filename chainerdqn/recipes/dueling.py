@@ -1,34 +1,31 @@
 """A dueling double DQN with prioritized replay, and goals."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.messages import tell
-from chainerdqn._support.schema import option
-from chainerdqn.envs.batch import Stream
-from chainerdqn.envs.signature import split_goal
+from chainerdqn._support.schema import Settings, option
+from chainerdqn.envs.names import canonical_id
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.curriculum import CurriculumLoop, Stage
+from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.models import save_model
 from chainerdqn.networks import AgentPerGoal, Network
+from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.recipes.groups.base import Settings
-from chainerdqn.recipes.groups.environment import ParallelAtariSettings
-from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
+from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
 from chainerdqn.recipes.groups.network import QNetworkSettings
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class GoalEnv(ParallelAtariSettings):
+class GoalEnv(AtariSettings):
     goals: GoalSet | None = option(
         None, "pursue these goals for intrinsic reward; they bring their own --env", fixed=True
     )
@@ -41,13 +38,10 @@ class GoalEnv(ParallelAtariSettings):
             raise InputError("goal_count needs goals", "add --goals, or leave it out")
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        game = super().updated(changes)
-        if not game.goals or game.env != self.env:
-            return game
-        home = GOAL_SETS[game.goals][0]
-        if "env" in changes:
-            tell(f"warning: env {game.env} has no effect, since the goals {game.goals!r} belong to {home}")
-        return dataclasses.replace(game, env=home)
+        """The goals bring their own environment, in place of the default one."""
+        settings = super().updated(changes)
+        is_default = settings.goals and settings.env == self.env
+        return dataclasses.replace(settings, env=GOAL_SETS[settings.goals][0]) if is_default else settings  # type: ignore[index]
 
     def build(self) -> EnvSpec:
         return dataclasses.replace(super().build(), goals=self.goals, goal_count=self.goal_count)
@@ -57,7 +51,7 @@ class GoalEnv(ParallelAtariSettings):
 class DuelingNetwork(QNetworkSettings):
     hidden: int = option(512, "the hidden units of each branch", low=1, fixed=True)
 
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         torso = {"scale": 1 / 256, "convolutions": ((16, 5, 2, 0), (32, 5, 2, 0), (32, 5, 2, 0)), "batch_norm": True}
         return {**torso, "branch": self.hidden, "slope": 0.01}
 
@@ -80,31 +74,44 @@ class Dueling(DqnRecipe):
     loss = QLearningSettings()
     optimizer = AdamSettings(clip_value=1.0)
     exploration = ExplorationSettings()
+    returns = ReturnSettings()
     replay = ReplaySettings(batch_size=128, alpha=0.6)
+    parallel = ParallelSettings()
     timing = TimingSettings()
     curriculum = CurriculumSettings()
     evaluation = EvaluationSettings()
 
     def check(self) -> None:
-        super().check()
-        if self.curriculum.agent_per_goal and self.environment.processes:
-            raise InputError("agent_per_goal emulates in this process", "set emulator_processes to 0")
+        if self.curriculum.agent_per_goal and self.parallel.env_processes:
+            raise InputError("agent_per_goal emulates in this process", "set env_processes to 0")
+
+    def without_effect(self, given: Mapping[str, Any], own: Iterable[str]) -> dict[str, str]:
+        goals, home = self.environment.goals, self.environment.env
+        is_replaced = goals and "env" in given and canonical_id(given["env"]) != home
+        reasons = {"env": f"the goals {goals!r} belong to {home}"} if is_replaced else {}
+        return super().without_effect(given, own) | reasons
+
+    def spec(self) -> EnvSpec:
+        return dataclasses.replace(
+            super().spec(), goal_input=self.environment.goal_input or self.curriculum.agent_per_goal
+        )
 
     def build(self, builder: Builder) -> Loop:
         if not self.curriculum.agent_per_goal:
             return super().build(builder)
-        envs = [builder.env() for _ in range(self.timing.envs)]
-        _, goals = split_goal(envs[0].observation_space)
-        if not goals:
-            raise InputError("agent_per_goal needs goals", "add --goals, or wrap the environment in a GoalWrapper")
+        goals, count = builder.signature.goal_size, self.parallel.envs
+        if not goals or builder.maker.lanes:
+            remedy = "add --goals, or wrap a single environment in a GoalWrapper"
+            raise InputError("agent_per_goal needs goals, and no VectorEnv", remedy)
+        runner = builder.maker.runner(builder.signature, builder.reserve(count))
 
         def start_stage(frozen: Sequence[Network]) -> Loop:
-            goal, spec = len(frozen), builder.spec
-            streams = [
-                Stage(env, spec, builder.generator(f"episodes of goal {goal}", index), frozen)
-                for index, env in enumerate(envs)
-            ]
-            return self.replay_loop(builder, streams, goal)
+            goal = len(frozen)
+            generators = [builder.generator(f"episodes of goal {goal}", index) for index in range(count)]
+            signature = dataclasses.replace(builder.signature, goal_size=0)
+            learner = self.learner(builder, signature, self.replay.batch_size, goal)
+            stage = Stage(runner, generators, frozen, builder.spec.epsilon)
+            return self.replay_loop(builder, learner, stage, signature, goal)
 
         def save(agents: AgentPerGoal) -> None:
             assert agents[0].environment

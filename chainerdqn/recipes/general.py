@@ -1,4 +1,4 @@
-"""One set of settings for many tasks. choosing.py fits those that depend on the task."""
+"""One set of settings for many tasks. fitting.py chooses those that depend on the task."""
 
 import dataclasses
 import math
@@ -7,24 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn._support.schema import option
-from chainerdqn.agent.novelty import Novelty
+from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.schedules import Linear
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.loops.shaping import ShapedUpdates
-from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.loops.replay import ReplayUpdates, TimingSettings
+from chainerdqn.loops.shaping import Novelty, ShapedUpdates
 from chainerdqn.networks import Network, QNetwork
+from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.recipes.groups.base import Settings
-from chainerdqn.recipes.groups.exploration import ExplorationSettings
+from chainerdqn.recipes.groups.environment import ParallelSettings, TimeLimitSettings
+from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, MunchausenLoss
 from chainerdqn.recipes.groups.network import QuantileSettings, layout_for
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
-from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.mlp import TimeLimitSettings
-from chainerdqn.recipes.quick import MunchausenLoss
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
+from chainerdqn.recipes.groups.run import SHORTEST, EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,24 +39,24 @@ class GeneralNetwork(QuantileSettings):
     )
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
 
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
-        convolutions, side = [], min(stream.frame_shape[-2:])
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+        convolutions, side = [], min(signature.frame_shape[-2:])
         for channels in self.channels or ():
             # Windows that do not overlap shrink a large image cheaply.
             kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3, 1)
             convolutions.append((channels, kernel, stride, 0))
             side = (side - kernel) // stride + 1
         return {
-            "scale": 1 / 255 if stream.dtype == np.uint8 and not self.standardize else 1.0,
+            "scale": 1 / 255 if signature.dtype == np.uint8 and not self.standardize else 1.0,
             "standardize": self.standardize,
             "convolutions": tuple(convolutions),
             "hidden": self.hidden,
             "layer_norm": True,
         }
 
-    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
         """Its convolutions take images of any type as they are."""
-        return QNetwork(layout_for(stream, **self.head(), **self.layers(stream, spec)), rng)
+        return QNetwork(layout_for(signature, **self.head(), **self.layers(signature, spec)), rng)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,12 +65,13 @@ class ShapingSettings(Settings):
         0.2, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
     )
     novelty: float = option(1.0, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
-    novelty_steps: int = option(50_000, "steps until that bonus is 0")
+    novelty_steps: int = option(50_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
 
 
 class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
+    adapts = True
     run = RunSettings(steps=100_000, threads=1)
     environment = StackSettings(env="CartPole-v1")
     network = GeneralNetwork()
@@ -82,17 +79,19 @@ class General(DqnRecipe):
     optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
     exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
     shaping = ShapingSettings()
-    replay = ReplaySettings(capacity=100_000, batch_size=128, gamma=0.995, n_step=3, rewards="raw", beta_steps=100_000)
-    timing = TimingSettings(envs=16, warmup=2000, update_every=8, target_every=200)
+    returns = ReturnSettings(gamma=0.995, rewards="raw")
+    replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=3, beta_steps=100_000)
+    parallel = ParallelSettings(envs=16)
+    timing = TimingSettings(warmup=2000, update_every=8, target_every=200)
     evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
 
-    def updates(self, builder: Builder, stream: Stream) -> ReplayUpdates:
+    def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
         return ShapedUpdates(
             self.replay.batch_size,
-            Linear(self.replay.beta, 1.0, self.replay.beta_steps),
+            self.replay.betas(),
             builder.learning_rate(self.optimizer),
             reward_scale=self.shaping.reward_scale,
-            novelty=Novelty(math.prod(stream.observation_shape), builder.generator("novelty")),
+            novelty=Novelty(math.prod(signature.observation_shape), builder.generator("novelty")),
             bonus=Linear(self.shaping.novelty, 0.0, self.shaping.novelty_steps),
             update_every=self.timing.update_every,
         )

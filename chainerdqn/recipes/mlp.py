@@ -5,32 +5,23 @@ from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.recipes.groups.environment import EnvSettings
-from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.loops.replay import TimingSettings
+from chainerdqn.recipes.base import DqnRecipe
+from chainerdqn.recipes.groups.environment import ParallelSettings, TimeLimitSettings
+from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
 from chainerdqn.recipes.groups.network import QuantileSettings
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class TimeLimitSettings(EnvSettings):
-    max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
-
-    def build(self) -> EnvSpec:
-        return EnvSpec(id=self.env, max_steps=self.max_steps)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MlpNetwork(QuantileSettings):
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
 
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
-        if stream.dtype == "uint8":
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+        if signature.dtype == "uint8":
             raise InputError(
                 f"mlp takes vectors, but {spec.id or 'the environment'} gives pixels", "use the recipe quick"
             )
@@ -46,6 +37,8 @@ class Mlp(DqnRecipe):
     loss = QLearningSettings(huber=None)
     optimizer = AdamSettings(learning_rate=3e-3, final_learning_rate=1e-5, decay_steps=60_000)
     exploration = ExplorationSettings(random_warmup=False, epsilon_end=0.05, epsilon_steps=10_000)
-    replay = ReplaySettings(batch_size=64, gamma=0.995, n_step=10, rewards="raw")
+    returns = ReturnSettings(gamma=0.995, rewards="raw")
+    replay = ReplaySettings(batch_size=64, n_step=10)
+    parallel = ParallelSettings()
     timing = TimingSettings(target_every=200)
     evaluation = EvaluationSettings(eval_every=10_000, eval_epsilon=0.0)

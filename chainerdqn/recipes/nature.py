@@ -7,22 +7,21 @@ import chainer
 
 from chainerdqn import ops
 from chainerdqn._support.schema import option
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
-from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.recipes.groups.environment import ParallelAtariSettings
-from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.loss import QLearningSettings
+from chainerdqn.recipes.base import DqnRecipe
+from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
+from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
 from chainerdqn.recipes.groups.network import QuantileSettings
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class NatureNetwork(QuantileSettings):
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         dense = {"branch": 512} if self.dueling else {"hidden": (512,)}
         return {"scale": 1 / 255, "convolutions": NATURE_CONVOLUTIONS, **dense}
 
@@ -47,11 +46,13 @@ class Nature(DqnRecipe):
     """The 2015 DQN, with switches for double, dueling, n-step and prioritized replay."""
 
     run = RunSettings(steps=50_000_000)
-    environment = ParallelAtariSettings()
+    environment = AtariSettings()
     network = NatureNetwork(dueling=False)
     loss = QLearningSettings(double=False)
     optimizer = NatureOptimizer(learning_rate=2.5e-4)
     exploration = ExplorationSettings(epsilon_end=0.1, epsilon_steps=1_000_000)
+    returns = ReturnSettings()
     replay = ReplaySettings(capacity=1_000_000, beta_steps=50_000_000)
+    parallel = ParallelSettings()
     timing = TimingSettings(warmup=50_000, target_every=10_000)
     evaluation = EvaluationSettings(eval_every=250_000, eval_episodes=30, eval_epsilon=0.05)

@@ -1,19 +1,18 @@
 """Data-efficient Rainbow (van Hasselt et al. 2019)."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.recipes.dqn import DqnRecipe
-from chainerdqn.recipes.groups.environment import ParallelAtariSettings
-from chainerdqn.recipes.groups.exploration import ExplorationSettings
-from chainerdqn.recipes.groups.loss import LossSettings
+from chainerdqn.loops.replay import TimingSettings
+from chainerdqn.recipes.base import DqnRecipe
+from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
+from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, LossSettings
 from chainerdqn.recipes.groups.network import QNetworkSettings
-from chainerdqn.recipes.groups.optimizer import AdamSettings
-from chainerdqn.recipes.groups.replay import ReplaySettings, TimingSettings
+from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
@@ -26,7 +25,7 @@ class RainbowNetwork(QNetworkSettings):
         (-10.0, 10.0), "the lowest and the highest of them", low=-1e9, high=1e9, fixed=True
     )
 
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         torso = {"scale": 1 / 255, "convolutions": ((32, 5, 5, 0), (64, 5, 5, 0))}
         return {**torso, "branch": self.hidden, "noise": self.noise, "atoms": self.atoms, "support": self.support}
 
@@ -43,12 +42,13 @@ class Rainbow(DqnRecipe):
     """Data-efficient Rainbow: categorical, noisy, dueling, double, n-step and prioritized."""
 
     run = RunSettings(steps=100_000)
-    environment = ParallelAtariSettings()
+    environment = AtariSettings()
     network = RainbowNetwork()
     loss = CategoricalLoss()
     optimizer = AdamSettings(adam_eps=1.5e-4, clip_norm=10.0)
     exploration = ExplorationSettings(random_warmup=False, epsilon_start=0.0, epsilon_end=0.0)
+    returns = ReturnSettings()
     replay = ReplaySettings(n_step=20, alpha=0.5, beta_steps=100_000)
+    parallel = ParallelSettings()
     timing = TimingSettings(warmup=1600, update_every=1, target_every=2000)
     evaluation = EvaluationSettings()
-    retired: ClassVar = {"huber": "rainbow's loss is a cross-entropy"}

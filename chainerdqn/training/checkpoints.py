@@ -22,7 +22,7 @@ from chainerdqn._support.state import State
 from chainerdqn._support.system import sync
 from chainerdqn.models.archive import open_archive
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.training.migrations import from_version_1
+from chainerdqn.training.migrations import checkpoint_from_version_1, loop_from_version_2
 
 VERSION = 3
 # Copying a tree takes Python two calls for each level, and a checkpoint is read deep in a call stack.
@@ -163,10 +163,10 @@ def read(folder: Path) -> State:
                 return functools.partial(ReplayBuffer.load, _replay_file(folder, int(node["__replay__"])))
             return {key: fill_in(value) for key, value in node.items()}
 
-        state = fill_in(from_version_1(tree) if version == 1 else tree)
+        state = fill_in(checkpoint_from_version_1(tree) if version == 1 else tree)
     if version < 3 and "settings" in state:  # an infinity among the env_args stood bare
         state["settings"] = as_stored(state["settings"])
-    return state
+    return state | {"loop": loop_from_version_2(state["loop"])} if version < 3 else state
 
 
 def storable_copy(state: object, what: str, depth: int = 0) -> object:

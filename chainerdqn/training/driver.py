@@ -12,7 +12,7 @@ from chainerdqn.agent.learner import Diverged
 from chainerdqn.loops.base import Limit, Loop
 from chainerdqn.models import save_model
 from chainerdqn.recipes import Recipe
-from chainerdqn.training.callbacks import LiveRun
+from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.checkpoints import Checkpoints, storable_copy
 from chainerdqn.training.folder import CannotWrite, writing_to
 
@@ -36,6 +36,11 @@ class Driver:
         self._loop, self._run, self._recipe, self._attached = loop, run, recipe, attached
         self._limit, self._periods = recipe.run.limit(), (STATISTICS_EVERY, recipe.evaluation.eval_every)
         self._next_pause = Limit(0, 0)
+        # A user's `on_step` hears of every step. Ours need only the pauses, which a round of steps has few of.
+        hooks = [
+            getattr(each.on_step, "__func__", None) for name, each in attached.items() if name.startswith("callback ")
+        ]
+        self._each_step = any(hook is not Callback.on_step for hook in hooks)
 
     @property
     def is_done(self) -> bool:
@@ -68,7 +73,7 @@ class Driver:
         loop, run, before = self._loop, self._run, self._loop.steps
         if before >= self._next_pause.steps:
             events = ((before // period + 1) * period if period else math.inf for period in self._periods)
-            self._next_pause = Limit(min(self._limit.steps, *events), self._limit.episodes)
+            self._next_pause = Limit(min(self._limit.steps, *events), self._limit.episodes, self._each_step)
         try:
             records = loop.advance(self._next_pause)
         except Diverged:

@@ -4,11 +4,13 @@ import math
 import statistics
 from collections.abc import Iterable
 
-import gymnasium
+import numpy as np
 
+from chainerdqn._support.seeds import global_seed
 from chainerdqn._support.state import State
-from chainerdqn.evaluation.games import LONGEST_GAME, play_game
-from chainerdqn.loops.base import Record
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.evaluation.games import LONGEST_GAME, Games
+from chainerdqn.loops.base import Loop, Record
 from chainerdqn.models import save_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import snapshot
@@ -25,25 +27,38 @@ STEPS_PER_LOST_STEP = 10
 
 
 class Evaluator(Callback):
-    """Plays in an environment of its own, whenever the steps cross a multiple of `eval_every`.
+    """Plays in the maker's instance of the given number, whenever the steps cross a multiple of `eval_every`.
 
     Games that never end are kept to a small share of the run. That goes by steps, not time, so a resume repeats it.
     """
 
-    def __init__(self, settings: EvaluationSettings, env: gymnasium.Env, seed: int) -> None:
-        self._every, self._games, self._env, self._seed = settings.eval_every, settings.eval_episodes, env, seed
+    def __init__(
+        self, settings: EvaluationSettings, maker: EnvMaker, instance: int, seed: int, lender: Loop | None = None
+    ) -> None:
+        """`lender` is the loop that trains in the same instance, if one does."""
+        self._every, self._games, self._seed = settings.eval_every, settings.eval_episodes, seed
+        self._maker, self._instance, self._lender = maker, instance, lender
+        spec, registered = maker.spec, getattr(maker.instance(instance), "spec", None)
+        self._has_limit = spec.game or spec.max_steps or getattr(registered, "max_episode_steps", None)
         self._evaluated_at = 0
         self._best_score: float | None = None
         # For each game that this evaluation gave up, the steps that it waited.
         self._waits: list[int] = []
 
     def on_step(self, run: LiveRun) -> None:
-        if run.steps // self._every <= self._evaluated_at // self._every:
+        periods = run.steps // self._every - self._evaluated_at // self._every
+        if periods < 1:
+            return
+        # A lent environment may finish its episode, unless that takes another period. A vector's never end together.
+        if self._lender and periods == 1 and (envs := self._lender.actor.envs).count == 1 and envs.lengths[0]:
             return
         network = snapshot(as_network(run.model))
-        score = self.mean_score(network, run)
+        with global_seed(self._seed):
+            score = self.mean_score(network, run)
         if score is None:
             return
+        if self._lender:
+            self._lender.actor.restart()
         self._evaluated_at = run.steps + max(0, self._steps_owed() - self._every)
         if self._best_score is None or score >= self._best_score:
             self._best_score = score
@@ -55,38 +70,31 @@ class Evaluator(Callback):
     on_start = on_step
 
     def mean_score(self, network: Network, run: LiveRun) -> float | None:
-        scores, self._waits = [], []
-        for number in range(self._games):
-            score = self._play(network, run, number)
-            if score is None:
-                return None
-            scores.append(score)
-            if self._steps_owed() >= self._every:
-                break
-        return statistics.fmean(scores)
-
-    def _play(self, network: Network, run: LiveRun, number: int) -> float | None:
-        spec = network.environment
-        assert spec
+        """None if the run was interrupted."""
         usual = min(MARGIN * run.steps // run.episodes if run.episodes else 0, LONGEST_GAME // 2)
-        has_limit = spec.game or spec.max_steps or getattr(self._env.spec, "max_episode_steps", None)
-        patience, longest = max(PATIENCE, usual), math.inf if has_limit else max(ENDLESS, usual)
-        score, gained_at = 0.0, 0
-        for move in play_game(network, self._env, spec, self._seed, number):
-            if run.is_interrupted:
-                return None
-            if move.episode:
-                return move.episode.score
-            score, gained_at = move.score, move.steps if move.score > score else gained_at
-            if move.steps - gained_at >= patience or move.steps >= longest:
-                self._waits.append(move.steps if move.steps >= longest else patience)
-                break
-        return score
+        patience, longest = max(PATIENCE, usual), math.inf if self._has_limit else max(ENDLESS, usual)
+        scores: list[float] = []
+        self._waits = []
+        while len(scores) < self._games and self._steps_owed() < self._every:
+            games = Games(network, self._maker, self._seed, len(scores), self._games - len(scores), self._instance)
+            gained_at, steps = np.zeros(len(games.scores), int), 0
+            while not games.are_over:
+                if run.is_interrupted:
+                    return None
+                before, steps = games.scores.copy(), steps + 1
+                games.step()
+                gained_at[games.scores > before] = steps
+                if steps >= min(patience, longest):
+                    stuck = games.is_open & ((steps - gained_at >= patience) | (steps >= longest))
+                    self._waits += [steps if steps >= longest else patience] * int(np.count_nonzero(stuck))
+                    games.cut(stuck)
+            scores += games.scores.tolist()
+        return statistics.fmean(scores)
 
     def _steps_owed(self) -> int:
         return STEPS_PER_LOST_STEP * sum(self._waits)
 
-    def heed(self, records: Iterable[Record]) -> None:
+    def keep_best_of(self, records: Iterable[Record]) -> None:
         """Keep best.npz from being replaced by a model that is worse than any of these evaluations."""
         scores = [record.get("score") for record in records if record["kind"] == "evaluation"]
         self._best_score = max((each for each in [self._best_score, *scores] if isinstance(each, float)), default=None)

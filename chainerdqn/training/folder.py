@@ -25,7 +25,8 @@ from chainerdqn._support.files import (
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import convert
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.own import UserObjects
+from chainerdqn.recipes.builder import UserObjects
+from chainerdqn.training.migrations import settings_from_version_1
 
 CONFIG = "config.json"
 VERSION = 2
@@ -69,18 +70,20 @@ def read_config(path: StrPath) -> Config:
     try:
         if len(content) > MAX_BYTES:
             raise InputError(f"it is over the limit of {MAX_BYTES:,} bytes")
-        return _parsed(parse_versioned(content, VERSION, assume=1)[1])
+        return _parsed(*parse_versioned(content, VERSION, assume=1))
     except InputError as error:
         raise InputError(f"{path}: {error.cause}", error.remedy or f"give a run's {CONFIG}, or mend it") from None
 
 
-def _parsed(values: dict[str, Any]) -> Config:
+def _parsed(version: int, values: dict[str, Any]) -> Config:
     recipe, device = values.pop("recipe", None), convert("chosen_device", values.pop("chosen_device", None), str | None)
     if not isinstance(recipe, str | None):
         raise InputError("the recipe is not named")
     own = {
         field.name: name for field in dataclasses.fields(UserObjects) if (name := values.pop(f"own_{field.name}", None))
     }
+    if version == 1:
+        values = settings_from_version_1(recipe, values)
     if recipe in RECIPES:
         rules = RECIPES[recipe].rules()
         later = {name: rule.formerly for name, rule in rules.items() if rule.formerly is not dataclasses.MISSING}

@@ -1,8 +1,9 @@
 """Starting and resuming runs."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import chainer
@@ -10,18 +11,20 @@ import chainer
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import tell
+from chainerdqn._support.schema import convert
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
-from chainerdqn.recipes.base import Recipe
-from chainerdqn.recipes.choosing import choose
-from chainerdqn.recipes.general import General
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.models.reading import read_model
+from chainerdqn.networks import as_network
+from chainerdqn.recipes import Recipe, find_recipe
+from chainerdqn.recipes.builder import UserObjects
+from chainerdqn.recipes.fitting import fitted
 from chainerdqn.recipes.groups.run import LENGTHS
-from chainerdqn.recipes.own import UserObjects
 from chainerdqn.training.callbacks import Callback, by_name
 from chainerdqn.training.checkpoints import NoCheckpoint
 from chainerdqn.training.folder import Config, claim, default_folder, read_config, require_unused, restart_command
-from chainerdqn.training.request import Request, recipe_of
-from chainerdqn.training.session import Run, open_session
+from chainerdqn.training.session import Request, Run, open_session
 
 
 def train(
@@ -56,24 +59,23 @@ def train(
     if isinstance(env, str):
         settings["env"], env = env, None
     own = UserObjects(env, model, loss, explorer, optimizer)
-    choice = None
-    if stored.recipe is None and (env is not None or "env" in stored.settings | settings):
-        # A length of none would bring back the recipe's own, in place of the chosen one.
-        settings = {name: each for name, each in settings.items() if name not in LENGTHS or str(each).lower() != "none"}
-        choice = choose(stored.settings | settings, own.env)
-        stored = dataclasses.replace(stored, recipe=choice.recipe, settings=choice.settings | stored.settings)
-    chosen, name = recipe_of(stored, settings, own), str(stored.recipe)
-    folder = default_folder(name) if out is None else as_path(out)
-    request = Request(name, chosen, folder, own, by_name(callbacks), quiet, stored)
-    require_unused(folder)
-    with open_session(request, chosen.run.init) as session, claim(folder):
-        require_unused(folder)
-        if choice and not quiet:
-            tell(choice.explain(chosen))
-        for setting, reason in chosen.without_effect(settings, own.names()).items():
-            tell(f"warning: {setting} has no effect, since {reason}")
-        _warn_if_schedules_end_early(chosen, settings, "give --env in place of a recipe or --config to stretch them")
-        return session.finish()
+    if stored.recipe is None and env is None and "env" not in stored.settings | settings:
+        find_recipe(None)
+    given, hooks = _with_changes(stored, settings, own), by_name(callbacks)
+    if out is not None:
+        require_unused(as_path(out))
+    source = convert("init", given.get("init"), StrPath | None) or model
+    with fitted(stored.recipe, given, own, _learnt_by(source)) as fit:
+        folder = default_folder(fit.name) if out is None else as_path(out)
+        request = Request(fit.name, fit.recipe, folder, own, hooks, quiet, stored)
+        with open_session(request, fit, fit.recipe.run.init) as session, claim(folder):
+            require_unused(folder)
+            for notice in [*fit.notices, *([fit.choice] if fit.choice and not quiet else [])]:
+                tell(notice)
+            for setting, reason in fit.recipe.without_effect(settings, own.names()).items():
+                tell(f"warning: {setting} has no effect, since {reason}")
+            _warn_if_schedules_end_early(fit.recipe, settings, "give --env in place of --config to stretch them")
+            return session.finish()
 
 
 def resume(
@@ -107,12 +109,14 @@ def resume(
     given = {"steps": steps, "episodes": episodes, "device": device, "threads": threads}
     changes = {name: value for name, value in given.items() if value is not None}
     stored = stored if device is None else dataclasses.replace(stored, chosen_device=None)
-    recipe = recipe_of(stored, changes, own)
-    request = Request(str(stored.recipe), recipe, folder, own, by_name(callbacks), quiet, stored)
-    with claim(folder):
+    settings, hooks = _with_changes(stored, changes, own), by_name(callbacks)
+    find_recipe(stored.recipe)
+    with claim(folder), fitted(stored.recipe, settings, own, _learnt_by(folder), resumes=True) as fit:
+        recipe = fit.recipe
+        request = Request(fit.name, recipe, folder, own, hooks, quiet, stored)
         # Once there is a checkpoint, the file of initial weights may well be gone.
         was_saved = any(folder.glob("checkpoints/[0-9]*")) or (folder / "model.npz").exists()
-        with open_session(request, None if was_saved else recipe.run.init) as session:
+        with open_session(request, fit, None if was_saved else recipe.run.init) as session:
             try:
                 session.restore()
             except NoCheckpoint as error:
@@ -127,10 +131,34 @@ def resume(
             return session.finish()
 
 
+def _with_changes(stored: Config, changes: Mapping[str, Any], own: UserObjects) -> dict[str, Any]:
+    """The stored settings with the caller's changes, provided that the user's objects are there again."""
+    settings = stored.settings | (dict.fromkeys(LENGTHS) if changes.keys() & LENGTHS else {}) | dict(changes)
+    needed = {argument: name for argument, name in stored.own.items() if argument != "env"}
+    if str(settings.get("env", "")).lower() == "none":
+        needed["env"] = stored.own.get("env")
+    if missing := [argument for argument in needed if getattr(own, argument) is None]:
+        described = [each + (f" ({needed[each]:.60})" if isinstance(needed[each], str) else "") for each in missing]
+        raise InputError(
+            f"this run needs your own {' and '.join(described)}, since no code is stored",
+            f"call chainerdqn.resume or train in Python, with {', '.join(f'{each}=' for each in missing)}",
+        )
+    return settings
+
+
+def _learnt_by(source: chainer.Link | StrPath | None) -> EnvSpec | None:
+    """The environment that a chain or a file has learnt in, if it says. Whoever loads the file names its faults."""
+    if source is None or not isinstance(source, str | os.PathLike):
+        return as_network(source).environment if isinstance(source, chainer.Link) else None
+    with contextlib.suppress(InputError):
+        return read_model(source)[0].environment
+    return None
+
+
 def _warn_if_schedules_end_early(recipe: Recipe, given: dict[str, Any], remedy: str) -> None:
-    """Those who know `general` from a chosen run expect its schedules to follow a new length."""
-    if not isinstance(recipe, General) or "steps" not in given or "decay_steps" in given:
-        return
-    end, rate = recipe.optimizer.decay_steps, recipe.optimizer.final_learning_rate
-    if rate is not None and rate < recipe.optimizer.learning_rate and end < (recipe.run.steps or 0):
-        tell(f"warning: the schedules end at step {end:,}, and leave a learning rate of only {rate:g}; {remedy}")
+    """Stored schedules keep their lengths, though those who know such a recipe expect them to follow a new one."""
+    values = recipe.settings
+    if recipe.adapts and "steps" in given and "decay_steps" not in given:
+        end, rate = values["decay_steps"], values["final_learning_rate"]
+        if rate is not None and rate < values["learning_rate"] and end < (recipe.run.steps or 0):
+            tell(f"warning: the schedules end at step {end:,}, and leave a learning rate of only {rate:g}; {remedy}")

@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import dataclasses
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,24 +14,24 @@ import threadpoolctl
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.messages import tell
-from chainerdqn._support.seeds import draw_seed
+from chainerdqn._support.files import StrPath
+from chainerdqn._support.messages import printable, tell
+from chainerdqn._support.seeds import draw_seed, global_seed
 from chainerdqn._support.state import State
 from chainerdqn._support.system import on_signals
-from chainerdqn.envs.batch import RESTARTED
-from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.batch import UNREPEATABLE
 from chainerdqn.ops.devices import device_of_run, working_on
-from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.own import LEARNING_PARTS
+from chainerdqn.recipes import Recipe
+from chainerdqn.recipes.builder import LEARNING_PARTS, Builder, UserObjects
+from chainerdqn.recipes.fitting import Fit
 from chainerdqn.training import curves
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.checkpoints import NoCheckpoint
 from chainerdqn.training.driver import Driver, LoopFailed
 from chainerdqn.training.evaluator import Evaluator
-from chainerdqn.training.folder import CannotWrite, Config, writing_to
+from chainerdqn.training.folder import CannotWrite, Config, resume_command, writing_to
 from chainerdqn.training.metrics import METRICS, Metrics, read_metrics
-from chainerdqn.training.progress import LiveDisplay, Progress
-from chainerdqn.training.request import Request
+from chainerdqn.training.progress import Progress
 
 
 class Run(NamedTuple):
@@ -51,33 +53,64 @@ class Interrupted(KeyboardInterrupt):
     """A signal stopped the run, which was saved first."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a call of `train` or `resume` asks for."""
+
+    name: str
+    recipe: Recipe
+    folder: Path
+    own: UserObjects
+    callbacks: dict[str, Callback]
+    quiet: bool
+    # The config that it continues or repeats.
+    stored: Config
+
+    @property
+    def how_to_resume(self) -> str:
+        arguments = [f"{name}=..." for name in [*self.own.names(), *(["callbacks"] if self.callbacks else [])]]
+        if not arguments:
+            return resume_command(self.folder)
+        return f"chainerdqn.resume({str(self.folder)!r}, {', '.join(arguments)})"
+
+    def edits_since(self, began: Mapping[str, Any]) -> list[str]:
+        """The settings that differ from those in a checkpoint. Refuses an edit of one that is fixed."""
+        now, rules = json.loads(json.dumps(self.recipe.settings)), self.recipe.rules()
+        edits = [name for name, value in began.items() if now.get(name, value) != value]
+        for name in edits:
+            if rules[name].fixed:
+                raise InputError(
+                    f"the run began with {name} {json.dumps(began[name]):.80}", "put that back in config.json"
+                )
+        return edits
+
+
 @contextlib.contextmanager
-def open_session(request: Request, init: str | None) -> Iterator["Session"]:
+def open_session(request: Request, fit: Fit, init: StrPath | None) -> Iterator["Session"]:
     """Builds everything that can be refused, without touching the run's folder."""
-    settings = request.recipe.run
+    settings, builder = request.recipe.run, fit.builder
     if settings.tensorboard_dir and os.path.isfile(settings.tensorboard_dir):  # noqa: PTH113
         raise InputError(f"{settings.tensorboard_dir} is a file", "give a folder for tensorboard_dir")
-    make_env = EnvMaker(request.recipe.spec(), request.own.env)
-    device = device_of_run(settings.device, request.stored.chosen_device)
-    parts = Builder(settings.seed, make_env, device, request.folder, request.own, init)
-    with parts.resources, working_on(parts.device.chainer):
-        parts.resources.enter_context(threadpoolctl.threadpool_limits())  # puts BLAS's threads back
-        parts.resources.callback(ops.set_threads, ops.get_threads())
-        parts.resources.callback(ops.set_kernels, ops.kernels_enabled())
+    builder.device = device_of_run(settings.device, request.stored.chosen_device)
+    builder.folder, builder.init = request.folder, init
+    with builder.resources as resources, working_on(builder.device.chainer):
+        resources.enter_context(threadpoolctl.threadpool_limits())  # puts BLAS's threads back
+        resources.callback(ops.set_threads, ops.get_threads())
+        resources.callback(ops.set_kernels, ops.kernels_enabled())
         ops.set_threads(settings.threads or ops.get_threads())
         ops.set_kernels(settings.kernels and ops.kernels_enabled())
-        yield Session(request, parts)
+        yield Session(request, builder, fit.is_alone)
 
 
 class Session:
-    def __init__(self, request: Request, parts: Builder) -> None:
-        self._request, self._parts, recipe = request, parts, request.recipe
+    def __init__(self, request: Request, builder: Builder, is_alone: bool) -> None:
+        self._request, self._builder, recipe = request, builder, request.recipe
         functions: dict[str, Any] = {"loss": request.own.loss, "explorer": request.own.explorer}
         with_state = {name: each for name, each in functions.items() if hasattr(each, "get_state")}
         untried = {name: copy.deepcopy(each.get_state()) for name, each in with_state.items()}
-        has_choice = parts.device.is_candidate
-        self.loop = recipe.build(parts)
-        self._chosen_device = parts.device.name if has_choice else request.stored.chosen_device
+        has_choice = builder.device.is_candidate
+        self.loop = recipe.build(builder)
+        self._chosen_device = builder.device.name if has_choice else request.stored.chosen_device
         for name, state in untried.items():
             with_state[name].set_state(state)
 
@@ -85,22 +118,24 @@ class Session:
         callbacks: dict[str, Callback] = {"metrics": self._metrics}
         if not request.quiet:
             callbacks["progress"] = Progress(self._headline(), recipe.run.limit())
-        if recipe.settings.get("show_training"):
-            callbacks["display"] = LiveDisplay(self.loop.pictures)
         callbacks |= request.callbacks
         self._evaluator = None
         if recipe.evaluation.eval_every:
             # Last, since it may report as soon as it starts.
-            seed = draw_seed(parts.generator("evaluation"))
-            callbacks["evaluation"] = self._evaluator = Evaluator(recipe.evaluation, parts.env(), seed)
+            seed = draw_seed(builder.generator("evaluation"))
+            instance, lender = (0, self.loop if builder.steps_here else None) if is_alone else (builder.instances, None)
+            self._evaluator = Evaluator(recipe.evaluation, builder.maker, instance, seed, lender)
+            callbacks["evaluation"] = self._evaluator
         self._run = LiveRun(self.loop, request.folder, recipe.settings, callbacks.values())
-        self.driver = Driver(self.loop, self._run, recipe, callbacks | with_state)
+        drawn = builder.resources.enter_context(global_seed(draw_seed(builder.generator("global generators"))))
+        self.driver = Driver(self.loop, self._run, recipe, callbacks | with_state | {"global generators": drawn})
 
     def _headline(self) -> str:
-        request, device = self._request, self._parts.device
+        request, device = self._request, self._builder.device
         kernels = f"{ops.instruction_set()} kernels" if ops.kernels_enabled() else "stock Chainer"
         work = f"; {kernels}, threads: {ops.get_threads()}" if device.gpu is None else ""
-        return f"{request.name} on {self._parts.env_name} in {request.folder}\ndevice: {device.description}{work}"
+        name = self._builder.maker.name
+        return f"{request.name} on {name} in {printable(request.folder)}\ndevice: {device.description}{work}"
 
     def restore(self) -> None:
         request, folder = self._request, self._request.folder
@@ -118,14 +153,14 @@ class Session:
                 tell(f"warning: the run's {argument} was {began:.200}, and is {name} from here on")
         caveats = list(dict.fromkeys(self.loop.caveats()))
         for caveat in caveats:
-            if caveat == RESTARTED and (
-                of_game := [name for name in edits if name in request.recipe.environment.schema()]
+            if caveat == UNREPEATABLE and (
+                edited := [name for name in edits if name in request.recipe.environment.schema()]
             ):
-                caveat = f"{' and '.join(of_game)} changed in config.json, so the open episode starts again"
+                caveat = f"{' and '.join(edited)} changed in config.json, so the open episode starts again"
             tell(f"warning: all that was learnt is back, but the run will not continue bit for bit: {caveat}")
         if caveats and self._evaluator and (folder / METRICS).exists():
             # best.npz may be newer than the checkpoint, and this run will not come upon that model again.
-            self._evaluator.heed(read_metrics(folder, self._metrics.position))
+            self._evaluator.keep_best_of(read_metrics(folder, self._metrics.position))
 
     def _set_state(self, state: State) -> list[str]:
         edits = self._request.edits_since(state["settings"])
@@ -136,7 +171,7 @@ class Session:
         request, run = self._request, self._run
         own = request.own.names()
         if request.own.env is not None:
-            own["env"] = self._parts.make_env.own_name or own["env"]
+            own["env"] = self._builder.maker.name
         try:
             with on_signals(run.interrupt):
                 with writing_to(run.folder):

@@ -46,7 +46,7 @@ def mask_at(time):
 
 
 def stored_items(folder):
-    (batch,) = checkpoints.read(newest_checkpoint(folder))["loop"]["experience"]["buffer"]().sweep(10**4)
+    (batch,) = checkpoints.read(newest_checkpoint(folder))["loop"]["buffer"]().sweep(10**4)
     return batch
 
 

@@ -7,22 +7,14 @@ import pytest
 
 import chainerdqn
 from chainerdqn import RunError
-from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.exploration import EpsilonGreedy
 from chainerdqn.agent.objectives import CategoricalQLearning, QLearning
-from chainerdqn.agent.targets import TargetValues
-from chainerdqn.envs.batch import Stream
-from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.base import Limit
+from chainerdqn.loops.sweep import TargetValues
 from chainerdqn.networks import Layout, QNetwork
-from chainerdqn.ops.devices import Device
-from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.builder import Builder
 from chainerdqn.replay import Batch
 
 from ..loops.apex.direct import direct_loop
-from ..support import SHORT_RUNS, Tiny, assert_same_run
+from ..support import SHORT_RUNS, Tiny, assert_same_run, building
 from .support import SHORT, Clock, assert_trains_resumes_and_plays, mask_at, stored_items
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -40,7 +32,7 @@ def test_masks_hold_in_training_and_playing_and_reach_the_replay(source, explora
     assert_masks_go_with_their_observations(stored_items("whole"))
 
 
-@pytest.mark.parametrize("recipe", ["quick", "async", "mspacman"])
+@pytest.mark.parametrize("recipe", ["quick", "async", "mspacman", "pqn"])
 def test_the_other_loops_keep_to_masks_and_resume(recipe):
     settings = SHORT_RUNS[recipe] | {"env": Clock}
     chainerdqn.train(recipe, model=Tiny(4), steps=60, out="whole", **settings)
@@ -49,18 +41,40 @@ def test_the_other_loops_keep_to_masks_and_resume(recipe):
     assert_same_run("whole", "parts")
 
 
-def test_apex_sends_its_masks(tmp_path):
-    recipe = RECIPES["apex"](env=None, stack=1, capacity=200, warmup=50, hidden=8, envs=2, chunk_steps=8, n_step=3)
-    loop = direct_loop(recipe, Builder(0, EnvMaker(recipe.spec(), Clock), Device(), tmp_path))
+def test_apex_sends_its_masks():
+    settings = {"stack": 1, "capacity": 200, "warmup": 50, "hidden": 8, "envs": 2, "chunk_steps": 8, "n_step": 3}
+    with building("apex", {"env": Clock}, **settings) as parts:
+        loop = direct_loop(*parts)
     while loop.steps < 100:
         loop.advance(Limit(100, math.inf))
     assert_masks_go_with_their_observations(loop.buffer.sample(64))
 
 
-def test_random_actions_are_uniform_among_the_allowed():
-    streams = [Stream(Clock(), EnvSpec(), np.random.default_rng(0))] * 2000
-    counts = np.bincount(Actor(None, np.random.default_rng(0), EpsilonGreedy(1.0)).act(streams, 0), minlength=4)
-    assert counts.tolist() == pytest.approx([1000, 1000, 0, 0], rel=0.08)
+class Late(Clock):
+    """Gives no mask until its step number `first`, over all episodes."""
+
+    def __init__(self, first):
+        super().__init__(None)
+        self._first, self._steps = first, 0
+
+    def reset(self, **options):
+        self._masks = None
+        return super().reset(**options)
+
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        self._steps += 1
+        self._masks = "info" if self._steps >= self._first else None
+        return *outcome, self._info()
+
+
+def test_a_mask_that_first_comes_after_the_reset_holds_or_the_run_stops():
+    run = chainerdqn.train("mlp", env=lambda: Late(1), steps=60, n_step=1, **SHORT)
+    batch = stored_items(run)
+    assert np.array_equal(batch.extras["next_mask"], [mask_at(time) for time, _ in batch.next_observations])
+    with pytest.raises(RunError, match=r"action mask only now.*saved at step"):
+        chainerdqn.train("mlp", env=lambda: Late(60), steps=60, out="late", **SHORT)
+    assert chainerdqn.evaluate("late", 30, env=lambda: Late(20), epsilon=1).lengths
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, QNetwork
 
-from ..support import DATA
+from ..support import DATA, Tiny, building
 from .support import SHORT, Clock, assert_trains_resumes_and_plays, stored_items
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -82,11 +82,56 @@ def test_damaged_arguments_are_refused(damaged):
         EnvSpec(id="CartPole-v1", env_args={"door": damaged})
 
 
-@pytest.mark.parametrize("lives", [None, [3, 2], "many"])
-def test_lives_that_are_no_number_are_ignored(lives):
-    env = Clock(None)
-    env._info = lambda: {"lives": lives}
-    assert chainerdqn.train("mlp", env=env, steps=30, **SHORT).steps == 30
+@pytest.mark.parametrize("lives", [None, [3, 2], "many", "falling"])
+def test_no_key_of_info_ends_a_return_unless_the_user_asks(lives):
+    class Mortal(Clock):
+        def _info(self):
+            return {"lives": -self.time if lives == "falling" else lives, "goal_reached": True}
+
+    for asked in [{}, {"life_loss": True}] if lives == "falling" else [{}]:
+        run = chainerdqn.train("mlp", env=lambda: Mortal(None), steps=30, n_step=1, **SHORT, **asked)
+        time, mark = (batch := stored_items(run)).next_observations.T
+        assert np.array_equal(batch.discounts == 0, bool(asked) | (time == 2 + (8 * mark).astype(int)))
+
+
+def test_lives_count_in_an_atari_game_of_the_users_own():
+    def make():
+        return gymnasium.make("ale_py:ALE/Breakout-v5", obs_type="ram")
+
+    with building("mlp", {"env": make}, eval_every=0) as (recipe, builder):
+        assert recipe.returns.life_loss and builder.signature.has_lives
+
+
+def test_a_dict_of_observation_and_goal_is_a_goal_task_only_if_something_says_so():
+    space = gymnasium.spaces.Dict(observation=Clock.observation_space, goal=gymnasium.spaces.Box(0, 9, (1,)))
+
+    def make():
+        return gymnasium.wrappers.TransformObservation(Clock(None), lambda x: {"observation": x, "goal": x[:1]}, space)
+
+    class Told(Tiny):
+        def forward(self, x, goal):
+            return super().forward(x) + goal
+
+    plain = assert_trains_resumes_and_plays("mlp", make, n_step=1, **SHORT).model
+    batch = stored_items("whole")
+    assert plain.goal_size == 0 and np.array_equal(batch.next_observations[:, 2], batch.next_observations[:, 0])
+    for way in ({"goal_input": True}, {"model": Told(4)}):
+        run = chainerdqn.train("mlp", env=make, steps=30, **SHORT, **way)
+        assert stored_items(run).goals is not None and chainerdqn.evaluate(run.model, 1, env=make).lengths
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("Pong-ram-v0", None), ("Pong", {"obs_type": "ram"})])
+def test_only_a_model_that_learnt_from_our_scaled_ram_gets_it_scaled(name, arguments):
+    class Watchful(Tiny):
+        def forward(self, x):
+            self.largest = x.max()
+            return super().forward(x)
+
+    old, ours = Watchful(6), Watchful(6)
+    chainerdqn.train("mlp", env="Pong-ram", model=ours, steps=1, **SHORT)
+    for model in (old, ours):
+        chainerdqn.play(model, env=name, env_args=arguments, steps=1, video="game.gif")
+    assert old.largest > 200 and 0.8 < ours.largest <= 1
 
 
 def test_an_environment_that_takes_no_render_mode_cannot_be_played(cli, monkeypatch):
@@ -103,14 +148,14 @@ def test_a_stored_model_that_standardizes_its_inputs_gives_its_q_values():
 def test_a_model_stored_in_format_2_opens_whole():
     agent = chainerdqn.load_agent(DATA / "model_v2.npz")
     spec = agent.model.environment
-    assert spec.env_args == {"is_slippery": False} and spec.encoding["parts"][0]["one_hot"] == [16]
+    assert spec.env_args == {"is_slippery": False} and spec.signature.encoding.parts[0].one_hot == (16,)
     assert chainerdqn.evaluate(agent.model, 1).mean == 1
 
 
 @pytest.mark.parametrize(
     ("argv", "words"),
     [
-        ("--env Pendulum", ["continuous actions", "DiscretizeAction"]),
+        ("--env Pendulum", ["continuous actions", "TransformAction"]),
         ("--env-arg gravity=3", ["gravity", "--env-arg"]),
         ("--env-arg gravity", ["KEY=VALUE"]),
         ("--env FrozenLake --env-arg is_slippery=no", ["is_slippery=no", "write false"]),

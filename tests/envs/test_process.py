@@ -1,18 +1,24 @@
 import contextlib
+import multiprocessing
 import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 
 import chainerdqn
-from chainerdqn import InputError, RunError
+from chainerdqn import RunError
 from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.envs.process import MOST_ROWS, EnvProcess
 from chainerdqn.envs.spec import EnvSpec
 
-from ..support import ROOT, assert_same_run
+from ..support import ROOT, assert_same_run, wait_for
 from .support import SHORT, Clock
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -23,17 +29,20 @@ def _children_find_these_tests(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
 
 
+def batch_of(maker, count, processes):
+    return contextlib.closing(maker.batch(maker.signature(), np.random.default_rng(0).spawn(count), 0, processes))
+
+
 @pytest.mark.parametrize(
     "spec", [EnvSpec(id="Pong", atari=AtariProtocol(sticky=0.25)), EnvSpec(id="chainerdqn/Room-v0", goals="corners")]
 )
-def test_a_remote_environment_is_the_same_environment(spec):
-    maker = EnvMaker(spec)
-    local = spec.reader(maker())
-    with contextlib.closing(EnvProcess(maker, local.env, 1)) as process:
-        (remote,) = process.readers
-        np.testing.assert_equal(remote.reset(3), local.reset(3))
-        for action in [2, 3, 3, 2] * 5:
-            np.testing.assert_equal(remote.step(action), local.step(action))
+def test_environments_in_children_give_the_same_records(spec):
+    with batch_of(EnvMaker(spec), 3, 0) as here, batch_of(EnvMaker(spec), 3, 2) as away:
+        for actions in np.random.default_rng(0).integers(4, size=(30, 3)):
+            np.testing.assert_equal(away.begin(), here.begin())
+            here.send(actions)
+            away.send(actions)
+            np.testing.assert_equal(away.receive(), here.receive())
 
 
 def test_a_run_is_the_same_however_its_environments_are_spread(monkeypatch):
@@ -45,26 +54,121 @@ def test_a_run_is_the_same_however_its_environments_are_spread(monkeypatch):
     assert_same_run("here", "away")
 
 
-def test_unread_requests_never_stall_and_a_failure_in_the_child_is_named():
-    class Endless(gymnasium.Env):
-        observation_space, action_space, steps = gymnasium.spaces.Box(0, np.inf, (3000,)), Clock.action_space, 0
+class Large(gymnasium.Env):
+    """A round of these is far more than a pipe holds. It prints, reads its input, and fails on action 2."""
 
-        def step(self, action):
-            self.steps += 1
-            return np.full(3000, self.steps), 1 / (6 - action), False, False, {"lives": os.getpid()}
+    observation_space, action_space = gymnasium.spaces.Box(0, np.inf, (3000,)), gymnasium.spaces.Discrete(3)
 
-    with contextlib.closing(EnvProcess(EnvMaker(EnvSpec(), Endless), Endless(), MOST_ROWS)) as process:
-        for reader in process.readers * 3:
-            reader.announce(0)
-            reader.dispatch()
-        outcomes = [reader.step(0) for reader in process.readers]
-        assert all((outcome.frame == 3).all() and outcome.lives != os.getpid() for outcome in outcomes)
+    def reset(self, **options):
+        os.write(1, b"")
+        print("é", end=sys.stdin.read())
+        return np.zeros(3000), {}
+
+    def step(self, action):
+        return np.full(3000, os.getpid()), 1 / (2 - action), False, False, {}
+
+
+def test_requests_that_are_given_up_never_stall_and_output_and_failures_come_through(capsys, monkeypatch):
+    monkeypatch.setenv("TMPDIR", "/nowhere")
+    with batch_of(EnvMaker(EnvSpec(), Large), 256, 1) as envs:
+        envs.begin()
+        assert capsys.readouterr().out == "é" * 256
+        for _ in range(3):
+            envs.send(np.zeros(256, int))
+        assert os.getpid() not in envs.receive()["next_frame"]
+        envs.send(np.full(256, 2))
         with pytest.raises(RunError, match=r"ZeroDivisionError at .*:\d+"):
-            process.readers[0].step(3)
+            envs.receive()
+        envs.send(np.zeros(256, int))
 
 
-def test_an_environment_that_cannot_be_sent_is_refused():
-    env = Clock()
-    env.pending = (step for step in range(3))
-    with pytest.raises(InputError, match="pass a function"):
-        chainerdqn.train("mlp", env=env, env_processes=1, **SHORT)
+class Host(Clock):
+    """Starts a simulator at its first reset in a child, keeps a log open, and takes its time to close."""
+
+    log = None
+
+    def __init__(self, parent, trouble=None):
+        super().__init__(None)
+        self._is_child, self._trouble, self._simulator = os.getpid() != parent, trouble, None
+
+    def reset(self, **options):
+        if self._is_child and not self._simulator:
+            self._simulator = subprocess.Popen(["sleep", "100"])
+            forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=[100], daemon=True)
+            forked.start()
+            Host.log = Host.log or Path("log").open("a")  # noqa: SIM115
+            Host.log.write("text")
+            with Path("pids").open("a") as pids:
+                print(os.getpid(), self._simulator.pid, forked.pid, file=pids)
+            self._forked = forked
+        return super().reset(**options)
+
+    def step(self, action):
+        if self._is_child and self._trouble == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self._is_child and self._trouble == "stuck":
+            Path("stuck").touch()
+            time.sleep(1000)
+        return super().step(action)
+
+    def close(self):
+        if self._simulator:
+            time.sleep(0.3)
+            self._simulator.terminate()
+            self._forked.terminate()
+            self._forked.join()
+            with Path("closed").open("a") as closed:
+                print(self._simulator.wait(), self._forked.exitcode, file=closed)
+
+
+def still_running():
+    def runs(pid):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+    return [pid for pid in map(int, Path("pids").read_text().split()) if runs(pid)]
+
+
+def assert_all_end():
+    deadline = time.monotonic() + 60
+    while still_running():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_simulators_logs_and_slow_closes_are_as_in_one_process():
+    chainerdqn.train("mlp", env=lambda parent=os.getpid(): Host(parent), envs=3, env_processes=1, steps=20, **SHORT)  # noqa: B008
+    assert Path("closed").read_text().split() == [str(-signal.SIGTERM)] * 6
+    assert Path("log").read_text() == "text" * 3 and not still_running()
+
+
+def test_a_killed_child_is_noticed_and_leaves_nothing_behind():
+    parent = os.getpid()
+    with pytest.raises(RunError, match=r"process ended with status -9.*saved at step 0"):
+        chainerdqn.train("mlp", env=lambda: Host(parent, "killed"), env_processes=1, **SHORT)
+    assert_all_end()
+
+
+def test_a_stuck_child_does_not_keep_its_batch_from_closing(monkeypatch):
+    parent = os.getpid()
+    with batch_of(EnvMaker(EnvSpec(), lambda: Host(parent, "stuck")), 1, 1) as envs:
+        envs.begin()
+        envs.send(np.zeros(1, int))
+        monkeypatch.setattr("chainerdqn.envs.process.PATIENCE_SECONDS", 0.2 - 2 * envs._slowest)
+    assert_all_end()
+
+
+STUCK = """
+import os, chainerdqn
+from tests.envs.test_process import Host
+parent = os.getpid()
+chainerdqn.train("mlp", env=lambda: Host(parent, "stuck"), env_processes=1, **{settings})
+"""
+
+
+def test_a_stuck_child_does_not_outlive_a_killed_run():
+    program = STUCK.format(settings=SHORT)
+    with subprocess.Popen([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": str(ROOT)}) as run:
+        wait_for(Path("stuck").exists, run)
+        run.kill()
+    assert_all_end()

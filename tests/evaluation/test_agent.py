@@ -13,8 +13,8 @@ from numpy.testing import assert_equal
 import chainerdqn
 from chainerdqn import InputError, load_agent
 from chainerdqn.envs.atari.game import AtariProtocol
-from chainerdqn.envs.batch import Stream
-from chainerdqn.envs.maker import make_env
+from chainerdqn.envs.batch import Observations
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.wrappers import preprocessed
 
@@ -56,12 +56,15 @@ def test_the_shipped_agent_plays_well_in_its_own_environment_and_in_a_wrapped_on
 )
 def test_wrapping_gives_the_pixels_and_actions_of_training(game, changes):
     spec = EnvSpec(id=game, stack=3, atari=AtariProtocol(noops=0, **changes))
-    ours = Stream(make_env(spec), EnvSpec(stack=3), np.random.default_rng(0))
+    maker, rng = EnvMaker(spec), np.random.default_rng(0)
+    ours, seen = maker.batch(maker.signature(), [rng]), Observations(maker.signature(), 1, stack=3)
     theirs = preprocessed(atari(game, repeat_action_probability=0, full_action_space=True), spec)
-    assert_equal(theirs.reset(seed=0)[0], ours.observation)
-    for action in np.random.default_rng(0).integers(ours.actions, size=100).tolist():
-        (observation, reward, *_), step = theirs.step(action), ours.step(action)
-        assert_equal((observation, reward), (ours.observation, step.reward))
+    seen.update(ours.begin())
+    assert_equal(theirs.reset(seed=0)[0], seen.frames[0])
+    for actions in rng.integers(ours.signature.actions, size=(100, 1)):
+        ours.send(actions)
+        seen.update(step := ours.receive())
+        assert_equal(theirs.step(actions[0])[:2], (seen.frames[0], step["reward"][0]))
 
 
 def test_gymnasiums_own_preprocessing_is_never_taken_in_silence():
@@ -124,7 +127,9 @@ def test_a_chain_of_ones_own_is_described_and_plays(cli):
     assert "background subtracted" in cli("info", chainerdqn.models.SHIPPED_AGENT).out
 
 
-def test_a_video_that_does_not_fit_on_the_disk_leaves_the_old_one():
+def test_a_video_that_does_not_fit_on_the_disk_leaves_the_old_one(monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a bytecode file that was cut short
+
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
 

@@ -5,7 +5,6 @@ import math
 import re
 import shutil
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,18 +14,26 @@ from numpy.testing import assert_allclose, assert_equal
 import chainerdqn
 from chainerdqn.agent.learner import Learner
 from chainerdqn.bench.update.cases import built
-from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.legacy import DQN, EpsilonGreedy
 from chainerdqn.loops.base import Limit
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.ops.devices import select_device, to_host, working_on
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.builder import Builder
 from chainerdqn.training.checkpoints import read
 
 from ..loops.apex.direct import direct_loop
-from ..support import BEACON, COMMAND, LEGACY, arrays, assert_same_run, flags, legacy_screens, newest_checkpoint
+from ..support import (
+    BEACON,
+    COMMAND,
+    LEGACY,
+    arrays,
+    assert_same_run,
+    building,
+    flags,
+    legacy_screens,
+    newest_checkpoint,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -138,9 +145,12 @@ def test_running_out_of_gpu_memory_loses_nothing(gpu, quick_start):
 
 def test_the_apex_learner_agrees_with_the_cpu(gpu):
     def loss(device):
-        recipe = RECIPES["apex"](env=BEACON, capacity=100, warmup=16, batch_size=4, envs=1, chunk_steps=8, epsilon=1)
-        parts = Builder(0, EnvMaker(recipe.spec()), select_device(device), Path())
-        with parts.resources, working_on(parts.device.chainer):
+        settings = {"env": BEACON, "capacity": 100, "warmup": 16, "batch_size": 4, "envs": 1, "chunk_steps": 8}
+        with (
+            building("apex", epsilon=1, **settings) as (recipe, parts),
+            working_on((place := select_device(device)).chainer),
+        ):
+            parts.device = place
             loop = direct_loop(recipe, parts)
             while loop.steps < 64:
                 loop.advance(Limit(64, math.inf))

@@ -118,9 +118,9 @@ def test_a_frame_crosses_the_bus_once(cupy, ledger):
 def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, name):
     recipe, device = RECIPES[name](capacity=16, batch_size=1), select_device(gpu)
     with working_on(device.chainer), built(recipe, device) as loop:
-        learner, buffer = loop.learner, loop.experience.buffer
+        learner, buffer = loop.learner, loop.buffer
         while not len(buffer):
-            loop.experience.step(0, 0)
+            loop._take_round()
         for _ in range(3):
             ledger.host_calls = ledger.synchronisations = 0
             learner.update(learner.sample(buffer, 1, 1.0))

@@ -9,28 +9,25 @@ import pytest
 
 import chainerdqn
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.targets import TargetValues
 from chainerdqn.envs.grid import Grid
-from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.base import Limit
-from chainerdqn.ops.devices import Device
+from chainerdqn.loops.sweep import TargetValues
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.builder import Builder
+from chainerdqn.replay import ReplayBuffer
 from chainerdqn.training.checkpoints import read
 
-from ..support import BEACON, newest_checkpoint
+from ..support import BEACON, building, newest_checkpoint
 
 
 @pytest.fixture
-def calendar(monkeypatch, tmp_path):
+def calendar(monkeypatch):
     def run(name, steps, **settings):
-        recipe, updates, copies = RECIPES[name](**settings), [], []
+        updates, copies = [], []
         monkeypatch.setattr(Learner, "update", lambda _, batch: updates.append((loop.steps, len(batch.keys))))
         monkeypatch.setattr(TargetValues, "completed", lambda _, target, batches: batches)
         monkeypatch.setattr(Learner, "copy_target", lambda _: copies.append(loop.steps))
-        parts = Builder(0, EnvMaker(recipe.spec()), Device(), tmp_path)
-        with parts.resources:
-            loop, episodes = recipe.build(parts), []
+        with building(name, **settings) as (recipe, builder):
+            loop, episodes = recipe.build(builder), []
             while loop.steps < steps:
                 episodes += loop.advance(Limit(steps, math.inf))
         return loop, updates, copies, episodes
@@ -40,8 +37,8 @@ def calendar(monkeypatch, tmp_path):
 
 def test_mspacman_keeps_the_originals_calendar(calendar):
     loop, updates, copies, _ = calendar("mspacman", 1151)
-    assert updates == [(step, 100) for step in range(500, 1151, 50) for _ in range(5)]
-    assert copies == list(range(500, 1151, 100))
+    assert updates == [(step, 100) for step in range(501, 1152, 50) for _ in range(5)]
+    assert copies == list(range(501, 1152, 100))  # the original counts its steps from 0
     assert loop.statistics()["epsilon"] == pytest.approx(0.997)
     assert RECIPES["mspacman"]().exploration.epsilon(1001) == 0
 
@@ -63,9 +60,24 @@ def test_replay_loop_waits_for_the_warm_up(calendar):
     assert copies == [120]
 
 
-def test_overlapping_updates_wait_for_the_end_of_a_round(calendar):
-    _, updates, _, _ = calendar("mlp", 132, warmup=100, update_every=5, envs=12, n_step=1, overlap=True)
-    assert [step for step, _ in updates] == [108] * 2 + [120] * 3 + [132] * 2
+@pytest.mark.parametrize(("overlap", "under_way"), [(False, [False, False, True]), (True, [True] * 3)])
+def test_with_overlap_the_next_round_is_under_way_during_every_update(monkeypatch, overlap, under_way):
+    seen = []
+    monkeypatch.setattr(Learner, "update", lambda *_: seen.append(loop.actor.actions is not None))
+    with building("mlp", warmup=13, update_every=4, envs=12, n_step=1, overlap=overlap) as (recipe, builder):
+        loop = recipe.build(builder)
+        while loop.steps < 24:
+            loop.advance(Limit(24, math.inf))
+    assert seen == under_way
+
+
+def test_a_round_is_one_call_to_the_network_and_one_to_the_replay(calendar, monkeypatch):
+    calls = []
+    for owner, name in ((Learner, "predict"), (ReplayBuffer, "extend")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
+    calendar("mlp", 80, env="MountainCar-v0", envs=16, epsilon_start=0, epsilon_end=0)
+    assert calls == ["extend", "predict"] * 6
 
 
 def test_target_by_episodes(calendar):
@@ -98,7 +110,7 @@ def test_an_error_in_one_thread_stops_the_run_with_that_error():
 
     class Faulty(gymnasium.Wrapper):
         def step(self, action):
-            if self is made[2]:
+            if len(made) > 2 and self is made[2]:
                 raise ZeroDivisionError("the third actor's")
             return self.env.step(action)
 

@@ -100,7 +100,7 @@ CASES = {
     "not real numbers": changed(c1_b=np.array(["a"] * 10)),
     "over the limit of 1,073,741,824": bomb,
     "as long as its header says": zipped("x.npy", lying_header()),
-    "upgrade chainerdqn": described(version=3),
+    "upgrade chainerdqn": described(version=4),
     "weights is over the limit": described(architecture="qnetwork", qnetwork=HUGE),
     "imports a module": described(environment={"id": "antigravity:Env-v0"}),
     "a game with 6 actions, but MsPacman has 9": lambda path: chainer.serializers.save_npz(str(path), ConvNet(6)),

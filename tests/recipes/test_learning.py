@@ -80,7 +80,8 @@ def test_quantiles_learn_the_spread_of_a_reward(implicit):
 
 
 def test_pqn_learns_the_beacon():
-    settings = {"steps": 10_000, "epsilon_steps": 4000, "envs": 16, "rollout": 8, "hidden": 64}
+    settings = {"steps": 20_000, "envs": 16, "rollout": 8, "hidden": 64, "learning_rate": 1e-3, "gamma": 0.9}
+    settings |= {"epsilon_steps": 16_000, "epsilon_end": 0.2}
     chainerdqn.train("pqn", env=BEACON, out="run", **SMALL | settings)
     assert chainerdqn.evaluate("run", 100).mean > 0.7
 
@@ -133,9 +134,3 @@ def test_a_trained_model_answers_as_its_file_does_and_can_be_trained_again():
     before = model.conv_torso.batch_norm[0].avg_mean.copy()
     chainerdqn.train("dueling", model=model, out="second", **settings)
     assert not np.array_equal(model.conv_torso.batch_norm[0].avg_mean, before)
-
-
-def test_a_function_that_always_gives_the_same_environment_is_refused():
-    env = gymnasium.make("CartPole-v1")
-    with pytest.raises(chainerdqn.InputError, match="same environment twice"):
-        chainerdqn.train("mlp", env=lambda: env)

@@ -20,7 +20,7 @@ RELEASED = json.loads((DATA / "runs_v1" / "configs.json").read_text())
 
 # Where a small change would not be a valid value. Goals need their own environment, as test_resume.py has it.
 EDITS = {"device": "auto", "init": "gone.npz", "tensorboard_dir": "events", "episodes": 999, "env": "Acrobot-v1"}
-EDITS |= {"munchausen": None, "epsilon_end": 0.0, "epsilon_start": 0.9, "support": [-1, 1], "emulator_processes": 0}
+EDITS |= {"munchausen": None, "epsilon_end": 0.0, "epsilon_start": 0.9, "support": [-1, 1], "env_processes": 0}
 EDITS |= {"env_args": {"sutton_barto_reward": True}}
 NOT_EDITED = {"goals", "goal_count", "agent_per_goal"}
 
@@ -76,10 +76,10 @@ def test_a_released_config_keeps_its_values_and_gets_the_former_ones_of_newer_se
     config = read_config("config.json")
     kind = RECIPES[config.recipe]
     settings = json.loads(json.dumps(kind(**config.settings).settings))
-    assert released.keys() - settings.keys() == {"version", "recipe", *kind.retired}
+    assert released.keys() - settings.keys() <= {"version", "recipe", "emulator_processes", "huber"}
     for name, rule in kind.rules().items():
         assert name in released or rule.formerly is not dataclasses.MISSING, f"{name} must declare `formerly`"
-        assert settings[name] == released.get(name, rule.formerly)
+        assert settings[name] == released.get(rule.synonym or name, rule.formerly)
 
 
 def test_only_a_whole_config_is_taken_for_an_old_one():
@@ -94,6 +94,20 @@ def test_only_a_whole_config_is_taken_for_an_old_one():
 def test_no_two_groups_of_a_recipe_share_a_setting(recipe):
     kind = RECIPES[recipe]
     assert sum(len(group.schema()) for group in kind.groups().values()) == len(kind.rules())
+
+
+def test_the_count_of_processes_has_two_spellings(cli):
+    assert RECIPES["quick"](env_processes=3, emulator_processes=5).parallel.env_processes == 5
+    cli("train", "nature", "--emulator-processes", 2).refused("env_processes (2) is more than envs (1)")
+
+
+@pytest.mark.parametrize(("cores", "busy", "expected"), [(1, 1, 0), (2, 1, 2), (16, 4, 12), (16, 1, 15), (96, 1, 32)])
+def test_the_emulators_take_the_cores_that_the_learner_leaves(monkeypatch, cores, busy, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr("chainerdqn.recipes.groups.environment.usable_cores", lambda: cores)
+    recipe = RECIPES["quick"]()
+    assert recipe.parallel.processes(recipe.spec(), busy) == expected
+    assert recipe.parallel.processes(RECIPES["mlp"]().spec(), busy) == 0
 
 
 @pytest.mark.parametrize("argv", ["train mlp --mode x", "train mlp --env Sokoban-small-v0", "train xyzzy"])

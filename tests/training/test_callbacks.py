@@ -7,6 +7,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn import Callback, InputError
+from chainerdqn.loops.base import Limit
 from chainerdqn.loops.replay import ReplayLoop
 
 from ..support import SHORT_RUNS, assert_same_run, newest_checkpoint, records
@@ -66,8 +67,8 @@ def test_the_hooks_tell_the_whole_run_and_do_not_disturb_it(recipe):
 
 
 def test_events_fire_when_a_loop_steps_past_them(monkeypatch):
-    advance = ReplayLoop.advance
-    monkeypatch.setattr(ReplayLoop, "advance", lambda *call: [each for _ in range(7) for each in advance(*call)])
+    advance, endless = ReplayLoop.advance, Limit(math.inf, math.inf)
+    monkeypatch.setattr(ReplayLoop, "advance", lambda loop, _: [r for _ in range(7) for r in advance(loop, endless)])
     assert train("run", 1002, eval_every=400, warmup=2000).steps == 1008
     assert [each["step"] for each in records("run") if each["kind"] != "episode"] == [406, 805, 1001]
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import chainerdqn
+from chainerdqn.envs import trial
 from chainerdqn.training import evaluator
 
 from ..support import SHORT_RUNS, Tiny, assert_same_run, records
@@ -58,7 +59,7 @@ def test_endless_games_take_a_tenth_of_the_steps_and_resume_exactly(small_limits
 
     chainerdqn.train("mlp", env=make, steps=800, out="run", **SETTINGS)
     assert evaluations() == expected
-    assert sum(env.total for env in made) == 800 + 80
+    assert sum(env.total for env in made) == 800 + 80 + 4 * trial.STEPS
     chainerdqn.train("mlp", env=make, steps=300, out="resumed", **SETTINGS)
     chainerdqn.resume("resumed", env=make, steps=800)
     assert_same_run("run", "resumed")

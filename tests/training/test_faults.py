@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 import chainerdqn
+from chainerdqn.envs import trial
 from chainerdqn.training import checkpoints
 from chainerdqn.training.folder import default_folder
 
@@ -115,7 +116,7 @@ def test_an_evaluation_cut_short_by_a_signal_is_made_up_for():
 
     class Interrupting(gymnasium.Wrapper):
         def step(self, action):
-            if len(made) == 2 and self is made[1]:
+            if len(made) == 2 and self is made[1] and Path("run").exists():
                 signal.raise_signal(signal.SIGTERM)
             return self.env.step(action)
 
@@ -132,9 +133,11 @@ def test_an_evaluation_cut_short_by_a_signal_is_made_up_for():
 
 # Python heeds a signal that comes just before a sleep only after it, and takes two waiting signals for one.
 STUCK = """
-import gymnasium, signal, time, chainerdqn
+import gymnasium, os, signal, time, chainerdqn
 class Stuck(gymnasium.Wrapper):
     def step(self, action):
+        if not os.path.exists("runs"):
+            return self.env.step(action)
         signal.raise_signal(signal.SIGINT)
         print("still here", flush=True)
         for _ in range(900):
@@ -222,7 +225,8 @@ def test_a_later_releases_checkpoint_is_not_taken_for_damage(cli, run, monkeypat
     cli("resume", run).refused("upgrade chainerdqn")
 
 
-def test_a_write_that_fails_leaves_the_last_checkpoint(run):
+def test_a_write_that_fails_leaves_the_last_checkpoint(run, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a bytecode file that was cut short
     before = contents(run / "checkpoints")
     largest = max(map(len, before.values()))
 
@@ -241,8 +245,8 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_state():
     env = gymnasium.make("CartPole-v1")
     chainerdqn.train("mlp", env=env, steps=300, out="run", **SETTINGS)
     before = contents(Path("run/checkpoints")), Path("run/model.npz").read_bytes()
-    stream = checkpoints.read(newest_checkpoint("run"))["loop"]["experience"]["streams"][0]
-    rewards = iter([1.0] * stream["length"])
+    (length,) = checkpoints.read(newest_checkpoint("run"))["loop"]["actor"]["envs"]["lengths"]
+    rewards = iter([1.0] * (2 * trial.STEPS + length))
     with pytest.raises(chainerdqn.RunError, match="no longer finite"):
         chainerdqn.resume("run", steps=900, env=gymnasium.wrappers.TransformReward(env, lambda _: next(rewards, 1e30)))
     assert (contents(Path("run/checkpoints")), Path("run/model.npz").read_bytes()) == before

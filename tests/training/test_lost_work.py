@@ -16,6 +16,7 @@ import threadpoolctl
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import chainerdqn
+from chainerdqn.envs import trial
 from chainerdqn.replay import ReplayBuffer
 from chainerdqn.training import checkpoints
 
@@ -33,7 +34,11 @@ class Faulty(gymnasium.Wrapper):
     def step(self, action):
         self._steps += 1
         observation, reward, *rest = self.env.step(action)
-        return observation, self._fault() if self._fault and self._steps == 51 else np.array([reward]), *rest
+        return (
+            observation,
+            self._fault() if self._fault and self._steps == 2 * trial.STEPS + 51 else np.array([reward]),
+            *rest,
+        )
 
 
 def hang_up():

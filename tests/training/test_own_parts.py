@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import chainerdqn
 from chainerdqn import InputError
 from chainerdqn.agent import Boltzmann, EpsilonGreedy, QLearning
+from chainerdqn.envs import trial
 from chainerdqn.networks import as_network
 from chainerdqn.recipes.mlp import MlpNetwork
 
@@ -113,7 +114,7 @@ def test_an_explorer_chooses_every_action_even_in_the_warm_up():
 
     env = gymnasium.wrappers.TransformAction(gymnasium.make("CartPole-v1"), lambda a: taken.append(a) or a, None)
     train(env=env, explorer=always_right, random_warmup=True, detours=1)
-    assert taken == [1] * 60 and steps[-61:] == list(range(61))
+    assert taken[2 * trial.STEPS :] == [1] * 60 and steps[-61:] == list(range(61))
     assert "epsilon" not in records("run", "episode")[0]
 
 

@@ -112,7 +112,7 @@ def test_what_cannot_be_restored_restarts_and_the_user_is_told(capsys):
     assert "open episode starts again" in capsys.readouterr().err
     after = read(newest_checkpoint("run"))["loop"]
     np.testing.assert_equal(after["learner"], before["learner"])
-    assert len(after["experience"]["buffer"]()) == 90
+    assert len(after["buffer"]()) == 90
     assert chainerdqn.resume("run", env=env, steps=150).steps == 150
 
 
@@ -156,7 +156,7 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     shutil.copytree(DATA / "run_v1", "run")
     assert chainerdqn.load_model("run").environment.id == "CartPole-v1"
     state = read(newest_checkpoint("run"))["loop"]
-    assert (state["steps"], len(state["experience"]["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
+    assert (state["steps"], len(state["buffer"]()), state["learner"]["optimizer"]["t"]) == (100, 60, 16)
     before = records("run")
     assert chainerdqn.resume("run", steps=200).steps == 200
     assert records("run")[: len(before)] == before

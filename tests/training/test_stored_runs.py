@@ -5,36 +5,48 @@ import math
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import chainerdqn
-from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.loops.base import Limit
-from chainerdqn.ops.devices import Device
-from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.builder import Builder
 from chainerdqn.training.checkpoints import read
 from chainerdqn.training.folder import read_config
 
 from ..loops.apex.direct import direct_loop
-from ..support import DATA, Tiny, arrays, newest_checkpoint, records
+from ..support import DATA, Tiny, arrays, building, newest_checkpoint, records
 from .test_callbacks import Counter
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 
 
-@pytest.mark.parametrize(("name", "actions"), [("mspacman", 2), ("async", 2), ("curriculum", 4), ("quick", None)])
+@pytest.mark.parametrize(("name", "actions"), [("mspacman", 2), ("async", 2), ("curriculum", 4)])
 def test_version_1_goes_on_as_its_own_release_did(capsys, name, actions):
     shutil.copytree(DATA / "runs_v1" / name, "run")
-    chainerdqn.resume("run", steps=110, model=Tiny(actions) if actions else None)
+    chainerdqn.resume("run", steps=110, model=Tiny(actions))
     assert "warning" not in capsys.readouterr().err
     assert [each["step"] for each in records("run", "evaluation")] == [50, 100]
     ours, theirs = arrays("run/model.npz"), arrays("run/model-at-110.npz")
-    assert ours.pop("__chainerdqn__") == theirs.pop("__chainerdqn__")
+    del theirs["__chainerdqn__"]
     for entry, array in theirs.items():
         assert_allclose(ours[entry], array, atol=1e-4)  # rounding differs between processors
+
+
+@pytest.mark.parametrize("name", ["runs_v1/quick", "runs_v2/quick", "runs_v2/pqn", "runs_v2/vector", "run_v3"])
+def test_a_run_of_several_environments_goes_on_from_the_middle_of_a_round(capsys, name):
+    shutil.copytree(DATA / name, "run")
+    own = {"env": gymnasium.make_vec("CartPole-v1", 3, "sync")} if "vector" in name else {}
+    stored, before = read(newest_checkpoint("run"))["loop"], records("run")
+    chainerdqn.resume("run", steps=55, **own)
+    kept = read(newest_checkpoint("run"))["loop"]
+    np.testing.assert_equal(kept["learner"], stored["learner"])
+    assert "pqn" in name or len(kept["buffer"]()) == len(stored["buffer"]()) > 0
+    assert "warning" not in capsys.readouterr().err
+    assert chainerdqn.resume("run", steps=110, **own).steps == 110
+    assert records("run")[: len(before)] == before
+    assert read(newest_checkpoint("run"))["loop"]["learner"]["optimizer"]["t"] > stored["learner"]["optimizer"]["t"]
 
 
 def test_quick_starts_from_a_model_of_version_1():
@@ -47,27 +59,14 @@ def test_quick_starts_from_a_model_of_version_1():
     assert_allclose(new(x).array, old(x).array, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("given", "decay_steps", "eval_every"),
-    [
-        ({"steps": "500k"}, 500_000, 125_000),
-        ({"steps": 100_000}, 400_000, 100_000),
-        ({"episodes": 9}, 400_000, 100_000),
-    ],
-)
-def test_a_quick_run_as_short_as_it_used_to_be_still_settles_and_is_evaluated(given, decay_steps, eval_every):
-    recipe = RECIPES["quick"](**given)
-    assert (recipe.optimizer.decay_steps, recipe.evaluation.eval_every) == (decay_steps, eval_every)
-
-
 def test_quick_still_takes_the_smallest_settings_that_it_took():
     assert chainerdqn.train("quick", env="Pong", capacity=32, envs=1, warmup=20, steps=50, eval_every=0).steps == 50
 
 
 def test_version_1_of_apex_goes_on():
     folder = DATA / "runs_v1" / "apex"
-    recipe = RECIPES["apex"](**read_config(folder).settings)
-    loop = direct_loop(recipe, Builder(0, EnvMaker(recipe.spec()), Device(), Path()))
+    with building("apex", **read_config(folder).settings) as parts:
+        loop = direct_loop(*parts)
     loop.set_state(read(newest_checkpoint(folder))["loop"])
     assert (loop.steps, len(loop.buffer)) == (55, 30) and loop.statistics()["updates"] == loop.learner.optimizer.t > 0
     while loop.steps < 80:

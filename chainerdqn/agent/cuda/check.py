@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.ops.devices import to_host
 from chainerdqn.replay import ReplayBuffer
@@ -25,30 +25,30 @@ class Mismatch(Exception):
     pass
 
 
-def random_replay(stream: Stream) -> ReplayBuffer:
-    """A few short episodes of noise in the stream's shapes, the same at each call."""
-    rng, shape, goal_size = np.random.default_rng(0), stream.frame_shape, stream.goal_size
-    buffer = ReplayBuffer(_STEPS, shape, stream.dtype, stack=stream.stack, n_step=2, seed=0, goal_size=goal_size)
+def random_replay(signature: Signature) -> ReplayBuffer:
+    """A few short episodes of noise in the signature's shapes, the same at each call."""
+    rng, shape, goal_size = np.random.default_rng(0), signature.frame_shape, signature.goal_size
+    buffer = ReplayBuffer(_STEPS, shape, signature.dtype, stack=signature.stack, n_step=2, seed=0, goal_size=goal_size)
 
     def frame() -> np.ndarray:
-        return rng.integers(256, size=shape) if stream.dtype == np.uint8 else rng.uniform(-1, 1, shape)
+        return rng.integers(256, size=shape) if signature.dtype == np.uint8 else rng.uniform(-1, 1, shape)
 
     for step in range(_STEPS):
         if step % _EPISODE == 0:
-            buffer.begin(frame().astype(stream.dtype))
+            buffer.begin(frame().astype(signature.dtype))
         goal, is_last = rng.random(goal_size) if goal_size else None, (step + 1) % _EPISODE == 0
         buffer.append(
-            rng.integers(stream.actions), rng.random(), frame().astype(stream.dtype), is_last, False, goal=goal
+            rng.integers(signature.actions), rng.random(), frame().astype(signature.dtype), is_last, False, goal=goal
         )
     return buffer
 
 
 def trial(
-    kind: type[Learner], model: Any, optimizer: Any, objective: Objective, stream: Stream, batch_size: int
+    kind: type[Learner], model: Any, optimizer: Any, objective: Objective, signature: Signature, batch_size: int
 ) -> Results:
     """Works on copies. The second update records a graph, and the third repeats it on other inputs."""
     learner = kind(snapshot(model), copy.deepcopy(optimizer), objective, np.random.default_rng(0))
-    buffer, errors, values = random_replay(stream), [], []
+    buffer, errors, values = random_replay(signature), [], []
     # Only the last update moves the weights, so that until then rounding has no way to grow.
     for rate in (0, 0, _RATE):
         learner.set_learning_rate(rate)

@@ -13,7 +13,7 @@ from chainerdqn._support.seeds import global_seed
 from chainerdqn.agent.cuda.check import random_replay
 from chainerdqn.agent.cuda.start import make_learner, release_memory
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.ops.devices import Device, is_out_of_gpu_memory
@@ -25,16 +25,21 @@ _UPDATES = 6
 
 @uncounted()
 def faster_device(
-    gpu: Device, model: Network, optimizer: chainer.Optimizer, objective: Objective, stream: Stream, batch_size: int
+    gpu: Device,
+    model: Network,
+    optimizer: chainer.Optimizer,
+    objective: Objective,
+    signature: Signature,
+    batch_size: int,
 ) -> Device:
     """Its description gives both times. Only copies of the model and the optimizer are trained."""
-    buffer = random_replay(stream)
+    buffer = random_replay(signature)
     one = buffer.sample(1)
 
     def seconds_on(device: Device) -> float:
         best, parts = math.inf, (device.place(snapshot(model)), copy.deepcopy(optimizer), objective)
         with contextlib.ExitStack() as resources, global_seed(0):
-            learner = make_learner(*parts, np.random.default_rng(0), stream, batch_size, resources)
+            learner = make_learner(*parts, np.random.default_rng(0), signature, batch_size, resources)
             for _ in range(_UPDATES):
                 start = time.perf_counter()
                 learner.update(learner.sample(buffer, batch_size, 1.0))

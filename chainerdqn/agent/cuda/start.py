@@ -14,7 +14,7 @@ from chainerdqn._support.messages import tell
 from chainerdqn.agent.cuda.check import require_agreement, trial
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective, QLearning
-from chainerdqn.envs.batch import Stream
+from chainerdqn.envs.signature import Signature
 from chainerdqn.networks import Network
 from chainerdqn.ops.autograd.plans import is_recordable
 from chainerdqn.ops.devices import is_out_of_gpu_memory
@@ -29,7 +29,7 @@ def make_learner(
     optimizer: Any,
     objective: Objective,
     rng: np.random.Generator,
-    stream: Stream,
+    signature: Signature,
     batch_size: int,
     resources: contextlib.ExitStack,
 ) -> Learner:
@@ -38,7 +38,7 @@ def make_learner(
         return Learner(model, optimizer, objective, rng)
     resources.callback(remove_backend, cuda.ndarray)
     try:
-        kind = _checked_kind(model, optimizer, objective, stream, min(batch_size, _MOST_CHECKED_ROWS))
+        kind = _checked_kind(model, optimizer, objective, signature, min(batch_size, _MOST_CHECKED_ROWS))
     except Exception as error:
         remove_backend(cuda.ndarray)
         if is_out_of_gpu_memory(error):
@@ -50,7 +50,9 @@ def make_learner(
 
 
 @uncounted()
-def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: Stream, rows: int) -> type[Learner]:
+def _checked_kind(
+    model: Network, optimizer: Any, objective: Objective, signature: Signature, rows: int
+) -> type[Learner]:
     from chainerdqn.agent.cuda.learner import GpuLearner
     from chainerdqn.ops import cuda as backend
 
@@ -58,9 +60,9 @@ def _checked_kind(model: Network, optimizer: Any, objective: Objective, stream: 
     optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
     objective = objective if is_recordable(objective) else QLearning()
     remove_backend(cuda.ndarray)
-    stock = trial(Learner, model, optimizer, objective, stream, rows)
+    stock = trial(Learner, model, optimizer, objective, signature, rows)
     add_backend(cuda.ndarray, backend)
-    require_agreement(trial(GpuLearner, model, optimizer, objective, stream, rows), stock)
+    require_agreement(trial(GpuLearner, model, optimizer, objective, signature, rows), stock)
     release_memory()
     return GpuLearner
 

@@ -27,7 +27,9 @@ def steps(recipe: MsPacman) -> Iterator[None]:
         action = int(network(state[None]).array.argmax() if is_full else env.action_space.sample())
         screen, reward, terminated, truncated, _ = env.step(action)
         following, is_last = screen.astype(np.float32), terminated or truncated
-        memory.append((state, action, np.float32(reward), following, np.float32(0 if is_last else recipe.replay.gamma)))
+        memory.append(
+            (state, action, np.float32(reward), following, np.float32(0 if is_last else recipe.returns.gamma))
+        )
         state = None if is_last else following
         if is_full and step % recipe.replay.sweep_every == 0:
             for rows in rng.permutation(len(memory)).reshape(-1, recipe.replay.batch_size):

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import chainer
@@ -11,30 +10,33 @@ import chainer.links as L
 import numpy as np
 
 from chainerdqn.agent.learner import Learner
-from chainerdqn.envs.batch import Stream
-from chainerdqn.envs.maker import EnvMaker, make_env
+from chainerdqn.agent.policy import Actor, random_policy
+from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
 from chainerdqn.ops.dispatch import kernels_switched
-from chainerdqn.recipes import find_recipe
+from chainerdqn.recipes import RECIPES, find_recipe
 from chainerdqn.recipes.base import Recipe
-from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.own import UserObjects
+from chainerdqn.recipes.builder import UserObjects
+from chainerdqn.recipes.fitting import fitted
 from chainerdqn.replay import Batch
 
 # An update needs neither a large replay nor many emulators.
-_SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "emulator_processes": 0, "actors": 1}
+_SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "env_processes": 0, "actors": 1}
 # A few games' worth, so that a batch's screens differ as they do in a replay.
 _PLAYED_STEPS = 1500
 
 
 @contextlib.contextmanager
 def built(recipe: Recipe, device: Device | None = None, model: Any = None) -> Iterator[Any]:
-    parts = Builder(recipe.run.seed, EnvMaker(recipe.spec()), device or Device(), Path(), UserObjects(model=model))
-    with parts.resources:
-        yield recipe.build(parts)
+    """The recipe's loop. Whether lives count is left to the environment, as in `train`."""
+    name = next(name for name, kind in RECIPES.items() if kind is type(recipe))
+    settings = {setting: value for setting, value in recipe.settings.items() if setting != "life_loss"}
+    with fitted(name, settings, UserObjects(model=model)) as fit:
+        fit.builder.device = device or Device()
+        yield fit.recipe.build(fit.builder)
 
 
 def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
@@ -55,13 +57,14 @@ def learner_and_batch(name: str, noise: bool = False) -> tuple[Learner, Batch]:
 def _played_screens(spec: EnvSpec, size: int) -> np.ndarray:
     """Two batches of observations, from moments spread evenly over random play."""
     rng, seen = np.random.default_rng(0), []
-    with make_env(spec) as env:
-        stream = Stream(env, spec, rng)
+    with contextlib.closing(EnvMaker(spec)) as maker:
+        signature = maker.signature()
+        actor = Actor(maker.batch(signature, [rng]), random_policy(signature, 1, rng))
         for _ in range(2 * size):
-            for action in rng.integers(stream.actions, size=_PLAYED_STEPS // (2 * size)).tolist():
-                stream.step(action)
-            seen.append(stream.observation)
-    return rng.permutation(np.array(seen)).reshape(2, size, *stream.observation_shape)
+            for _ in range(_PLAYED_STEPS // (2 * size)):
+                actor.step()
+            seen.append(actor.policy.seen.frames[0])
+    return rng.permutation(np.array(seen)).reshape(2, size, *signature.observation_shape)
 
 
 def random_batch(model: Network, size: int) -> Batch:

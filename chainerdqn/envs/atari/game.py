@@ -32,15 +32,18 @@ class AtariProtocol(Checked):
     max_steps: int = option(27_000, low=1, high=10**6)
     # Pong and Breakout keep only their actions 1 to 3.
     three_paddle_actions: bool = False
+    # The console's memory is shown as bytes, as Gym shows it, and not from 0 to 1.
+    ram_as_bytes: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.skip[0] > self.skip[1]:
             raise InputError(f"skip must be the least and the most frames of a step, not {self.skip}")
 
-    @property
-    def shrunk_size(self) -> tuple[int, int] | None:
-        return None if self.screen == "raw" else self.size
+    def screen_reader(self, ale: ALEInterface, shows_ram: bool) -> ScreenReader:
+        if shows_ram:
+            return RamReader(ale, 255 if self.ram_as_bytes else 1)
+        return ScreenReader(ale, None if self.screen == "raw" else self.size)
 
     def draw_skip(self, rng: np.random.Generator) -> int:
         least, most = self.skip
@@ -105,9 +108,7 @@ class Atari(gymnasium.Env):
         is_minimal = not (arguments.actions or arguments.full_action_space)
         if protocol.three_paddle_actions and game in ("pong", "breakout") and is_minimal:
             self._actions = self._actions[1:4]
-        self.screen = (
-            RamReader(self.ale) if arguments.obs_type == "ram" else ScreenReader(self.ale, protocol.shrunk_size)
-        )
+        self.screen = protocol.screen_reader(self.ale, arguments.obs_type == "ram")
         self.observation_space = self.screen.space
         self.action_space = gymnasium.spaces.Discrete(len(self._actions))
         self.action_names = [action.name for action in self._actions]

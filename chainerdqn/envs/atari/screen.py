@@ -73,11 +73,12 @@ class ScreenReader:
 
 
 class RamReader(ScreenReader):
-    """The console's memory in place of its screen, from 0 to 1."""
+    """The console's memory in place of its screen, from 0 to `highest`."""
 
-    def __init__(self, ale: ALEInterface) -> None:
+    def __init__(self, ale: ALEInterface, highest: int) -> None:
         super().__init__(ale, None)
-        self.space = gymnasium.spaces.Box(0, 1, (ale.getRAMSize(),), np.float32)
+        self.space = gymnasium.spaces.Box(0, highest, (ale.getRAMSize(),), np.float32)
+        self._divisor = np.float32(255 / highest)
 
     def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
-        return self._ale.getRAM() / np.float32(255)
+        return self._ale.getRAM() / self._divisor

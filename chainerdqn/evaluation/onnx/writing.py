@@ -10,7 +10,6 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.batch import Stream
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
@@ -49,10 +48,11 @@ def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.nda
         shape = convert("observation_shape", shape, tuple[int, ...], Rule(low=1, high=2**16))
     elif network.observation_shape:
         shape = network.observation_shape
+    elif spec.signature and spec.signature.actions:
+        shape, goals = spec.signature.observation_shape, spec.signature.goal_size
     elif spec.id:
-        with contextlib.closing(EnvMaker(named_spec(network, None))()) as env:
-            stream = Stream(env, spec, np.random.default_rng(0))
-            shape, goals = stream.observation_shape, stream.goal_size
+        with contextlib.closing(EnvMaker(named_spec(network, None))) as maker:
+            shape, goals = (signature := maker.signature()).observation_shape, signature.goal_size
     else:
         raise InputError("the chain does not say what it takes", "pass observation_shape=")
     rng = np.random.default_rng(0)
@@ -70,9 +70,9 @@ def _metadata(spec: EnvSpec | None) -> dict[str, str]:
     sentences = [f"An input is {spec.describe_observations()}."]
     if spec.stack > 1:
         sentences.append("An episode's first frame fills in for those before it.")
-    entries["first_action"] = str(spec.first_action)
-    if spec.first_action:
-        sentences.append(f"The first Q-value is that of action {spec.first_action}, and the others follow in order.")
+    entries["first_action"] = str(first_action := spec.signature.first_action if spec.signature else 0)
+    if first_action:
+        sentences.append(f"The first Q-value is that of action {first_action}, and the others follow in order.")
     if spec.game:
         sentences.append(f"The game is played with {spec.game_protocol.describe()}.")
         with contextlib.closing(spec.make_game()) as game:

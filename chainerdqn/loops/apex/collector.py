@@ -1,20 +1,21 @@
-"""An Ape-X actor. It holds nothing that matters, so a new one can always take its place."""
+"""An Ape-X actor, and the chunks that it sends. It holds nothing that matters, so a new one can take its place."""
 
+import functools
 import uuid
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 
 from chainerdqn._support.seeds import generator
-from chainerdqn.agent.actor import Actor
-from chainerdqn.agent.exploration import Explorer
+from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import checked_priorities
-from chainerdqn.envs.batch import Stream
+from chainerdqn.agent.policy import Actor, Policy, Rewards
+from chainerdqn.envs.batch import concatenate
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.loops.apex.chunks import Chunk, Row, RowLog, initial_priorities
-from chainerdqn.loops.experience import StepWriter
+from chainerdqn.envs.signature import Columns, Signature
 from chainerdqn.networks import Network
+from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import restore
 
 
@@ -25,21 +26,43 @@ class Assignment:
     index: int
     explorer: Explorer
     model: Network
-    make_env: EnvMaker
+    maker: EnvMaker
+    signature: Signature
     envs: int
     chunk_steps: int
-    rewards: str
-    life_loss: bool
+    rewards: Rewards
     gamma: float
     n_step: int
     seed: int
     kernels: bool
 
 
+class Chunk(NamedTuple):
+    """A stretch of an actor's records, end to end, with a `priority` for each row."""
+
+    # Chunk 0 of a series begins new episodes, and each later one continues the one before.
+    series: str
+    number: int
+    exploration: dict[str, float]
+    rows: Columns
+
+
+def initial_priorities(values: np.ndarray, steps: Columns, gamma: float, n_step: int) -> np.ndarray:
+    """Absolute n-step errors of steps [time, env], from the actor's Q-values [time + 1, env, action].
+
+    Returns are cut short at the chunk's end. At a time limit, the last state seen stands for the next.
+    """
+    best = values.max(axis=2)
+    discounts = gamma * ~steps["stops"]
+    returns = best.copy()
+    for _ in range(n_step):
+        returns[:-1] = steps["reward"] + discounts * np.where(steps["truncated"], best[:-1], returns[1:])
+    return abs(returns[:-1] - np.take_along_axis(values[:-1], steps["action"][..., None], axis=2)[..., 0])
+
+
 class Collector:
     def __init__(self, assignment: Assignment) -> None:
         self._job = assignment
-        self._envs: list[gymnasium.Env] = []
         self._series: str | None = None
 
     def collect(self, weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk:
@@ -49,30 +72,26 @@ class Collector:
             self._start_series(request)
         assert self._series is not None
         restore(job.model, weights)
-        streams, values, episodes = self._writer.streams, [], {}
-        step = request * job.chunk_steps * job.envs  # about as many as the run has made
+        actor, step = self._actor, request * job.chunk_steps * job.envs  # about as many as the run has made
+        records, rounds, values = [*actor.begin()], [], [actor.policy.values()]
         for _ in range(job.chunk_steps):
-            values.append(self._actor.values(streams))
-            for index, action in enumerate(self._actor.act(streams, step, values[-1])):
-                row = len(self._log.rows)
-                if episode := self._writer.step(index, action).episode:
-                    episodes[row] = episode
-        values.append(self._actor.values(streams))
-        rows = self._log.take()
-        is_step = np.flatnonzero(~rows.begins).reshape(job.chunk_steps, job.envs)
-        steps = Row._make(column[is_step] if column.ndim == 1 else None for column in rows)
-        rows.priorities[is_step] = checked_priorities(
-            initial_priorities(np.array(values), steps, job.gamma, job.n_step)
-        )
+            actor.act(step, values[-1])
+            rounds.append(actor.receive())
+            records += [rounds[-1], *actor.begin()]
+            values.append(actor.policy.values())
+        steps = {name: np.array([each[name] for each in rounds]) for name in ("action", "reward", "stops", "truncated")}
+        priorities = checked_priorities(initial_priorities(np.array(values), steps, job.gamma, job.n_step))
+        for record, column in zip(rounds, priorities, strict=True):
+            record["priority"] = column
+        rows = concatenate([{"priority": np.ones(len(record["env"]))} | record for record in records])
+        rows["env"] += job.index * job.envs
         self._number += 1
-        return Chunk(self._series, self._number - 1, job.explorer.report(step), rows, episodes)
+        return Chunk(self._series, self._number - 1, job.explorer.report(step), rows)
 
     def _start_series(self, request: int) -> None:
         job = self._job
-        self._envs = self._envs or [job.make_env() for _ in range(job.envs)]
         rng = generator(job.seed, "series", request)
-        streams = [Stream(env, job.make_env.spec, rng) for env in self._envs]
-        self._log = RowLog(job.index * job.envs, streams[0])
-        self._writer = StepWriter(streams, self._log, job.rewards, job.life_loss)
-        self._actor = Actor(job.model, rng, job.explorer)
+        envs = job.maker.batch(job.signature, [rng] * job.envs, first=job.index * job.envs)
+        policy = Policy(job.signature, functools.partial(predict, job.model), job.envs, Exploration(job.explorer), rng)
+        self._actor = Actor(envs, policy, job.rewards)
         self._series, self._number = uuid.uuid4().hex, 0

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import chainer
-import gymnasium
 import numpy as np
 import ray
 from ray import cloudpickle
@@ -17,8 +16,7 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn._support.messages import tell
 from chainerdqn.loops.apex import cluster
-from chainerdqn.loops.apex.chunks import Chunk
-from chainerdqn.loops.apex.collector import Assignment, Collector
+from chainerdqn.loops.apex.collector import Assignment, Chunk, Collector
 
 # One to work on while the other travels. A new request goes out only when a chunk is taken.
 REQUESTS_PER_ACTOR = 2
@@ -38,9 +36,8 @@ class Failure(NamedTuple):
 
 def pack(assignment: Assignment) -> list[ray.ObjectRef]:
     """Store an assignment for an actor and its restarts. Ray passes a reference in a list on without fetching it."""
-    registration = gymnasium.registry.get(assignment.make_env.spec.id or "")
     try:
-        return [ray.put(cloudpickle.dumps((assignment, registration)))]
+        return [ray.put(cloudpickle.dumps(assignment))]
     except Exception as error:
         raise InputError(
             f"Ray cannot send the environment, the model or the explorer ({first_line(error)})",
@@ -67,9 +64,7 @@ class RemoteCollector:
 
 
 def _unpack(packed: list[ray.ObjectRef]) -> Collector:
-    assignment, registration = cloudpickle.loads(ray.get(packed[0]))
-    if registration:
-        gymnasium.registry.setdefault(registration.id, registration)
+    assignment = cloudpickle.loads(ray.get(packed[0]))
     ops.set_threads(1)
     ops.set_kernels(assignment.kernels)
     return Collector(assignment)

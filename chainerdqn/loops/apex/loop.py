@@ -5,12 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State
 from chainerdqn.agent.learner import Learner
-from chainerdqn.loops.apex.chunks import Chunk
+from chainerdqn.envs.batch import select
+from chainerdqn.loops.apex.collector import Chunk
 from chainerdqn.loops.base import Limit, Loop, Record
-from chainerdqn.loops.experience import replace_buffer
-from chainerdqn.loops.updates import ReplayUpdates
+from chainerdqn.loops.replay import ReplayUpdates, replace_buffer, store
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.replay import ReplayBuffer
 
@@ -24,19 +26,29 @@ class Source(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ApexTiming:
-    warmup: int
+class FleetSettings(Settings):
+    address: str | None = option(
+        None, "HOST:PORT of a Ray cluster, or auto; none: start a private one", incidental=True
+    )
+    actors: int = option(2, "Ray actors, each of which takes one CPU", low=1, high=4096, fixed=True)
+    envs: int = option(8, "environments of each actor", low=1, high=256, fixed=True, at_most="capacity")
+    chunk_steps: int = option(32, "steps of each environment in one message", low=1, high=1024)
+    warmup: int = option(5000, "steps before learning starts")
     # Below the first the learner waits for steps, and above the second the actors wait for the learner.
-    steps_per_update: tuple[int, int]
-    target_every: int
-    publish_every: int
+    steps_per_update: tuple[int, int] = option((4, 8), "the least and the most steps for each update", low=1)
+    target_every: int = option(2000, "steps between copies of the target network", low=1)
+    publish_every: int = option(50, "updates between new weights for the actors", low=1)
+
+    def check(self) -> None:
+        if self.steps_per_update[0] > self.steps_per_update[1]:
+            raise InputError(f"steps_per_update is the least and then the most, not {self.steps_per_update}")
 
 
 class ApexLoop(Loop):
     saved = (*Loop.saved, "learner", "updates", "_updates_made")
 
     def __init__(
-        self, source: Source, buffer: ReplayBuffer, learner: Learner, updates: ReplayUpdates, timing: ApexTiming
+        self, source: Source, buffer: ReplayBuffer, learner: Learner, updates: ReplayUpdates, timing: FleetSettings
     ) -> None:
         self._source, self.buffer, self.learner = source, buffer, learner
         self.updates, self._timing = updates, timing
@@ -65,19 +77,21 @@ class ApexLoop(Loop):
         """Up to the limit of steps, or to the end of a game."""
         every = self._timing.target_every
         room = min(limit.steps - self.steps, every - self.steps % every)
-        steps = np.cumsum(~chunk.rows.begins[start:])
-        end = start + int(np.searchsorted(steps, room, side="right"))
-        last_step = min((row for row in chunk.episodes if start <= row < end), default=None)
-        end = end if last_step is None else last_step + 1
-        chunk.store(self.buffer, start, end)
-        self._arriving = (actor, chunk, end) if end < len(chunk.rows.begins) else None
-        if stored := int(steps[end - start - 1]):
+        rows = select(chunk.rows, slice(start, None))
+        steps = np.cumsum(~rows["begins"])
+        count = int(np.searchsorted(steps, room, side="right"))
+        ends = np.flatnonzero(rows["ends"][:count])
+        count = int(ends[0]) + 1 if len(ends) else count
+        store(self.buffer, select(rows, slice(count)))
+        self._arriving = (actor, chunk, start + count) if count < len(steps) else None
+        if stored := int(steps[count - 1]):
             self.steps += stored
             if self.steps % every == 0:
                 self.learner.copy_target()
-        if last_step is None:
+        if not len(ends):
             return []
-        return [self._episode_record(chunk.episodes[last_step], actor=actor, **chunk.exploration)]
+        score, length = rows["score"][count - 1].item(), rows["length"][count - 1].item()
+        return [self._episode_record(score, length, actor=actor, **chunk.exploration)]
 
     def _publish(self) -> None:
         self._source.publish(arrays_of(self.model))

@@ -1,16 +1,16 @@
-"""Which environment is played, and how it is seen."""
+"""Which environment is played, how it is seen, and how many of it."""
 
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import option
+from chainerdqn._support.schema import Settings, option
+from chainerdqn._support.system import usable_cores
 from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,12 @@ class EnvSettings(Settings):
     channel_axis: ChannelAxis = option(
         "auto", "where images have their channels; narrow: last only if at most 4", fixed=True, formerly="narrow"
     )
+    goal_input: bool = option(
+        False,
+        "of a Dict of observation and goal, make the goal the network's second input; on for a GoalWrapper",
+        fixed=True,
+        formerly=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -32,19 +38,21 @@ class EnvSettings(Settings):
         elif self.env_args:
             raise InputError("env_args are for an environment that is given by name", "pass them to your own yourself")
 
-    @property
-    def processes(self) -> int:
-        """How many child processes emulate Atari games."""
-        return 0
-
     def build(self) -> EnvSpec:
         return EnvSpec(id=self.env)
 
     def spec(self) -> EnvSpec:
         """What `build` gives, with the settings that all recipes share."""
-        return dataclasses.replace(
-            self.build(), env_args=self.env_args, masks=self.masks, channel_axis=self.channel_axis
-        )
+        shared = {name: getattr(self, name) for name in ("env_args", "masks", "channel_axis", "goal_input")}
+        return dataclasses.replace(self.build(), **shared)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeLimitSettings(EnvSettings):
+    max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
+
+    def build(self) -> EnvSpec:
+        return EnvSpec(id=self.env, max_steps=self.max_steps)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,11 +77,29 @@ class AtariSettings(EnvSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParallelAtariSettings(AtariSettings):
-    emulator_processes: int = option(
-        0, "Atari: child processes that emulate while this one learns", high=256, incidental=True, atari_only=True
+class ParallelSettings(Settings):
+    envs: int = option(
+        1, "environments, whose actions are chosen in one batch", low=1, high=256, fixed=True, at_most="capacity"
+    )
+    env_processes: int | None = option(
+        0,
+        "child processes that step them, which changes no result; none: the spare cores for Atari, else 0",
+        high=256,
+        incidental=True,
+        formerly=0,
+        at_most="envs",
+        synonym="emulator_processes",
     )
 
-    @property
-    def processes(self) -> int:
-        return self.emulator_processes
+    def processes(self, spec: EnvSpec, busy_cores: int) -> int:
+        """`busy_cores` are the learner's."""
+        if self.env_processes is not None:
+            return self.env_processes
+        cores = usable_cores()
+        # On two cores, a second emulator takes the time that the learner leaves.
+        return min(max(cores - busy_cores, 2), self.envs) if spec.game and cores > 1 else 0
+
+    def for_one_instance(self, is_copied: bool) -> dict[str, Any]:
+        """The settings with which no process has more than one environment."""
+        is_spread = self.env_processes == self.envs and not is_copied
+        return {} if is_spread else {"envs": 1, "env_processes": 0}

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import option
-from chainerdqn.envs.batch import Stream
+from chainerdqn._support.schema import Settings, option
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, Network, QNetwork
 from chainerdqn.networks.layout import MAX_QUANTILES
-from chainerdqn.recipes.groups.base import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings, abc.ABC):
     @abc.abstractmethod
-    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        """A new network for the observations and actions of `stream`."""
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        """A new network for the observations and actions of `signature`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +26,14 @@ class QNetworkSettings(NetworkSettings):
     dueling: bool = option(True, "separate branches for value and advantage", fixed=True)
 
     @abc.abstractmethod
-    def layers(self, stream: Stream, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         """The fields of the network's Layout, beyond those that the environment decides."""
 
     def head(self) -> dict[str, Any]:
         return {"dueling": self.dueling}
 
-    def build(self, stream: Stream, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        return q_network(stream, spec, rng, **self.head(), **self.layers(stream, spec))
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        return q_network(signature, spec, rng, **self.head(), **self.layers(signature, spec))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,24 +51,26 @@ class QuantileSettings(QNetworkSettings):
         return super().head() | {"quantiles": self.quantiles or (8 if self.implicit else 0), "implicit": self.implicit}
 
 
-def q_network(stream: Stream, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
-    if "convolutions" in layers and stream.encoding.is_image and stream.dtype != np.uint8:
+def q_network(signature: Signature, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
+    if "convolutions" in layers and signature.encoding.is_image and signature.dtype != np.uint8:
         # A recipe's own scale is for bytes.
-        brightest = float(stream.encoding.bounds()[1].max())
+        brightest = signature.encoding.highest
         layers["scale"] = 1 / brightest if 1 < brightest <= 2**16 else 1.0
     elif "convolutions" in layers:
-        require_pixels(stream, spec)
-    return QNetwork(layout_for(stream, **layers), rng)
+        require_pixels(signature, spec)
+    return QNetwork(layout_for(signature, **layers), rng)
 
 
-def layout_for(stream: Stream, **layers: Any) -> Layout:
-    return Layout(observation=stream.observation_shape, actions=stream.actions, goal_size=stream.goal_size, **layers)
+def layout_for(signature: Signature, **layers: Any) -> Layout:
+    return Layout(
+        observation=signature.observation_shape, actions=signature.actions, goal_size=signature.goal_size, **layers
+    )
 
 
-def require_pixels(stream: Stream, spec: EnvSpec) -> None:
-    if stream.dtype != np.uint8:
+def require_pixels(signature: Signature, spec: EnvSpec) -> None:
+    if signature.dtype != np.uint8:
         raise InputError(
-            f"this recipe's network takes uint8 pixels, but {spec.id or 'the environment'} gives {stream.dtype} "
-            f"observations of shape {stream.frame_shape}",
+            f"this recipe's network takes uint8 pixels, but {spec.id or 'the environment'} gives {signature.dtype} "
+            f"observations of shape {signature.frame_shape}",
             "use the recipe mlp for vectors",
         )

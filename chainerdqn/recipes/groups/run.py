@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from chainerdqn._support.files import StrPath
-from chainerdqn._support.schema import option
+from chainerdqn._support.schema import Settings, option
 from chainerdqn.loops.base import Limit
-from chainerdqn.recipes.groups.base import Settings
 
 LENGTHS = ("steps", "episodes")
+# A schedule shrinks with its run, but to no less than this share of its usual length: a few steps make no schedule.
+SHORTEST = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,9 @@ class RunSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationSettings(Settings):
-    eval_every: int = option(50_000, "steps between evaluations, which keep best.npz; 0: never", incidental=True)
+    # A short trial must not be spent on evaluations.
+    eval_every: int = option(
+        50_000, "steps between evaluations, which keep best.npz; 0: never", incidental=True, scales_down_to=0.2
+    )
     eval_episodes: int = option(10, "games in each evaluation", low=1, high=10**6, incidental=True)
     eval_epsilon: float = option(0.001, "the share of random actions in evaluation", high=1, incidental=True)

@@ -17,7 +17,7 @@ import psutil
 import pytest
 
 from chainerdqn._support.system import on_signals
-from chainerdqn.loops.apex.chunks import Chunk
+from chainerdqn.loops.apex.collector import Chunk
 from chainerdqn.training.checkpoints import read
 
 from ...support import COMMAND, ROOT, newest_checkpoint, records, wait_for
@@ -148,7 +148,7 @@ def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch)
 
     def collect(packed, weights, request, afresh):
         asked_afresh.append(afresh)
-        return Chunk(*next(answers), {}, None, {})
+        return Chunk(*next(answers), {}, {})
 
     actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
     monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))

@@ -1,0 +1,150 @@
+"""Choosing actions: a Policy does so for a batch of environments, and an Actor plays an EnvBatch by it."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from chainerdqn._support.state import State, Stateful, indices
+from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration
+from chainerdqn.agent.masks import masked
+from chainerdqn.envs.batch import EnvBatch, Observations
+from chainerdqn.envs.signature import Columns, Signature
+
+# Gives Q-values [rows, actions] for observations, their goals if any, and a generator for noisy layers if they draw.
+Predict = Callable[[np.ndarray, np.ndarray | None, np.random.Generator | None], np.ndarray]
+
+# What is learnt from in place of the raw reward. Scores always count the raw one.
+Rewards = Literal["raw", "clip", "root", "power"]
+REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "raw": lambda rewards: rewards,
+    "clip": lambda rewards: np.minimum(np.maximum(rewards, -1.0), 1.0),
+    # As clipping up to 8. Beyond that it keeps the order of rewards, in a range that one learning rate suits.
+    "root": lambda rewards: _clipped_or(rewards, (np.sqrt(abs(rewards) + 1) - 1) / 2),
+    # Closer to the score: a rare large reward is worth going out of one's way for.
+    "power": lambda rewards: _clipped_or(rewards, (abs(rewards) / 8) ** 0.75),
+}
+
+
+def _clipped_or(rewards: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.copysign(np.maximum(np.minimum(abs(rewards), 1), sizes), rewards)
+
+
+class Policy(Stateful):
+    """A signature, a network, and what each of `count` environments has shown of late."""
+
+    saved = ("_generator",)
+
+    def __init__(
+        self,
+        signature: Signature,
+        predict: Predict,
+        count: int,
+        exploration: Exploration,
+        rng: np.random.Generator,
+        noisy: bool = False,
+    ) -> None:
+        self.signature, self.explorer, self._random_steps = signature, exploration.explorer, exploration.random_steps
+        self.seen = Observations(signature, count, signature.stack)
+        self._predict, self._generator, self._noise = predict, rng, rng if noisy else None
+        self._detours = Detours(exploration.detours, count, signature.actions) if exploration.detours else None
+
+    def values(self) -> np.ndarray:
+        """Q-values [count, actions]. Forbidden actions have minus infinity."""
+        context = self.seen.context
+        return masked(self._predict(self.seen.frames, context.get("goal"), self._noise), context.get("mask"))
+
+    def act(self, step: int, values: np.ndarray | None = None) -> np.ndarray:
+        """An allowed action for each environment. Pass `values` if they are known already."""
+        shape, rng = (len(self.seen.frames), self.signature.actions), self._generator
+        if step < self._random_steps:
+            actions = rng.integers(shape[1], size=shape[0])
+        else:
+            actions = self.explorer.choose(self.values if values is None else lambda: values, shape, step, rng)
+            actions = self._detours.apply(actions, rng) if self._detours else actions
+        actions = actions.astype(np.int64)
+        if (masks := self.seen.context.get("mask")) is not None:
+            # A uniform choice among all actions so becomes a uniform one among the allowed.
+            for row in np.flatnonzero(~masks[np.arange(len(actions)), actions]):
+                allowed = np.flatnonzero(masks[row])
+                actions[row] = allowed[rng.integers(len(allowed))]
+        return actions
+
+    def get_state(self) -> State:
+        detours = {"detours": self._detours.get_state()} if self._detours else {}
+        return super().get_state() | {"observations": self.seen.frames} | detours
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self.seen.frames = state["observations"].astype(self.signature.dtype).reshape(self.seen.frames.shape)
+        if self._detours and "detours" in state:  # a resume may switch them on
+            self._detours.set_state(state["detours"])
+
+
+def random_policy(signature: Signature, count: int, rng: np.random.Generator) -> Policy:
+    """Uniform among the allowed actions. It has no network, and so no values."""
+    return Policy(signature, None, count, Exploration(EpsilonGreedy(1.0), random_steps=1), rng)  # type: ignore[arg-type]
+
+
+class Actor(Stateful):
+    """Plays a batch of environments by a policy: `begin`, `act`, `receive`, and so on.
+
+    Its records are the batch's, but with the `reward` that is learnt from, and with `stops`, where a return ends.
+    """
+
+    def __init__(
+        self, envs: EnvBatch, policy: Policy, rewards: Rewards = "raw", limit_is_terminal: bool = False
+    ) -> None:
+        self.envs, self.policy = envs, policy
+        self._shape_rewards, self._limit_is_terminal = REWARDS[rewards], limit_is_terminal
+        # Those that were sent, until their steps are received.
+        self.actions: np.ndarray | None = None
+
+    def begin(self) -> Iterator[Columns]:
+        """Begin the episodes that are due, and yield the records of their first frames."""
+        while record := self.envs.begin():
+            yield self._taken_in(record)
+
+    def act(self, step: int, values: np.ndarray | None = None) -> np.ndarray:
+        """Choose and send the next actions, unless that has been done, and return them."""
+        if self.actions is None:
+            self.actions = self.policy.act(step, values)
+            self.envs.send(self.actions)
+        return self.actions
+
+    def receive(self) -> Columns:
+        record = self.envs.receive()
+        self.actions = None
+        return self._taken_in(record)
+
+    def step(self) -> list[Columns]:
+        """All of a round at once, for a policy that has no schedule. The steps are the last of the records."""
+        records = [*self.begin()]
+        self.act(0)
+        return [*records, self.receive()]
+
+    def restart(self) -> None:
+        """Give up the open episodes."""
+        self.actions = None
+        self.envs.restart()
+
+    def _taken_in(self, record: Columns) -> Columns:
+        self.policy.seen.update(record)
+        stops = record["terminated"] | record["truncated"] if self._limit_is_terminal else record["terminated"]
+        record["stops"] = stops | (record["next_lives"] < record["lives"]) if "lives" in record else stops
+        record["reward"] = self._shape_rewards(record["reward"])
+        return record
+
+    def get_state(self) -> State:
+        actions = None if self.actions is None else self.actions.tolist()
+        return {"policy": self.policy.get_state(), "envs": self.envs.get_state(), "actions": actions}
+
+    def set_state(self, state: State) -> None:
+        policy, envs = self.policy, self.envs
+        policy.set_state(state["policy"])
+        self.caveat = envs.restore(state["envs"], policy.seen.newest)
+        policy.seen.context = {name: envs.latest.context[name] for name in policy.seen.context}
+        self.actions = None
+        if state["actions"] is not None and not self.caveat:  # a new episode may forbid what was chosen for the old
+            self.actions = np.reshape(indices(state["actions"], policy.signature.actions), envs.count)
+            envs.send(self.actions)

@@ -1,0 +1,246 @@
+"""Fitting a run to its task: trying the environment, and choosing what the user has left open."""
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.messages import tell
+from chainerdqn._support.schema import convert
+from chainerdqn._support.system import usable_cores
+from chainerdqn.agent.policy import Actor, random_policy
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.signature import Signature
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.envs.trial import Findings, try_environment
+from chainerdqn.loops.replay import store
+from chainerdqn.recipes import Recipe, find_recipe
+from chainerdqn.recipes.builder import Builder, UserObjects
+from chainerdqn.recipes.general import General
+from chainerdqn.recipes.groups.replay import ReplaySettings
+from chainerdqn.recipes.groups.run import LENGTHS
+from chainerdqn.recipes.quick import Quick
+
+CHOSEN_AMONG = (General, Quick)
+SURVEY_STEPS = 2000
+_SURVEY_PATIENCE = 10  # seconds
+_REPLAY_BYTES, _SAMPLE_BYTES = 2**30, 2**25
+_SLOW_STEP_SECONDS = 0.001
+
+
+class Fit(NamedTuple):
+    """A recipe with all its settings, and a builder whose environment is open."""
+
+    name: str
+    recipe: Recipe
+    builder: Builder
+    # Whether this process can have no second instance of the environment.
+    is_alone: bool
+    # What the user must know of the environment, and what was chosen if no recipe was named.
+    notices: list[str]
+    choice: str | None
+
+
+@contextlib.contextmanager
+def fitted(
+    name: str | None,
+    given: Mapping[str, Any],
+    own: UserObjects = UserObjects(),  # noqa: B008
+    learnt: EnvSpec | None = None,
+    resumes: bool = False,
+) -> Iterator[Fit]:
+    """`given` are the user's settings, and `learnt` is the environment of the weights that the run starts from.
+
+    With no recipe `name`, one is chosen. The choice does not depend on the seed, so seeds can be compared.
+    """
+    given, chosen, reason = {**given, **({} if own.env is None else {"env": None})}, dict[str, Any](), None
+    if name is None:
+        spec = General(**{key: value for key, value in given.items() if key in ("env", "env_args")}).spec()
+        name, reason = "quick" if spec.game and not spec.shows_ram else "general", "an Atari game"
+        # A length of none would bring back the recipe's own, in place of the chosen one.
+        given = {key: value for key, value in given.items() if key not in LENGTHS or str(value).lower() != "none"}
+        chosen = {"munchausen": None} if convert("double", given.get("double", False), bool) else {}
+    kind = find_recipe(name)
+    recipe = kind(chosen, **given)
+    spec = recipe.spec()
+    if resumes and learnt and (learnt.id, learnt.env_args) != (spec.id, spec.env_args):
+        learnt = None  # the checkpoint will name the edit
+    spec = spec.seen_as_by(learnt) if learnt else spec
+    with contextlib.closing(EnvMaker(spec, own.env, recipe.run.seed, recipe.renders)) as maker:
+        kinds = {"life_loss": maker.has("ale"), "goal_input": maker.has("is_goal_task") or own.model_takes_goals}
+        recipe = kind(kinds | chosen, **given)
+        maker.spec = dataclasses.replace(spec, goal_input=recipe.spec().goal_input)
+        if learnt and not resumes:
+            _start_afresh_unless_it_fits(maker, recipe)
+        findings = try_environment(maker, _uses_several(recipe, maker))
+        if resumes:
+            findings = _as_before(findings, maker, learnt)
+        elif findings.drifting:
+            cause = f"{findings.drifting} keeps running statistics, which no model or checkpoint could take along"
+            raise InputError(
+                cause, "leave that wrapper out: `train --env` standardizes inputs and scales rewards itself"
+            )
+        alone = _for_one_instance(recipe, maker) if findings.alone else {}
+        if reason and kind is General:
+            choice, reason = _choose(maker, findings, recipe.run.steps if "steps" in given else None)
+            chosen |= choice
+        if not resumes:  # a resume keeps its settings, whatever they ask of the environment
+            recipe = kind(kinds | chosen, **given | alone)
+        maker.spec = dataclasses.replace(maker.spec, stack=recipe.spec().stack)
+        has_lives = recipe.settings.get("life_loss", False)
+        signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks, has_lives=has_lives)
+        notices = [] if resumes else _notices(signature, maker, findings, alone)
+        builder = Builder(recipe.run.seed, maker, signature, own=own)
+        with builder.resources:
+            is_alone = bool(findings.alone) and not (resumes and alone)
+            yield Fit(name, recipe, builder, is_alone, notices, reason and _explain(name, recipe, chosen, reason))
+
+
+def _start_afresh_unless_it_fits(maker: EnvMaker, recipe: Recipe) -> None:
+    """Weights may be taken to another task on purpose, where their old encoding means nothing."""
+    try:
+        maker.signature()
+    except InputError:
+        maker.spec = dataclasses.replace(maker.spec, channel_axis=recipe.spec().channel_axis, signature=None)
+
+
+def _uses_several(recipe: Recipe, maker: EnvMaker) -> bool:
+    try:
+        return bool(recipe.evaluation.eval_every or _for_one_instance(recipe, maker))
+    except InputError:  # it cannot do without copies
+        return True
+
+
+def _for_one_instance(recipe: Recipe, maker: EnvMaker) -> dict[str, Any]:
+    """The settings that would have to change. A vector is one instance, however many environments it has."""
+    changes = recipe.for_one_instance(maker.copies)
+    if maker.lanes and "envs" in changes:
+        return {}
+    return changes if any((recipe.settings[name] or 0) != value for name, value in changes.items()) else {}
+
+
+def _as_before(findings: Findings, maker: EnvMaker, learnt: EnvSpec | None) -> Findings:
+    """A replay has masks or none for good. Before version 3 of the model file, the first reset decided."""
+    if learnt and learnt.signature and learnt.signature.actions:
+        maker.spec = dataclasses.replace(maker.spec, masks=learnt.masks)
+        return findings._replace(has_masks=learnt.signature.has_masks)
+    if learnt and not findings.masks_at_reset and not maker.spec.game:
+        maker.spec = dataclasses.replace(maker.spec, masks=False)
+        return findings._replace(has_masks=False)
+    return findings
+
+
+def _notices(signature: Signature, maker: EnvMaker, findings: Findings, changes: Mapping[str, Any]) -> list[str]:
+    notices = []
+    if signature.encoding.dropped:
+        notices.append(f"The network does not see {' or '.join(signature.encoding.dropped)}, since it takes no text.")
+    if not maker.repeats:
+        notices.append(
+            "The environment does not repeat itself from a seed, so neither can this run, nor a resume of it."
+        )
+    if findings.alone:
+        flags = f" ({_as_flags(changes)})" if changes else ""
+        notices.append(f"One instance of the environment does all the work{flags}, since {findings.alone}.")
+    return notices
+
+
+def _explain(name: str, recipe: Recipe, chosen: Mapping[str, Any], reason: str) -> str:
+    rules, values = recipe.rules(), recipe.settings
+    shown = ["steps", *chosen, *(key for key, rule in rules.items() if rule.scales_down_to or rule.most_of_run)]
+    flags = _as_flags({key: values[key] for key in shown})
+    return f"Chose the recipe {name}, for {reason}.\nIts settings for this run: {flags}"
+
+
+def _as_flags(values: Mapping[str, Any]) -> str:
+    words = {name: ",".join(map(str, each)) if type(each) is tuple else each for name, each in values.items()}
+    return " ".join(f"--{name.replace('_', '-')} {str(word).lower()}" for name, word in words.items())
+
+
+class Survey(NamedTuple):
+    """What a little random play shows of an environment."""
+
+    # The mean and the largest size of a reward, and the share of steps that have the commonest one.
+    mean_reward: float
+    largest_reward: float
+    sameness: float
+    episodes: int
+    # The median, which a busy machine hardly changes.
+    seconds_per_step: float
+    # What a step takes in a compressed replay.
+    bytes_per_step: float
+
+
+def _survey(maker: EnvMaker, signature: Signature) -> Survey:
+    """Of a vector, only the first environment's rewards and episodes count."""
+    rng, signature = np.random.default_rng(0), dataclasses.replace(signature, stack=1)
+    envs, frame_bytes = maker.batch(signature, [rng]), signature.dtype.itemsize * math.prod(signature.frame_shape)
+    actor = Actor(envs, random_policy(signature, envs.count, rng))
+    capacity = max(min(SURVEY_STEPS, _SAMPLE_BYTES // frame_bytes), 8 * envs.count)
+    sample = ReplaySettings(capacity=capacity).build(signature, 1.0, envs.count, np.random.default_rng(0))
+    rewards, seconds, episodes = list[float](), [], 0
+    while len(rewards) < SURVEY_STEPS:
+        start = time.perf_counter()
+        steps = (records := actor.step())[-1]
+        seconds.append(time.perf_counter() - start)
+        if len(seconds) == 5 and (wait := SURVEY_STEPS * statistics.median(seconds)) > _SURVEY_PATIENCE:
+            tell(f"Choosing settings from {SURVEY_STEPS:,} random steps, which takes about {wait:,.0f} seconds.")
+        for record in records:
+            store(sample, record)
+        if not steps["begins"][0]:
+            rewards.append(float(steps["reward"][0]))
+            episodes += bool(steps["ends"][0])
+    sizes, (_, commonest) = [abs(reward) for reward in rewards], Counter(rewards).most_common(1)[0]
+    shares = sum(sizes) / SURVEY_STEPS, max(sizes), commonest / SURVEY_STEPS
+    return Survey(*shares, episodes, statistics.median(seconds), sample.bytes_per_step)
+
+
+def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dict[str, Any], str]:
+    """The settings of `general` for this task, and what was seen of it. `steps` is the length, if one was given."""
+    signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks)
+    seen, settings = _survey(maker, signature), _for_observations(signature)
+    room = math.ceil(_REPLAY_BYTES / seen.bytes_per_step)
+    settings["capacity"] = min(max(steps or settings["steps"], General.replay.capacity), 10**6, room)
+    settings["reward_scale"] = _reward_scale(seen)
+    # Where rewards already tell steps apart, a bonus only distracts from them.
+    settings.setdefault("novelty", General.shaping.novelty if seen.sameness >= 0.9 else 0.0)
+    # The user's own objects may not be able to go to another process.
+    if seen.seconds_per_step > _SLOW_STEP_SECONDS and maker.own is None and not findings.alone and usable_cores() > 1:
+        settings["env_processes"] = min(usable_cores(), 256)
+    actions = f"{signature.actions} actions" + " with a mask" * signature.has_masks
+    rewards = f"rewards of size {seen.mean_reward:.2g} on average and {seen.largest_reward:.3g} at most"
+    play = f"{SURVEY_STEPS:,} random steps gave {seen.episodes:,} episodes, and {rewards}"
+    return settings, f"observations of shape {signature.frame_shape} and {actions}. {play}"
+
+
+def _for_observations(signature: Signature) -> dict[str, Any]:
+    shape, encoding = signature.frame_shape, signature.encoding
+    side = min(shape[-2:]) if encoding.is_image else 0
+    if side >= 32:
+        # Screens: motion shows only across frames, which four axes have already, and nearly every screen is new.
+        # Bytes that are codes or flags would all but vanish if they were divided by 255.
+        is_pixels = signature.dtype == np.uint8 and encoding.highest > 127
+        network = {"stack": 4 if len(shape) < 4 else 1, "standardize": not is_pixels, "channels": (16, 32)}
+        return {"steps": 500_000, **network, "hidden": (256,), "batch_size": 32, "learning_rate": 5e-4, "novelty": 0.0}
+    if side >= 5 and len(shape) >= 3:
+        # Small games: steps are cheap beside a convolution's update, and it takes many to see their later stages.
+        pace = {"batch_size": 64, "update_every": 16, "target_every": 400}
+        return {"steps": 1_000_000, "channels": (16,), "hidden": (128,), **pace}
+    vectors = {"steps": General.run.steps, "hidden": General.network.hidden}
+    if all(part.one_hot for part in encoding.parts):
+        # One state says nothing about the next, so each action must go on being tried in each.
+        return vectors | {"epsilon_end": 0.1, "novelty": 0.0}
+    return vectors
+
+
+def _reward_scale(seen: Survey) -> float:
+    """Makes the mean reward 0.2, unless the largest would then be over 10. Either way, Q-values are near 10."""
+    if not seen.largest_reward:
+        return 10.0
+    return float(f"{min(0.2 / seen.mean_reward, 10 / seen.largest_reward, 1e30):.1g}")
