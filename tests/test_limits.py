@@ -12,7 +12,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn import InputError
-from chainerdqn.models import archive, reading
+from chainerdqn.models import archive, files
 from chainerdqn.replay import ReplayBuffer, storage
 from chainerdqn.training import checkpoints, folder
 from chainerdqn.training.metrics import read_metrics
@@ -27,9 +27,9 @@ MLP = SHORT_RUNS["mlp"]
 @pytest.fixture(autouse=True)
 def _small_limits(monkeypatch):
     """The real ones would take gigabytes to pass."""
-    for module in (archive, reading):
+    for module in (archive, files):
         monkeypatch.setattr(module, "MAX_BYTES", 1000)
-    monkeypatch.setattr(reading, "_MAX_FOREIGN_ENTRIES", 5)
+    monkeypatch.setattr(files, "_MAX_FOREIGN_ENTRIES", 5)
 
 
 @pytest.fixture

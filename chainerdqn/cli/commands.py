@@ -240,7 +240,7 @@ def about_installation() -> dict[str, str]:
 
 
 def about_model(path: Path) -> dict[str, str]:
-    from chainerdqn.models.reading import load_model, model_file, read_model
+    from chainerdqn.models.files import load_model, model_file, read_model
 
     description, arrays = read_model(path)
     name = f"your own class {description.custom}"

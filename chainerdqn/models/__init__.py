@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from chainerdqn.models.reading import load_model
-from chainerdqn.models.writing import save_model
+from chainerdqn.models.files import load_model, save_model
 
 SHIPPED_AGENT = Path(__file__).with_name("quick_mspacman.npz")
 

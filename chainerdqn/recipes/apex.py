@@ -65,8 +65,7 @@ class Apex(Recipe):
     def build(self, builder: Builder) -> ApexLoop:
         if importlib.util.find_spec("ray") is None:
             raise InputError("apex needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
-        from chainerdqn.loops.apex.cluster import connection
-        from chainerdqn.loops.apex.fleet import Fleet
+        from chainerdqn.loops.apex.fleet import Fleet, connection
 
         def start_fleet(assignments: list[Assignment]) -> Source:
             builder.resources.enter_context(connection(self.fleet.address, self.fleet.actors))

@@ -26,7 +26,7 @@ from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models import load_model
-from chainerdqn.models.reading import read_model
+from chainerdqn.models.files import read_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.ops.devices import Device
 from chainerdqn.recipes.groups.environment import ParallelSettings

@@ -24,7 +24,7 @@ from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.schema import MOST_VALUES, convert
 from chainerdqn._support.system import free_memory, on_signals, usable_cores, usable_threads
-from chainerdqn.models.reading import read_model
+from chainerdqn.models.files import read_model
 from chainerdqn.studies.comparison import find_runs
 from chainerdqn.training import Callback, Interrupted, train
 from chainerdqn.training.callbacks import LiveRun

@@ -15,7 +15,7 @@ from chainerdqn._support.schema import convert
 from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.models.reading import read_model
+from chainerdqn.models.files import read_model
 from chainerdqn.networks import as_network
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.builder import UserObjects

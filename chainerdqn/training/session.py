@@ -25,13 +25,12 @@ from chainerdqn.recipes import Recipe
 from chainerdqn.recipes.builder import LEARNING_PARTS, Builder, UserObjects
 from chainerdqn.recipes.fitting import Fit
 from chainerdqn.training import curves
-from chainerdqn.training.callbacks import Callback, LiveRun
+from chainerdqn.training.callbacks import Callback, LiveRun, Progress
 from chainerdqn.training.checkpoints import NoCheckpoint
 from chainerdqn.training.driver import Driver, LoopFailed
 from chainerdqn.training.evaluator import Evaluator
 from chainerdqn.training.folder import CannotWrite, Config, resume_command, writing_to
 from chainerdqn.training.metrics import METRICS, Metrics, read_metrics
-from chainerdqn.training.progress import Progress
 
 
 class Run(NamedTuple):

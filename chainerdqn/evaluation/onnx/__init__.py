@@ -1,5 +1,83 @@
-"""Models as ONNX files."""
+"""Models as ONNX files: what a model takes, the words that say so, and the file."""
 
-from chainerdqn.evaluation.onnx.writing import export_onnx
+import contextlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
 
-__all__ = ["export_onnx"]
+import numpy as np
+
+from chainerdqn._support.errors import InputError
+from chainerdqn._support.files import StrPath, as_path, atomic_write
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
+from chainerdqn.networks import Network
+from chainerdqn.networks.inference import snapshot
+
+_TRIAL_ROWS = 3
+
+
+def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence[int] | None = None) -> Path:
+    """Write a model as an ONNX file that maps float32 `observations`, in a batch of any size, to `q_values`.
+
+    `model` is a file, a run folder, a chain, or None for the shipped agent. `observation_shape` is needed only for
+    a chain of your own that was not trained here on a named environment. The file is tried in ONNX Runtime first.
+    """
+    path = as_path(out)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
+    try:
+        from chainerdqn.evaluation.onnx.conversion import to_onnx
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{error.name} is not installed", 'run pip install ".[onnx]" in chainerdqn\'s folder'
+        ) from None
+    network = snapshot(open_network(model, "cpu")).to_device("@numpy")
+    network.freeze_statistics(True)
+    content = to_onnx(network, _examples(network, observation_shape), _metadata(network.environment))
+    with atomic_write(path) as file:
+        file.write(content)
+    return path
+
+
+def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.ndarray]:
+    spec, goals = network.environment or EnvSpec(), network.goal_size
+    if shape is not None:
+        shape = convert("observation_shape", shape, tuple[int, ...], Rule(low=1, high=2**16))
+    elif network.observation_shape:
+        shape = network.observation_shape
+    elif spec.signature and spec.signature.actions:
+        shape, goals = spec.signature.observation_shape, spec.signature.goal_size
+    elif spec.id:
+        with contextlib.closing(EnvMaker(named_spec(network, None))) as maker:
+            shape, goals = (signature := maker.signature()).observation_shape, signature.goal_size
+    else:
+        raise InputError("the chain does not say what it takes", "pass observation_shape=")
+    rng = np.random.default_rng(0)
+    examples = {"observations": rng.uniform(*((0, 255) if len(shape) > 1 else (-1, 1)), (_TRIAL_ROWS, *shape))}
+    examples |= {"goals": rng.random((_TRIAL_ROWS, goals))} if goals else {}
+    return {name: rows.astype(np.float32) for name, rows in examples.items()}
+
+
+def _metadata(spec: EnvSpec | None) -> dict[str, str]:
+    """What tells a reader of the file how to make its inputs, and what its outputs stand for."""
+    if spec is None:
+        return {"preprocessing": "The model does not say how its observations were made."}
+    entries = {"environment": json.dumps(spec.to_mapping())}
+    entries["observations"] = json.dumps(spec.observations_as_json())
+    sentences = [f"An input is {spec.describe_observations()}."]
+    if spec.stack > 1:
+        sentences.append("An episode's first frame fills in for those before it.")
+    entries["first_action"] = str(first_action := spec.signature.first_action if spec.signature else 0)
+    if first_action:
+        sentences.append(f"The first Q-value is that of action {first_action}, and the others follow in order.")
+    if spec.game:
+        sentences.append(f"The game is played with {spec.game_protocol.describe()}.")
+        with contextlib.closing(spec.make_game()) as game:
+            entries["actions"] = json.dumps(game.action_names)
+            if game.screen.background is not None:
+                entries["background"] = json.dumps(game.screen.background.tolist(), separators=(",", ":"))
+                sentences.append("The entry `background` holds the background.")
+    return {"preprocessing": " ".join(sentences), **entries}

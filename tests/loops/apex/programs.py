@@ -13,8 +13,8 @@ import ray
 from ray.cluster_utils import Cluster
 
 import chainerdqn
-from chainerdqn.loops.apex import cluster as ours
-from chainerdqn.loops.apex.cluster import private_ray
+from chainerdqn.loops.apex import fleet as ours
+from chainerdqn.loops.apex.fleet import private_ray
 
 from .counting import SETTINGS, Counting
 

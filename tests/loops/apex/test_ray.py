@@ -107,16 +107,16 @@ def test_a_run_survives_the_loss_of_its_worker_node_and_is_saved_when_the_head_d
 
 
 def test_a_learner_that_is_busy_when_the_head_dies_gets_a_signal(monkeypatch, capsys):
-    from chainerdqn.loops.apex import cluster
+    from chainerdqn.loops.apex import fleet
 
     with socket.socket() as silent, on_signals((stopped := threading.Event()).set):
         silent.bind(("127.0.0.1", 0))
         context = SimpleNamespace(gcs_address=f"127.0.0.1:{silent.getsockname()[1]}")
-        monkeypatch.setattr(cluster.ray, "get_runtime_context", lambda: context)
-        monkeypatch.setattr(cluster.worker, "_global_node", object())
-        monkeypatch.setattr(cluster.ray, "is_initialized", lambda: True)
-        monkeypatch.setattr(cluster, "_CALL_SECONDS", 0)
-        cluster.HeadWatch()
+        monkeypatch.setattr(fleet.ray, "get_runtime_context", lambda: context)
+        monkeypatch.setattr(fleet.worker, "_global_node", object())
+        monkeypatch.setattr(fleet.ray, "is_initialized", lambda: True)
+        monkeypatch.setattr(fleet, "_CALL_SECONDS", 0)
+        fleet.HeadWatch()
         while not stopped.is_set():
             time.sleep(0.01)
     assert "is gone" in capsys.readouterr().err
@@ -152,7 +152,7 @@ def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch)
 
     actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
     monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))
-    monkeypatch.setattr(fleet.cluster, "HeadWatch", mock.Mock)
+    monkeypatch.setattr(fleet, "HeadWatch", mock.Mock)
     source = fleet.Fleet([])
     source._members.append(fleet._Member(0, actor, []))
     source.publish({})

@@ -1,4 +1,4 @@
-"""Loading a model, ours or an old one."""
+"""Saving a model, and loading one: ours, or an old one."""
 
 import contextlib
 import math
@@ -9,12 +9,10 @@ import chainer
 import numpy as np
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, as_path
+from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.seeds import global_seed
-from chainerdqn.models import foreign
 from chainerdqn.models.archive import MAX_BYTES, Archive, open_archive, require_weights
-from chainerdqn.models.description import ENTRY, Description
-from chainerdqn.models.foreign import Arrays
+from chainerdqn.models.description import ENTRY, LOAD_INTO, Arrays, Description, candidates, find_prefix, why_unknown
 from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.serialization import arrays_of, restore
 from chainerdqn.ops.devices import select_device
@@ -22,6 +20,20 @@ from chainerdqn.ops.devices import select_device
 # These bound the work that a small or foreign file can cause. Neither applies to a file that we wrote.
 _MAX_DESCRIPTION_BYTES = 2**18
 _MAX_FOREIGN_ENTRIES = 10_000
+
+
+def save_model(model: chainer.Link, path: StrPath) -> None:
+    """Write `model` to exactly `path`, atomically. Stock Chainer's `load_npz` reads the file too."""
+    if not isinstance(model, chainer.Link):
+        raise InputError(f"save_model takes a chainer.Chain and then a path, not {type(model).__name__}")
+    arrays = arrays_of(model)
+    for name, array in arrays.items():
+        if array.dtype.hasobject:
+            raise InputError(f"{name} has no value yet", "run the model once before saving it")
+        require_weights(name, array)
+    arrays[ENTRY] = np.array(Description.of(as_network(model)).to_json())
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None = None) -> chainer.Link:
@@ -116,29 +128,29 @@ def _contents(archive: Archive, description: Description | None) -> tuple[Descri
 
 def _recognise(archive: Archive) -> tuple[Description, Arrays]:
     names = set(archive.names)
-    for layout in foreign.candidates(names):
-        prefix = foreign.find_prefix(layout.names, names)
+    for layout in candidates(names):
+        prefix = find_prefix(layout.names, names)
         if prefix is None:
             continue
         under_prefix = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         if surplus := under_prefix - set(layout.names):
             raise InputError(
                 f"it has the entry {prefix + min(surplus)!r} beside those of a known network",
-                foreign.LOAD_INTO,
+                LOAD_INTO,
             )
         arrays = {ours: _numbers(archive, prefix + theirs) for theirs, ours in layout.names.items() if ours}
         try:
             return layout.describe(arrays), arrays
         except InputError as error:
             raise InputError(f"{error}", "save the model again") from None
-    raise foreign.why_unknown({name: archive.header(name).shape for name in archive.names})
+    raise why_unknown({name: archive.header(name).shape for name in archive.names})
 
 
 def _arrays_for(model: chainer.Link, archive: Archive, description: Description | None) -> Arrays:
     if description:
         return _all_arrays(archive)
     wanted = list(arrays_of(model))
-    prefix = foreign.find_prefix(wanted, set(archive.names)) if wanted else None
+    prefix = find_prefix(wanted, set(archive.names)) if wanted else None
     if prefix is None:
         return _recognise(archive)[1]
     return {name: _numbers(archive, prefix + name) for name in wanted}
