@@ -112,7 +112,7 @@ def test_auto_takes_the_faster_device_and_a_resume_keeps_it(gpu, quick_start, mo
         clock.now += 5 if (learner.model.xp is np) == (slow == "cpu") else 1
         return backpropagate(learner, batch)
 
-    monkeypatch.setattr("chainerdqn.agent.cuda.race.time", clock)
+    monkeypatch.setattr("chainerdqn.agent.cuda.start.time", clock)
     monkeypatch.setattr(Learner, "_backpropagate", timed)
     # A graph would skip the clock.
     settings = REPLAY | {"hidden": 8, "kernels": False}
