@@ -6,8 +6,9 @@ import sys
 import traceback
 from pathlib import Path
 
+import benchmark_gpu
+
 from chainerdqn import RunError
-from chainerdqn.bench import gpu
 from chainerdqn.cli import exit_status
 from chainerdqn.cli.commands import about_installation
 from chainerdqn.ops.devices import select_device
@@ -40,9 +41,9 @@ def main() -> None:
     report("Tests", f"```\n{tests.stdout}```")
     failed = tests.returncode != 0
     try:
-        result = gpu.run(options.device, rehearse=options.rehearse)
+        result = benchmark_gpu.run(options.device, rehearse=options.rehearse)
         title = "Rehearsal, whose figures mean nothing," if options.rehearse else "Benchmarks"
-        report(f"{title} on {result['device']}, CuPy {result['versions']['cupy']}", gpu.table(result))
+        report(f"{title} on {result['device']}, CuPy {result['versions']['cupy']}", benchmark_gpu.table(result))
         failed |= bool(result["failures"])
     except Exception:
         report("Benchmarks", f"```\n{traceback.format_exc()}```")

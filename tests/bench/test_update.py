@@ -1,6 +1,7 @@
 import importlib.util
 import itertools
 import json
+import runpy
 import subprocess
 import sys
 
@@ -10,7 +11,6 @@ import pytest
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
-from chainerdqn.bench import apex
 from chainerdqn.bench.peers import plain_program
 from chainerdqn.bench.update import benchmark as update
 from chainerdqn.bench.update import loops
@@ -19,7 +19,7 @@ from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
 
-from ..support import COMMAND
+from ..support import COMMAND, ROOT
 
 
 def test_measures_and_names_a_missing_peer(monkeypatch, capsys):
@@ -123,7 +123,8 @@ def test_nature_runs_beside_stable_baselines(monkeypatch):
 
 
 def test_an_apex_step_costs_little_more_than_its_frame():
-    assert 84 * 84 < apex.run(0.01, capacity=1000)["bytes a step"] < 1.05 * 84 * 84
+    run = runpy.run_path(str(ROOT / "scripts" / "benchmark_apex.py"))["run"]
+    assert 84 * 84 < run(0.01, capacity=1000)["bytes a step"] < 1.05 * 84 * 84
 
 
 def test_the_plain_program_trains(monkeypatch):

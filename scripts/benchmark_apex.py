@@ -1,4 +1,4 @@
-"""What limits an Ape-X run on MsPacman, each part alone on one core: `python -m chainerdqn.bench.apex`."""
+"""What limits an Ape-X run on MsPacman, each part alone on one core."""
 
 from typing import Self
 

@@ -1,6 +1,6 @@
 """Updates and whole training loops on a GPU, beside stock Chainer and PyTorch, eager and with CUDA graphs.
 
-All run in the same loop, with the same emulator and replay. Only the learner differs.
+All run in the same loop, with the same emulator and replay. Only the learner differs. check_gpu.py calls this.
 """
 
 import contextlib
@@ -81,15 +81,14 @@ def _torch_peers(gpu: Device, rehearse: bool, result: dict[str, Any]) -> list[tu
         result["skipped"] = f"{TORCH}: not installed; the extra `bench` brings it"
         return []
     import torch
-
-    from chainerdqn.bench.peers.torch_twin import Agent, GraphAgent
+    from torch_learners import EagerAgent, GraphAgent
 
     result["versions"]["torch"] = torch.__version__
     if not torch.cuda.is_available():
         result["skipped"] = f"{TORCH}: this build cannot use the GPU"
-        return [(TORCH, (Agent, False, "cpu"))] if rehearse else []
+        return [(TORCH, (EagerAgent, False, "cpu"))] if rehearse else []
     torch.backends.cudnn.benchmark = True
-    kinds = (TORCH, Agent), (TORCH_GRAPHS, GraphAgent)
+    kinds = (TORCH, EagerAgent), (TORCH_GRAPHS, GraphAgent)
     return [(name, (kind, channels_last, f"cuda:{gpu.gpu}")) for name, kind in kinds for channels_last in (False, True)]
 
 
