@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from chainerdqn import ops
 from chainerdqn._support.messages import markdown, rounded
+from chainerdqn.bench.cases import on_threads
 from chainerdqn.bench.reporting import calls_per_second, hardware
 from chainerdqn.loops.apex.collector import Assignment, Collector
 from chainerdqn.loops.replay import store
@@ -30,11 +30,9 @@ class _Local:
 
 
 def run(seconds: float = 5.0, capacity: int = 100_000) -> dict[str, float]:
-    with fitted("apex", {"actors": 1, "epsilon": 0.01, "capacity": capacity}) as fit:
+    with on_threads(1), fitted("apex", {"actors": 1, "epsilon": 0.01, "capacity": capacity}) as fit:
         recipe, builder = fit.recipe, fit.builder
         assert isinstance(recipe, Apex)
-        builder.resources.callback(ops.set_threads, ops.get_threads())
-        ops.set_threads(1)
         source = _Local()
         loop = recipe.loop(builder, source.start)
         learner, buffer, updates, collector, weights = (

@@ -14,10 +14,10 @@ from typing import Any
 import chainer
 from chainer.backends import cuda
 
-from chainerdqn._support.messages import markdown, rounded
-from chainerdqn.bench.reporting import progress, seconds_in_turns
-from chainerdqn.bench.update.cases import built, random_batch
-from chainerdqn.bench.update.report import OURS, STOCK, TORCH
+from chainerdqn._support.messages import markdown, rounded, tell
+from chainerdqn.bench.cases import built, random_batch
+from chainerdqn.bench.reporting import seconds_in_turns
+from chainerdqn.bench.update import OURS, STOCK, TORCH
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.devices import Device, select_device, working_on
 from chainerdqn.ops.dispatch import kernels_switched
@@ -60,7 +60,7 @@ def run(
     peers = _torch_peers(gpu, rehearse, result)
     for name in recipes or (_REHEARSAL if rehearse else _SETTINGS):
         recipe = RECIPES[name](**_SETTINGS[name] | (_REHEARSAL[name] if rehearse else {}))
-        progress(f"{name}...")
+        tell(f"{name}...")
         with working_on(gpu.chainer), contextlib.ExitStack() as loops:
             works = {}
             for contender, peer in [(OURS, None), (STOCK, None), *peers]:

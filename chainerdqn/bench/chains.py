@@ -26,9 +26,9 @@ from numpy import ndarray
 from chainerdqn import compat, ops
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import as_path
-from chainerdqn._support.messages import markdown, rounded
-from chainerdqn.bench.reporting import hardware, progress, seconds_in_turns
-from chainerdqn.bench.update.cases import built
+from chainerdqn._support.messages import markdown, rounded, tell
+from chainerdqn.bench.cases import built, on_threads
+from chainerdqn.bench.reporting import hardware, seconds_in_turns
 from chainerdqn.loops.base import Limit
 from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.nature import Nature
@@ -92,10 +92,10 @@ def run(scripts: Sequence[str] = (), chains: Sequence[str] = tuple(CHAINS), seco
     commands = [command_of(line) for line in scripts]
     rows = {}
     for name in chains:
-        progress(f"the {name} chain")
+        tell(f"the {name} chain")
         rows[f"{name} chain"] = _chain_rates(name, seconds)
     for path, *arguments in commands:
-        progress(path)
+        tell(path)
         rows[shlex.join([Path(path).name, *arguments])] = _script_rates([path, *arguments], seconds)
     return {"hardware": {**hardware(), "instruction_set": ops.instruction_set()}, "steps_per_cpu_second": rows}
 
@@ -104,9 +104,7 @@ def _chain_rates(name: str, seconds: float) -> dict[str, float]:
     models = {ROUTED: CHAINS[name](_ACTIONS), STOCK: CHAINS[name](_ACTIONS)}
     if name == "nature":
         models[BUILT_IN] = None
-    with contextlib.ExitStack() as stack:
-        stack.callback(ops.set_threads, ops.get_threads())
-        ops.set_threads(1)
+    with on_threads(1), contextlib.ExitStack() as stack:
         loops = {contender: stack.enter_context(built(RECIPE, model=model)) for contender, model in models.items()}
 
         def advance(contender: str, steps: int = _STEPS_PER_UPDATE) -> None:

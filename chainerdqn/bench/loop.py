@@ -13,8 +13,8 @@ from ale_py import Action
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import markdown, rounded
+from chainerdqn.bench.cases import built
 from chainerdqn.bench.reporting import hardware
-from chainerdqn.bench.update.cases import built
 from chainerdqn.loops.base import Limit
 from chainerdqn.recipes.quick import Quick
 

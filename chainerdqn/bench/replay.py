@@ -1,13 +1,8 @@
 """Times the replay buffer beside its peers, on one thread and through public interfaces."""
 
-import importlib.metadata
-import importlib.util
-import multiprocessing
-import platform
 import statistics
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +11,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-import chainerdqn
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.files import StrPath, atomic_write, json_text
-from chainerdqn._support.messages import markdown, rounded
+from chainerdqn._support.files import atomic_write, json_text
+from chainerdqn._support.messages import markdown, rounded, show, tell
 from chainerdqn._support.system import require_memory
 from chainerdqn.bench.peers.replays import COMPRESSED, CONTENDERS, FOR_FRAMES_ONLY, PEERS, RAW, Contender, Workload
-from chainerdqn.bench.reporting import hardware, progress, seconds_in_turns
+from chainerdqn.bench.reporting import hardware, in_new_process, missing_peers, seconds_in_turns, versions
 
 ROUNDS = 9
 GAMES = (
@@ -42,7 +36,7 @@ def main(
         if path is not None and not path.parent.is_dir():
             raise InputError(f"the folder of {path} does not exist", "create it first")
     result = run(scale=scale, seconds=seconds)
-    print(json_text(result, indent=2) if json else table(result))
+    show(json_text(result, indent=2) if json else table(result))
     if out is not None:
         with atomic_write(out) as file:
             file.write(json_text(result, indent=2).encode() + b"\n")
@@ -63,29 +57,30 @@ def run(scale: float = 1.0, seconds: float = 0.5) -> dict[str, Any]:
 
     small, atari = vectors(1_000_000), screens(20_000)
     require_memory(max(small.items * 1200, atari.items * 200_000), "the benchmark", "lower --scale")
-    names, skipped = list(CONTENDERS), []
-    for peer, module in PEERS.items():
-        if importlib.util.find_spec(module) is None:
-            names = [name for name in names if not name.startswith(peer)]
-            skipped.append(f"{peer}: not installed; the extra chainerdqn[bench] brings it")
+    missing = missing_peers(PEERS)
+    names = [name for name in CONTENDERS if not name.startswith(tuple(missing))]
     return {
         "hardware": hardware(),
-        "versions": _versions(),
+        "versions": versions(*PEERS.values()),
         "cases": _compare("4 floats", small, (32, 512), [n for n in names if n not in FOR_FRAMES_ONLY], seconds)
         + _compare("Atari", atari, (32,), names, seconds),
-        "bytes_per_step": {name: _apart(_bytes_per_step, name, atari) for name in names if name != "plain copy"},
+        "bytes_per_step": {
+            name: in_new_process(_bytes_per_step, name, atari) for name in names if name != "plain copy"
+        },
         "games": [
-            _apart(_game, screens(100_000, game, subtract), seconds) for game in GAMES for subtract in (False, True)
+            in_new_process(_game, screens(100_000, game, subtract), seconds)
+            for game in GAMES
+            for subtract in (False, True)
         ],
         "scaling": _scaling(sorted({vectors(10**power) for power in (4, 5, 6, 7)}), seconds),
-        "skipped": skipped,
+        "skipped": list(missing.values()),
     }
 
 
 def _compare(
     label: str, work: Workload, batch_sizes: Iterable[int], names: list[str], seconds: float
 ) -> list[dict[str, Any]]:
-    progress(f"{label}: filling {len(names)} buffers with {work.items:,} items")
+    tell(f"{label}: filling {len(names)} buffers with {work.items:,} items")
     contenders = {name: CONTENDERS[name](work) for name in names}
     # Adding comes last, as some contenders repeat one step.
     cases = {
@@ -102,16 +97,10 @@ def _scaling(workloads: list[Workload], seconds: float) -> list[dict[str, Any]]:
     """Batches of 32. The plain copy does the same work at every size, so it shows what the caches cost."""
     rows = []
     for work in workloads:
-        progress(f"scaling: {work.items:,} items")
+        tell(f"scaling: {work.items:,} items")
         calls = {name: _learning(CONTENDERS[name](work), 32) for name in (RAW, "plain copy")}
         rows.append({"items": work.items, "microseconds": _microseconds(calls, seconds)})
     return rows
-
-
-def _apart(measure: Callable[..., Any], *arguments: Any) -> Any:
-    """Measure in a new process, whose heap has no freed pages to reuse."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
 
 
 def _filled(name: str, work: Workload) -> tuple[Contender, float]:
@@ -124,7 +113,7 @@ def _filled(name: str, work: Workload) -> tuple[Contender, float]:
 
 
 def _bytes_per_step(name: str, work: Workload) -> float:
-    progress(f"memory: {name}")
+    tell(f"memory: {name}")
     if name in SMALL:
         work = replace(work, items=10 * work.items)
     return _filled(name, work)[1]
@@ -132,7 +121,7 @@ def _bytes_per_step(name: str, work: Workload) -> float:
 
 def _game(work: Workload, seconds: float) -> dict[str, Any]:
     """Our compressed store beside our raw one."""
-    progress(f"compression: {work.game}" + " without its background" * work.subtract_background)
+    tell(f"compression: {work.game}" + " without its background" * work.subtract_background)
     compressed, size = _filled(COMPRESSED, work)
     calls = {RAW: _learning(CONTENDERS[RAW](work), 32), COMPRESSED: _learning(compressed, 32)}
     return {
@@ -150,12 +139,6 @@ def _learning(contender: Contender, size: int) -> Callable[[], None]:
 
 def _microseconds(calls: dict[str, Callable[[], None]], seconds: float) -> dict[str, float]:
     return {name: 1e6 * each for name, each in seconds_in_turns(calls, seconds, ROUNDS, time.thread_time).items()}
-
-
-def _versions() -> dict[str, str]:
-    versions = {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), "numpy": np.__version__}
-    peers = filter(importlib.util.find_spec, PEERS.values())
-    return versions | {module: importlib.metadata.version(module) for module in peers}
 
 
 def table(result: dict[str, Any]) -> str:
@@ -198,7 +181,7 @@ def _games(results: list[dict[str, Any]]) -> str:
     return markdown(rows)
 
 
-def _draw_chart(result: dict[str, Any], path: StrPath) -> None:
+def _draw_chart(result: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(18, 7), layout="constrained")
@@ -224,4 +207,4 @@ def _draw_chart(result: dict[str, Any], path: StrPath) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.minorticks_off()
     with atomic_write(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower() or "png", dpi=110)
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=110)

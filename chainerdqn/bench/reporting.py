@@ -1,17 +1,22 @@
-"""What the benchmarks share: the machine's description, and the ways to time a call."""
+"""What the benchmarks share: the description of the machine and the peers, and the ways to time a call."""
 
+import importlib.metadata
+import importlib.util
+import multiprocessing
 import os
 import platform
 import re
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
 
-from chainerdqn._support.messages import tell
+import chainerdqn
+from chainerdqn._support.errors import RunError, first_line
 
 Name = TypeVar("Name")
 
@@ -25,6 +30,29 @@ def hardware() -> dict[str, Any]:
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
         "system": f"{platform.system()} {platform.machine()}",
     }
+
+
+def versions(*packages: str) -> dict[str, str]:
+    """Ours, Python's, NumPy's, and those of the `packages` that are installed."""
+    installed = {
+        name: importlib.metadata.version(name) for name in ("numpy", *packages) if importlib.util.find_spec(name)
+    }
+    return {"chainerdqn": chainerdqn.__version__, "python": platform.python_version(), **installed}
+
+
+def missing_peers(modules: Mapping[str, str]) -> dict[str, str]:
+    """`modules` has the module that each peer needs. For each peer that lacks it, this gives a line that says so."""
+    absent = [peer for peer, module in modules.items() if importlib.util.find_spec(module) is None]
+    return {peer: f"{peer}: not installed; the extra chainerdqn[bench] brings it" for peer in absent}
+
+
+def in_new_process(measure: Callable[..., Any], *arguments: Any) -> Any:
+    """For a measure of memory, since a new heap has no freed pages to reuse."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        try:
+            return process.submit(measure, *arguments).result()
+        except Exception as error:  # also if the process was killed
+            raise RunError(f"the benchmark's process failed: {first_line(error)}") from error
 
 
 def calls_per_second(call: Callable[[], object], seconds: float) -> float:
@@ -52,7 +80,3 @@ def seconds_in_turns(
             repeats[name] *= 2
     times = [{name: timed(name, repeats[name]) / repeats[name] for name in calls} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in calls}
-
-
-def progress(message: str) -> None:
-    tell(message)

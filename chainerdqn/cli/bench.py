@@ -47,7 +47,7 @@ def _update(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--seconds", metavar="X", help="time for each figure")
     parser.add_argument("--noise", action="store_true", help="learn from random pixels in place of a game's screens")
     arguments = _checked(parser, argv)
-    from chainerdqn.bench.update import benchmark as update
+    from chainerdqn.bench import update
 
     _report(update, **arguments)
 

@@ -14,7 +14,7 @@ TINY = {"scale": 0.001, "seconds": 0.001}
 @pytest.fixture(autouse=True)
 def few_games_in_one_process(monkeypatch):
     monkeypatch.setattr(replay, "GAMES", ("pong",))
-    monkeypatch.setattr(replay, "_apart", lambda measure, *arguments: measure(*arguments))
+    monkeypatch.setattr(replay, "in_new_process", lambda measure, *arguments: measure(*arguments))
 
 
 def test_main_prints_json_and_writes_files(tmp_path, capsys):
@@ -34,7 +34,7 @@ def test_main_prints_json_and_writes_files(tmp_path, capsys):
 def test_memory_is_what_a_new_process_grows_by(monkeypatch):
     monkeypatch.undo()
     work = Workload(1000, (84, 84), "uint8", 4, "pong")
-    assert 7000 < replay._apart(replay._bytes_per_step, "chainerdqn", work) < 10_000  # pages may be of 2 MB
+    assert 7000 < replay.in_new_process(replay._bytes_per_step, "chainerdqn", work) < 10_000  # pages may be of 2 MB
 
 
 def test_what_cannot_be_measured_is_named_and_skipped(monkeypatch, capsys):

@@ -11,10 +11,9 @@ import pytest
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
+from chainerdqn.bench import update
+from chainerdqn.bench.cases import learner_and_batch, operations_per_update
 from chainerdqn.bench.peers import plain_program
-from chainerdqn.bench.update import benchmark as update
-from chainerdqn.bench.update import loops
-from chainerdqn.bench.update.cases import learner_and_batch, operations_per_update
 from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes.mspacman import MsPacman
 from chainerdqn.replay import Batch
@@ -86,7 +85,7 @@ def test_pytorch_does_the_same_work(name):
 SAME_WORK = """
 import json
 from chainerdqn.bench.peers.jax_twin import Agent
-from chainerdqn.bench.update.benchmark import JAX_NETWORKS, learner_and_batch
+from chainerdqn.bench.update import JAX_NETWORKS, learner_and_batch
 for name in JAX_NETWORKS:
     learner, batch = learner_and_batch(name, noise=True)
     learner.optimizer.eps = 1e-8  # the two Adams place it differently
@@ -118,8 +117,8 @@ def test_counts_the_operations_of_the_legacy_update():
 
 def test_nature_runs_beside_stable_baselines(monkeypatch):
     pytest.importorskip("stable_baselines3")
-    monkeypatch.setattr(loops, "ROUNDS", 1)
-    assert set(loops.measure_nature(1, 0.01)) == {"chainerdqn", "Stable-Baselines3"}
+    monkeypatch.setattr(update, "LOOP_ROUNDS", 1)
+    assert set(update.measure_nature(1, 0.01)) == {"chainerdqn", "Stable-Baselines3"}
 
 
 def test_an_apex_step_costs_little_more_than_its_frame():
@@ -136,7 +135,7 @@ def test_the_plain_program_trains(monkeypatch):
 
 
 def test_the_training_loop_runs_in_a_child():
-    result = loops.measure_mspacman("chainerdqn", threads=1, seconds=0.01)
+    result = update.in_new_process(update.measure_mspacman, "chainerdqn", 1, 0.01)
     assert result["steps_per_second"] > 0
     assert result["peak_mb"] > 500 * 210 * 160 * 3 / 1e6
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import chainerdqn
 from chainerdqn.agent.learner import Learner
-from chainerdqn.bench.update.cases import built
+from chainerdqn.bench.cases import built
 from chainerdqn.legacy import DQN, EpsilonGreedy
 from chainerdqn.loops.base import Limit
 from chainerdqn.networks.inference import predict

@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import QLearning
-from chainerdqn.bench.update.cases import built
+from chainerdqn.bench.cases import built
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.ops.devices import select_device, to_host, working_on

@@ -17,7 +17,6 @@ def _with_weights(module: nn.Module, link: chainer.Link) -> nn.Module:
     names = {"W": "weight", "gamma": "weight", "b": "bias", "beta": "bias"}
     for parameter in link.params():
         getattr(module, names[parameter.name]).data = torch.tensor(parameter.array)
-    module.link = link
     return module
 
 
@@ -91,7 +90,7 @@ def _stream(model: QNetwork, links: chainer.ChainList) -> nn.Module:
 
 
 class Network(nn.Module):
-    """Returns Q-values, or logits or quantiles [batch, actions, atoms]. A module with weights names its `link`."""
+    """Returns Q-values, or logits or quantiles [batch, actions, atoms]."""
 
     def __init__(self, model: ConvNet | QNetwork, channels_last: bool = False) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
-"""What the update benchmark runs: each recipe's own learner, a batch, and their arithmetic."""
+"""What the benchmarks run: each recipe's own loop and learner, a batch, and their arithmetic."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,12 @@ import chainer
 import chainer.links as L
 import numpy as np
 
+from chainerdqn import ops
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.policy import Actor, random_policy
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.loops.base import Limit
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import Device
@@ -23,10 +26,21 @@ from chainerdqn.recipes.builder import UserObjects
 from chainerdqn.recipes.fitting import fitted
 from chainerdqn.replay import Batch
 
+ENDLESS = Limit(math.inf, math.inf)
 # An update needs neither a large replay nor many emulators.
 _SMALL: dict[str, Any] = {"capacity": 500, "envs": 1, "env_processes": 0, "actors": 1}
 # A few games' worth, so that a batch's screens differ as they do in a replay.
 _PLAYED_STEPS = 1500
+
+
+@contextlib.contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    before = ops.get_threads()
+    ops.set_threads(count)
+    try:
+        yield
+    finally:
+        ops.set_threads(before)
 
 
 @contextlib.contextmanager

@@ -1,1 +1,0 @@
-"""Updates, actions and whole training loops beside their peers."""
