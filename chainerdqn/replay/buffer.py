@@ -1,12 +1,13 @@
 """The replay buffer and its batches: signatures, documentation and the lock. The work is compiled."""
 
+import operator
 import os
 import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat, SupportsIndex
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Never, Self, SupportsFloat, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,6 +17,8 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn.replay import storage
 from chainerdqn.replay.settings import BufferSpec
+
+Value = TypeVar("Value")
 
 
 class _Fields(NamedTuple):
@@ -63,6 +66,20 @@ def _unlock_in_child() -> None:
 os.register_at_fork(after_in_child=_unlock_in_child)
 
 
+class _Setting(property, Generic[Value]):
+    """An argument of the buffer, which can be read under its name and not changed."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        super().__init__(operator.attrgetter(f"_settings.{name}"))
+        super().__set_name__(owner, name)  # type: ignore[misc]
+        self.__doc__ = f"The argument `{name}`."
+
+    if TYPE_CHECKING:
+
+        def __get__(self, buffer: Any, owner: type | None = None) -> Value: ...  # type: ignore[override]
+        def __set__(self, buffer: Any, value: Never) -> None: ...
+
+
 class ReplayBuffer:
     """The newest `capacity` n-step transitions, with each frame stored once.
 
@@ -86,6 +103,19 @@ class ReplayBuffer:
             those whose names begin with `next_` go with its next observation, and so come from its last.
     """
 
+    capacity = _Setting[int]()
+    frame_shape = _Setting[tuple[int, ...]]()
+    dtype = _Setting[np.dtype]()
+    stack = _Setting[int]()
+    n_step = _Setting[int]()
+    gamma = _Setting[float]()
+    alpha = _Setting[float]()
+    streams = _Setting[int]()
+    goal_size = _Setting[int]()
+    compress = _Setting[bool]()
+    action_shape = _Setting[tuple[int, ...]]()
+    action_dtype = _Setting[np.dtype]()
+
     def __init__(
         self,
         capacity: int,
@@ -104,23 +134,8 @@ class ReplayBuffer:
         action_dtype: DTypeLike = np.int64,
         extras: Mapping[str, tuple[Sequence[int], DTypeLike]] | None = None,
     ) -> None:
-        settings = BufferSpec.from_mapping(
-            {
-                "capacity": capacity,
-                "frame_shape": frame_shape,
-                "dtype": dtype,
-                "stack": stack,
-                "n_step": n_step,
-                "gamma": gamma,
-                "alpha": alpha,
-                "streams": streams,
-                "goal_size": goal_size,
-                "compress": compress,
-                "action_shape": action_shape,
-                "action_dtype": action_dtype,
-                "extras": extras,
-            }
-        )
+        arguments = locals()
+        settings = BufferSpec(**{name: arguments[name] for name in BufferSpec.schema()})
         try:
             generator = np.random.default_rng(seed)
         except (TypeError, ValueError):
@@ -134,6 +149,10 @@ class ReplayBuffer:
         self._settings, self._core = settings, core
         self._lock = threading.RLock()  # re-entrant, so that a signal handler can save
         _BUFFERS[id(self)] = self
+
+    @property
+    def extras(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+        return dict(self._settings.extras)
 
     def __len__(self) -> int:
         """The number of items that can be drawn. A step becomes one when its return is complete."""
@@ -314,55 +333,3 @@ class ReplayBuffer:
         buffer = cls.__new__(cls)
         buffer._adopt(*storage.load(path) if compress is None else storage.load(path, compress=compress))
         return buffer
-
-    @property
-    def capacity(self) -> int:
-        return self._settings.capacity
-
-    @property
-    def frame_shape(self) -> tuple[int, ...]:
-        return self._settings.frame_shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._settings.dtype
-
-    @property
-    def stack(self) -> int:
-        return self._settings.stack
-
-    @property
-    def n_step(self) -> int:
-        return self._settings.n_step
-
-    @property
-    def gamma(self) -> float:
-        return self._settings.gamma
-
-    @property
-    def alpha(self) -> float:
-        return self._settings.alpha
-
-    @property
-    def streams(self) -> int:
-        return self._settings.streams
-
-    @property
-    def goal_size(self) -> int:
-        return self._settings.goal_size
-
-    @property
-    def compress(self) -> bool:
-        return self._settings.compress
-
-    @property
-    def action_shape(self) -> tuple[int, ...]:
-        return self._settings.action_shape
-
-    @property
-    def action_dtype(self) -> np.dtype:
-        return self._settings.action_dtype
-
-    @property
-    def extras(self) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
-        return dict(self._settings.extras)

@@ -27,19 +27,14 @@ CHUNK_BYTES = 2**20
 MAX_WINDOW_LOG = 25
 NEW_IN_VERSION_2 = {"compress": False, "action_shape": (), "action_dtype": "int64", "extras": {}}
 UINT8 = np.dtype(np.uint8)
+# For each stream, the serial number of its oldest step, and the number of its events.
+Extents = list[tuple[int, int]]
 
 
 def save(path: StrPath, settings: BufferSpec, core: Sampler) -> None:
     extents = [core.extent(stream) for stream in range(settings.streams)]
-    header = json.dumps(
-        {
-            "settings": vars(settings),
-            "random_state": core.random_state,
-            "max_mass": core.max_mass,
-            "streams": extents,
-        },
-        default=lambda dtype: dtype.name,
-    ).encode()
+    values = {"settings": vars(settings), "random_state": core.random_state, "max_mass": core.max_mass}
+    header = json.dumps(values | {"streams": extents}, default=lambda dtype: dtype.name).encode()
     if len(header) > MAX_HEADER_BYTES:
         raise InputError("the names of the buffer's extras are too long to save; use shorter ones")
     with atomic_write(path) as file:
@@ -52,7 +47,7 @@ def save(path: StrPath, settings: BufferSpec, core: Sampler) -> None:
         file.write(PREFIX.pack(MAGIC, VERSION, len(header), checksum))
 
 
-def _arrays(settings: BufferSpec, core: Sampler, extents: list[tuple[int, int]]) -> Iterator[NDArray[Any]]:
+def _arrays(settings: BufferSpec, core: Sampler, extents: Extents) -> Iterator[NDArray[Any]]:
     for stream, (_, events) in enumerate(extents):
         cursor = 0
         for rows in _chunks(settings, events):
@@ -141,7 +136,7 @@ def _read_header(file: BinaryIO, path: StrPath) -> tuple[int, Any]:
         raise _Damaged("its header is not JSON") from None
 
 
-def _parse_header(version: int, header: Any) -> tuple[BufferSpec, list[tuple[int, int]]]:
+def _parse_header(version: int, header: Any) -> tuple[BufferSpec, Extents]:
     try:
         given = header["settings"] | (NEW_IN_VERSION_2 if version == 1 else {})
         dtypes = [given["dtype"], given["action_dtype"], *(dtype for _, dtype in dict(given["extras"]).values())]
@@ -177,9 +172,7 @@ def _check_one_frame(file: BinaryIO) -> None:
     file.seek(start)
 
 
-def _rebuild(
-    file: BinaryIO, version: int, header: Any, settings: BufferSpec, extents: list[tuple[int, int]]
-) -> Sampler:
+def _rebuild(file: BinaryIO, version: int, header: Any, settings: BufferSpec, extents: Extents) -> Sampler:
     body = zstandard.ZstdDecompressor(max_window_size=2**MAX_WINDOW_LOG).stream_reader(file, closefd=False)
 
     def read(dtype: np.dtype, *shape: int) -> NDArray[Any]:
