@@ -1,6 +1,5 @@
 """Network blocks over ordinary Chainer links: compiled kernels on the CPU, stock Chainer anywhere else."""
 
-from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.blocks import (
     batch_norm,
     conv_block,
@@ -25,29 +24,5 @@ from chainerdqn.ops.dispatch import (
 from chainerdqn.ops.intercept import route_chainer, routed
 from chainerdqn.ops.optimizers import Adam, RMSpropGraves, forget_moments, make_moments
 
-__all__ = [
-    "Adam",
-    "RMSpropGraves",
-    "batch_norm",
-    "clear_fallbacks",
-    "conv_block",
-    "dense",
-    "dueling",
-    "fallback_report",
-    "fallbacks",
-    "forget_moments",
-    "get_threads",
-    "instruction_set",
-    "join",
-    "kernels_enabled",
-    "layer_norm",
-    "make_moments",
-    "noisy_dense",
-    "product",
-    "recordable",
-    "route_chainer",
-    "routed",
-    "set_kernels",
-    "set_threads",
-    "swap_last_axes",
-]
+# These are public. The other names above serve the rest of the package.
+__all__ = ["fallback_report", "instruction_set", "set_kernels", "set_threads"]

@@ -44,6 +44,10 @@ class CompiledNode(FunctionNode):
         """Returns None if the node has become one of Chainer's own, which Chainer must differentiate."""
         raise NotImplementedError
 
+    def is_undisturbed(self) -> bool:
+        """Whether a kernel behind this node may take its backward pass for granted."""
+        return True
+
 
 class LayerNode(CompiledNode):
     """The node of a block."""
@@ -74,7 +78,7 @@ class LayerNode(CompiledNode):
         layer, x = self.layer, self.inputs[0]
         want_gx = self.positions[0] == 0 and is_wanted(x)
         if want_gx and type(layer) is Dense:
-            gradients = layer.backward(peek(gy), True, _is_rectified(x))
+            gradients = layer.backward(peek(gy), True, is_rectified(x, LayerNode))
         else:
             gradients = layer.backward(peek(gy), want_gx)
         return zip(self.inputs, [gradients[position] for position in self.positions], strict=True)
@@ -96,16 +100,14 @@ def is_wanted(x: VariableNode) -> bool:
     return x._requires_grad and (x._creator_node is not None or x._variable() is not None)
 
 
-def _is_rectified(x: VariableNode) -> bool:
+def is_rectified(x: VariableNode, kind: type[CompiledNode]) -> bool:
+    """Whether nodes of this kind made `x` with a ReLU, which will drop the gradient wherever `x` is zero."""
     node = x._creator_node
-    if not isinstance(node, LayerNode):
+    if not isinstance(node, kind) or not node.is_undisturbed():
         return False
-    return _is_rectified(node.inputs[0]) if type(node.layer) is Reshape else rectifies(node.layer)
-
-
-def rectifies(layer: Layer) -> bool:
-    """Whether the layer ends in a ReLU, which drops the gradient wherever its result is zero."""
-    return isinstance(layer, Activation | Convolution | Dense | Normalization) and layer.slope == 0
+    if type(node.layer) is Reshape:
+        return is_rectified(node.inputs[0], kind)
+    return isinstance(node.layer, Activation | Convolution | Dense | Normalization) and node.layer.slope == 0
 
 
 def wrap(value: Value, requires_grad: bool, kind: type[Variable] = Variable) -> Variable:
@@ -155,9 +157,8 @@ class Product:
         self.y, self._first, self._second = recordable(operator.mul)(first, second), first, second
 
     def backward(self, gy: ndarray, want_gx: bool) -> tuple[ndarray, ndarray]:
-        return _summed_product(gy, self._second, self._first.shape), _summed_product(
-            gy, self._first, self._second.shape
-        )
+        first, second = self._first, self._second
+        return _summed_product(gy, second, first.shape), _summed_product(gy, first, second.shape)
 
 
 @recordable

@@ -5,6 +5,7 @@ walks the same graph directly, through private fields of Chainer 7.8.1, the last
 compiled layers. Any other function is differentiated by Chainer, and costs only itself.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import chainer
@@ -15,18 +16,9 @@ from chainer.functions.array.concat import Concat
 from chainer.utils import force_array
 from chainer.variable import VariableNode, _check_grad_type
 
+from chainerdqn.ops.autograd import nodes
 from chainerdqn.ops.autograd.lazy import LazyArray, Value, c_order, peek, public
-from chainerdqn.ops.autograd.nodes import (
-    CompiledNode,
-    InputGradients,
-    Layer,
-    LayerNode,
-    Reshape,
-    Sum,
-    Uses,
-    split,
-    wrap,
-)
+from chainerdqn.ops.autograd.nodes import CompiledNode, InputGradients, Layer, LayerNode, Uses, split, wrap
 from chainerdqn.ops.autograd.plans import add, rejoin
 from chainerdqn.ops.dispatch import Array, Tensor, configured, kernels_enabled
 
@@ -36,24 +28,18 @@ class Output(Variable):
 
     def __add__(self, other: object) -> Variable:
         is_alike = type(other) is Output and (other.shape, other.dtype) == (self.shape, self.dtype)
-        return apply(Sum, (self, other)) if is_alike and kernels_enabled() else super().__add__(other)
+        return apply(nodes.Sum, (self, other)) if is_alike and kernels_enabled() else super().__add__(other)
 
     def reshape(self, *shape: int | tuple[int, ...]) -> Variable:
-        return apply(Reshape, (self,), *shape)
+        return apply(nodes.Reshape, (self,), *shape)
 
     def backward(self, *options: object, **named_options: object) -> None:
         gradient = self.grad
-        if options or named_options or gradient is None:
-            done = False
-        elif type(gradient) is np.ndarray:
-            done = backpropagate(self._node, gradient)
-        else:
-            with chainer.using_device(self.device):
-                done = backpropagate(self._node, gradient)
-        if done:
-            self.cleargrad()
-        else:
-            super().backward(*options, **named_options)
+        if gradient is not None and not (options or named_options):
+            with contextlib.nullcontext() if type(gradient) is np.ndarray else chainer.using_device(self.device):
+                if backpropagate(self._node, gradient):
+                    return self.cleargrad()
+        return super().backward(*options, **named_options)
 
 
 def backward_from(output: Variable, gradient: Array) -> None:

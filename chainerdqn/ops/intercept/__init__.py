@@ -17,7 +17,7 @@ from chainer.variable import VariableNode
 
 from chainerdqn.ops.autograd.lazy import LazyArray
 from chainerdqn.ops.autograd.tape import backpropagate, is_watched
-from chainerdqn.ops.dispatch import Array, Tensor, configured, falls_back_to, require
+from chainerdqn.ops.dispatch import Array, Tensor, configured, falls_back_to, kernel, require
 from chainerdqn.ops.intercept.functions import NO_KERNEL, REPLACED, apply_on_kernel, are_chainers, plain_values
 from chainerdqn.ops.intercept.routes import RULES
 
@@ -110,7 +110,10 @@ def _routed_update(rule: UpdateRule, parameter: Variable) -> None:
     require(are_chainers(type(rule).update_core_cpu) and "update_core_cpu" not in vars(rule), REPLACED)
     if parameter.grad is not None:
         plain_values([parameter])
-        RULES[type(rule)](rule, parameter)
+        name, moments, read_settings = RULES[type(rule)]
+        rate, *settings = read_settings(rule, rule.hyperparam)
+        tensor = rate, parameter.grad, parameter.array, [rule.state[moment] for moment in moments]
+        kernel(name, parameter.array)([tensor], *settings)
 
 
 def _update(rule: UpdateRule, parameter: Variable) -> None:

@@ -18,29 +18,9 @@ from chainer.variable import VariableNode
 from numpy import ndarray
 
 from chainerdqn._ext.kernels import Activation, Convolution, Dense, Pooling, Unsupported, is_recording
-from chainerdqn.ops.autograd.lazy import (
-    Cell,
-    LazyArray,
-    Value,
-    c_order,
-    channels_last,
-    inside_padding,
-    is_unseen,
-    layout_of,
-    peek,
-    public,
-)
-from chainerdqn.ops.autograd.nodes import (
-    CompiledNode,
-    Concatenation,
-    InputGradients,
-    Reshape,
-    Sum,
-    Uses,
-    is_wanted,
-    rectifies,
-    wrap,
-)
+from chainerdqn.ops.autograd import lazy, nodes
+from chainerdqn.ops.autograd.lazy import Cell, LazyArray, Value, c_order, channels_last, is_unseen, peek
+from chainerdqn.ops.autograd.nodes import CompiledNode, InputGradients, Reshape, Uses, is_rectified, is_wanted, wrap
 from chainerdqn.ops.autograd.tape import is_watched
 from chainerdqn.ops.dispatch import Tensor, configured, count_fallback, require
 from chainerdqn.ops.intercept.routes import ROUTES, Route
@@ -51,7 +31,7 @@ _WATCHED = "function hooks, debug mode or a static graph"
 _METHODS = frozenset({"forward", "forward_cpu", "backward"})
 _FLOAT32 = np.dtype(np.float32)
 # The gradients of these layers' operands are views of the result's.
-_PASS_VIEWS_BACK = Sum, Reshape, Concatenation
+_PASS_VIEWS_BACK = nodes.Sum, Reshape, nodes.Concatenation
 
 
 def _left_by_forward(name: str) -> property:
@@ -103,7 +83,7 @@ class RoutedFunction(CompiledNode):
             gradients = convolution.layer.backward_through(slope, layer, peek(gy), is_wanted(convolution.inputs[0]))
             return zip(convolution.inputs, convolution._made_lazy(gradients), strict=False)
         if type(layer) is Dense:
-            options: tuple[bool, ...] = is_wanted(x), _is_rectified(x)
+            options: tuple[bool, ...] = is_wanted(x), is_rectified(x, RoutedFunction)
         else:
             options = (type(layer) is not Convolution or is_wanted(x),)
         return zip(self.inputs, self._gradients(gy, *options), strict=False)
@@ -125,7 +105,7 @@ class RoutedFunction(CompiledNode):
             if (type(cell) is not LazyArray or cell.seen) and not (cell[0] is array or np.array_equal(cell[0], array)):
                 return "an array that changed after the call"
         # The gradient of an elementwise function takes the order of `gy`. That of a lazy one is C's.
-        is_odd = isinstance(gy, ndarray) and layout_of(gy) is not c_order
+        is_odd = isinstance(gy, ndarray) and lazy.layout_of(gy) is not c_order
         if is_odd and not (self.route.sliding or type(self.layer) in (Dense, *_PASS_VIEWS_BACK)):
             return "a gradient that is not in C order"
         return None if are_chainers(self.stock_class.backward) else REPLACED
@@ -145,7 +125,8 @@ class RoutedFunction(CompiledNode):
         if (gx := gradients[0]) is None:
             return gradients
         sliding = self.route.sliding
-        return LazyArray(gx, functools.partial(inside_padding, *sliding(self)) if sliding else c_order), *gradients[1:]
+        layout = functools.partial(lazy.inside_padding, *sliding(self)) if sliding else c_order
+        return LazyArray(gx, layout), *gradients[1:]
 
     def _pooled_convolution(self, gy: Value, uses: Uses) -> tuple["RoutedFunction", float | None] | None:
         """The convolution, and the slope of its activation, whose results go to this pooling and nowhere else."""
@@ -157,22 +138,13 @@ class RoutedFunction(CompiledNode):
                 break
             if type(function.layer) is Convolution:
                 return None if function._obstacle(gy) else (function, slope)
-            if type(function.layer) is not Activation or not function._is_undisturbed():
+            if type(function.layer) is not Activation or not function.is_undisturbed():
                 break
             slope = function.layer.slope
         return None
 
-    def _is_undisturbed(self) -> bool:
-        """Whether a kernel behind this function may take its backward pass for granted."""
+    def is_undisturbed(self) -> bool:
         return is_unseen(self._result) and are_chainers(self.stock_class.backward)
-
-
-def _is_rectified(x: VariableNode) -> bool:
-    """Whether the gradient of `x` will be dropped wherever `x` is zero."""
-    function = x._creator_node
-    if not isinstance(function, RoutedFunction) or not function._is_undisturbed():
-        return False
-    return _is_rectified(function.inputs[0]) if type(function.layer) is Reshape else rectifies(function.layer)
 
 
 _ROUTED_CLASSES = {
@@ -258,7 +230,7 @@ def _reshaped(x: Value, y: ndarray) -> Value:
         shape = y.shape
         return x.view(y, lambda array: array.reshape(shape))
     is_copy = x.layout is channels_last and not np.may_share_memory(x.array, y)
-    return LazyArray(y, c_order) if is_copy else public(x).reshape(y.shape)
+    return LazyArray(y, c_order) if is_copy else lazy.public(x).reshape(y.shape)
 
 
 class _RetainingNode(VariableNode):
@@ -273,8 +245,8 @@ class _RetainingNode(VariableNode):
 
 def _join(function: RoutedFunction, inputs: list[Variable], y: Variable) -> None:
     """Puts the function into the graph, as `FunctionNode.apply` does."""
-    function.inputs = nodes = tuple([x._node for x in inputs])
-    function.rank = rank = max([node._rank for node in nodes])
+    function.inputs = tuple([x._node for x in inputs])
+    function.rank = rank = max([node._rank for node in function.inputs])
     function.outputs = (weakref.ref(y._node),)
     y._node._creator_node, y._node._rank = function, rank + 1
     if function.route.retains_result:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from chainer import FunctionNode, UpdateRule, Variable
+from chainer import FunctionNode, UpdateRule
 from chainer.functions.activation import elu, leaky_relu, relu, sigmoid, tanh
 from chainer.functions.array.concat import Concat
 from chainer.functions.array.reshape import Reshape
@@ -19,6 +19,7 @@ from chainer.functions.normalization.batch_normalization import BatchNormalizati
 from chainer.functions.normalization.layer_normalization import LayerNormalization
 from chainer.functions.pooling.average_pooling_2d import AveragePooling2D
 from chainer.functions.pooling.max_pooling_nd import MaxPoolingND
+from chainer.optimizer import Hyperparameter
 from chainer.optimizers import adam, momentum_sgd, rmsprop, rmsprop_graves, sgd
 from numpy import ndarray
 
@@ -26,7 +27,7 @@ from chainerdqn._ext.kernels import Normalization, Unsupported, forbid_recording
 from chainerdqn.ops.autograd import nodes
 from chainerdqn.ops.autograd.lazy import Layout, Value, c_order, channels_last, layout_of, peek
 from chainerdqn.ops.autograd.nodes import Layer
-from chainerdqn.ops.dispatch import configured, kernel, require
+from chainerdqn.ops.dispatch import Result, configured, kernel, require
 from chainerdqn.ops.optimizers import require_plain_adam
 
 _MISFIT = "shapes that do not fit"
@@ -46,6 +47,13 @@ class Route(NamedTuple):
     reads_in_place: bool = False
     # The stride and the padding of a function that slides a window over images.
     sliding: Callable[[FunctionNode], tuple[tuple[int, int], tuple[int, int]]] | None = None
+
+
+def _if_shapes_fit(compute: Callable[..., Result], *arguments: object) -> Result:
+    try:
+        return compute(*arguments)
+    except ValueError:
+        raise Unsupported(_MISFIT) from None
 
 
 def _in_c_order(function: FunctionNode, operands: Sequence[Value]) -> Layout:
@@ -68,11 +76,8 @@ def _like_concatenation(function: FunctionNode, operands: Sequence[Value]) -> La
     if None in layouts or channels_last not in layouts:
         return None if None in layouts else c_order
     shapes = [tuple(min(length, 2) for length in peek(operand).shape) for operand in operands]
-    try:
-        parts = [layout(shape) for layout, shape in zip(filter(None, layouts), shapes, strict=True)]
-        return layout_of(np.concatenate(parts, function.axis))
-    except ValueError:
-        raise Unsupported(_MISFIT) from None
+    parts = [layout(shape) for layout, shape in zip(filter(None, layouts), shapes, strict=True)]
+    return layout_of(_if_shapes_fit(np.concatenate, parts, function.axis))
 
 
 def _stride_and_pad(function: FunctionNode) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -101,17 +106,16 @@ def _average_pooling(function: FunctionNode, x: ndarray) -> Layer:
     return kernel("Pooling", x)(x, *window, False, True, configured("enable_backprop"))
 
 
-def _normalize_channels(
-    function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray, statistics: tuple[ndarray, ndarray] | None
-) -> Normalization:
+def _normalize(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray, *fixed: ndarray) -> Normalization:
+    """Normalises each channel by the `fixed` mean and variance, or else by the batch's."""
     require(function.axis is None or tuple(function.axis) == (0, *range(2, x.ndim)), "a choice of axes")
     function.eps = float(function.eps)  # A float64 would widen the gradients, should Chainer compute them.
-    return kernel("Normalization", x)(x, gamma, beta, function.eps, None, False, statistics)
+    return kernel("Normalization", x)(x, gamma, beta, function.eps, None, False, fixed or None)
 
 
 def _batch_norm(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
     require(x.size > gamma.size, "a single sample")
-    layer = _normalize_channels(function, x, gamma, beta, None)
+    layer = _normalize(function, x, gamma, beta)
     if function.running_mean is not None:
         forbid_recording()
         count, decay = x.size // gamma.size, function.decay
@@ -120,12 +124,6 @@ def _batch_norm(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarra
         function.running_var *= decay
         function.running_var += (1 - decay) * count / (count - 1) * layer.variance
     return layer
-
-
-def _fixed_batch_norm(
-    function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray, mean: ndarray, var: ndarray
-) -> Layer:
-    return _normalize_channels(function, x, gamma, beta, (mean, var))
 
 
 def _layer_norm(function: FunctionNode, x: ndarray, gamma: ndarray, beta: ndarray) -> Layer:
@@ -147,20 +145,6 @@ def _scale(function: FunctionNode, x: ndarray) -> Layer:
     return nodes.Scale(x, function.value)
 
 
-def _concat(function: FunctionNode, *parts: ndarray) -> Layer:
-    try:
-        return nodes.Concatenation(parts, function.axis)
-    except ValueError:
-        raise Unsupported(_MISFIT) from None
-
-
-def _reshape(function: FunctionNode, x: ndarray) -> Layer:
-    try:
-        return nodes.Reshape(x, function.shape)
-    except ValueError:
-        raise Unsupported(_MISFIT) from None
-
-
 ROUTES: dict[type[FunctionNode], Route] = {
     Convolution2DFunction: Route(
         _convolution, lambda *_: channels_last, retains=(0, 1), reads_in_place=True, sliding=_stride_and_pad
@@ -169,7 +153,7 @@ ROUTES: dict[type[FunctionNode], Route] = {
     MaxPoolingND: Route(_max_pooling, _in_c_order, sliding=lambda function: (function.stride, function.pad)),
     AveragePooling2D: Route(_average_pooling, _in_c_order, sliding=_stride_and_pad),
     BatchNormalization: Route(_batch_norm, _like_first, retains=(0, 1)),
-    FixedBatchNormalization: Route(_fixed_batch_norm, _like_first, retains=(0, 1, 3, 4)),
+    FixedBatchNormalization: Route(_normalize, _like_first, retains=(0, 1, 3, 4)),
     LayerNormalization: Route(_layer_norm, _like_first, retains=(0, 1)),
     relu.ReLU: Route(lambda _, x: kernel("Activation", x)(x, 0.0), _like_first, retains_result=True),
     leaky_relu.LeakyReLU: Route(
@@ -180,16 +164,9 @@ ROUTES: dict[type[FunctionNode], Route] = {
     sigmoid.Sigmoid: Route(lambda _, x: nodes.Sigmoid(x), _like_first, retains_result=True),
     Add: Route(_add, _like_sum),
     MulConstant: Route(_scale, _like_first),
-    Concat: Route(_concat, _like_concatenation),
-    Reshape: Route(_reshape, _in_c_order),
+    Concat: Route(lambda function, *xs: _if_shapes_fit(nodes.Concatenation, xs, function.axis), _like_concatenation),
+    Reshape: Route(lambda function, x: _if_shapes_fit(nodes.Reshape, x, function.shape), _in_c_order),
 }
-
-
-def _step(
-    name: str, rule: UpdateRule, parameter: Variable, rate: float, moments: list[str], *settings: float | None
-) -> None:
-    tensor = rate, parameter.grad, parameter.array, [rule.state[moment] for moment in moments]
-    kernel(name, parameter.array)([tensor], *settings)
 
 
 def _eps(rule: UpdateRule) -> float:
@@ -198,39 +175,26 @@ def _eps(rule: UpdateRule) -> float:
     return eps
 
 
-def _adam(rule: UpdateRule, parameter: Variable) -> None:
-    settings = rule.hyperparam
-    require_plain_adam(settings)
-    _step(
-        "adam_step", rule, parameter, rule.alpha_t, ["m", "v"], settings.beta1, settings.beta2, _eps(rule), None, None
-    )
+def _adam(rule: UpdateRule, given: Hyperparameter) -> tuple[float | None, ...]:
+    require_plain_adam(given)
+    return rule.alpha_t, given.beta1, given.beta2, _eps(rule), None, None
 
 
-def _rmsprop_graves(rule: UpdateRule, parameter: Variable) -> None:
-    settings, moments = rule.hyperparam, ["g", "n", "delta"]
-    decays = settings.alpha, settings.momentum
-    _step("rmsprop_graves_step", rule, parameter, settings.lr, moments, *decays, _eps(rule), None, None)
+def _rmsprop_graves(rule: UpdateRule, given: Hyperparameter) -> tuple[float | None, ...]:
+    return given.lr, given.alpha, given.momentum, _eps(rule), None, None
 
 
-def _rmsprop(rule: UpdateRule, parameter: Variable) -> None:
-    settings = rule.hyperparam
-    require(not settings.eps_inside_sqrt, "eps_inside_sqrt")
-    _step("rmsprop_step", rule, parameter, settings.lr, ["ms"], settings.alpha, _eps(rule))
+def _rmsprop(rule: UpdateRule, given: Hyperparameter) -> tuple[float | None, ...]:
+    require(not given.eps_inside_sqrt, "eps_inside_sqrt")
+    return given.lr, given.alpha, _eps(rule)
 
 
-def _momentum_sgd(rule: UpdateRule, parameter: Variable) -> None:
-    _step("sgd_step", rule, parameter, rule.hyperparam.lr, ["v"], rule.hyperparam.momentum)
-
-
-def _sgd(rule: UpdateRule, parameter: Variable) -> None:
-    _step("sgd_step", rule, parameter, rule.hyperparam.lr, [], 0.0)
-
-
+# Each rule's kernel, the moments that it keeps, and its rate followed by the kernel's other settings.
 # Chainer still does all but the arithmetic: hooks, frozen parameters, loss scaling and the count of steps.
-RULES: dict[type, Callable[[UpdateRule, Variable], None]] = {
-    adam.AdamRule: _adam,
-    rmsprop_graves.RMSpropGravesRule: _rmsprop_graves,
-    rmsprop.RMSpropRule: _rmsprop,
-    momentum_sgd.MomentumSGDRule: _momentum_sgd,
-    sgd.SGDRule: _sgd,
+RULES: dict[type, tuple[str, list[str], Callable[[UpdateRule, Hyperparameter], tuple[float | None, ...]]]] = {
+    adam.AdamRule: ("adam_step", ["m", "v"], _adam),
+    rmsprop_graves.RMSpropGravesRule: ("rmsprop_graves_step", ["g", "n", "delta"], _rmsprop_graves),
+    rmsprop.RMSpropRule: ("rmsprop_step", ["ms"], _rmsprop),
+    momentum_sgd.MomentumSGDRule: ("sgd_step", ["v"], lambda _, given: (given.lr, given.momentum)),
+    sgd.SGDRule: ("sgd_step", [], lambda _, given: (given.lr, 0.0)),
 }
