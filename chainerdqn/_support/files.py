@@ -1,7 +1,6 @@
 """Paths, files that a crash leaves whole, and the JSON in them."""
 
 import json
-import math
 import os
 import secrets
 import shlex
@@ -91,15 +90,9 @@ def open_regular(path: StrPath) -> BinaryIO:
 
 def json_text(value: object, indent: int | None = None) -> str:
     """JSON that every parser reads: NaN and the infinities, which JSON lacks, become null."""
-    return json.dumps(_with_nulls(value), indent=indent, allow_nan=False)
-
-
-def _with_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _with_nulls(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_nulls(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    text = json.dumps(value, indent=indent)
+    is_plain = "NaN" not in text and "Infinity" not in text
+    return text if is_plain else json.dumps(json.loads(text, parse_constant=lambda _: None), indent=indent)
 
 
 class NewerFormat(InputError):
@@ -118,7 +111,6 @@ def parse_versioned(text: str | bytes, newest: int, assume: int | None = None) -
     if type(version) is not int or version < 1:
         raise InputError("it has no valid format version")
     if version > newest:
-        raise NewerFormat(
-            f"it has format version {version}, and this release reads up to {newest}", "upgrade chainerdqn"
-        )
+        cause = f"it has format version {version}, and this release reads up to {newest}"
+        raise NewerFormat(cause, "upgrade chainerdqn")
     return version, values

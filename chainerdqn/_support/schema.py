@@ -13,6 +13,7 @@ import reprlib
 import types
 import typing
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
 from typing import Any, Literal, NamedTuple, Self
 
 from chainerdqn._support.errors import InputError, did_you_mean
@@ -67,15 +68,18 @@ class Checked:
             object.__setattr__(self, name, convert(name, getattr(self, name), kind, rule))
 
     @classmethod
+    @functools.cache
     def schema(cls) -> dict[str, tuple[Kind, Rule]]:
-        return _schema(cls)  # type: ignore[arg-type]
+        bases, kinds = filter(dataclasses.is_dataclass, reversed(cls.__mro__)), typing.get_type_hints(cls)
+        rules = {each.name: each.metadata["rule"] for base in bases for each in fields(base) if each.metadata}
+        return {each.name: (kinds[each.name], rules.get(each.name, Rule())) for each in fields(cls)}
 
     @classmethod
     def from_mapping(cls, values: object) -> Self:
         if not isinstance(values, Mapping):
             raise InputError(f"expected settings by name, not {reprlib.repr(values)}")
         require_known(values, cls.schema())
-        for field in dataclasses.fields(cls):
+        for field in fields(cls):
             if field.default is dataclasses.MISSING and field.name not in values:
                 raise InputError(f"{field.name} is missing", "add it")
         return cls(**values)
@@ -106,25 +110,11 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
             raise InputError(f"unknown setting {reprlib.repr(name)}", remedy)
 
 
-@functools.cache
-def _schema(cls: type) -> dict[str, tuple[Kind, Rule]]:
-    rules = {
-        field.name: field.metadata["rule"]
-        for base in reversed(cls.__mro__)
-        if dataclasses.is_dataclass(base)
-        for field in dataclasses.fields(base)
-        if field.metadata
-    }
-    kinds = typing.get_type_hints(cls)
-    return {field.name: (kinds[field.name], rules.get(field.name, Rule())) for field in dataclasses.fields(cls)}
-
-
 def convert(name: str, value: object, kind: Kind, rule: Rule = Rule()) -> Any:  # noqa: B008
     """`value` as a `kind`. Text is parsed, so `100k`, `1e6`, `false`, `none` and `64,64` all work."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
-        is_none = value is None or (isinstance(value, str) and value.lower() == "none")
-        if is_none:
+        if value is None or (isinstance(value, str) and value.lower() == "none"):
             return None
         value = convert(name, value, arguments[0], rule)
         return str(as_path(value)) if is_path(kind) else value

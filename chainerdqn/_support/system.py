@@ -49,8 +49,10 @@ def _limits() -> Iterator[tuple[int, str]]:
     address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
     if address_space != resource.RLIM_INFINITY:
         yield address_space - psutil.Process().memory_info().vms, "the address space limit (ulimit -v)"
-    for room in _cgroup_rooms():
-        yield room, "the container's limit"
+    files = {1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"), 2: ("memory.max", "memory.current", "")}
+    for group, version in _cgroups("memory"):
+        with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            yield _cgroup_room(group, *files[version]), "the container's limit"
 
 
 def usable_threads() -> int:
@@ -88,21 +90,13 @@ def _cgroups(controller: str) -> Iterator[tuple[Path, int]]:
             yield from ((root / folder, version) for folder in (group, *group.parents))
 
 
-def _cgroup_rooms() -> Iterator[int]:
-    files = {1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"), 2: ("memory.max", "memory.current", "")}
-    for group, version in _cgroups("memory"):
-        with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"
-            yield _cgroup_room(group, *files[version])
-
-
 def _cgroup_room(group: Path, limit_file: str, usage_file: str, prefix: str) -> int:
     room = int((group / limit_file).read_text()) - int((group / usage_file).read_text())
-    try:
+    with contextlib.suppress(OSError):
         counters = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-    except OSError:
-        return room
-    # Cached files count as used, but the kernel drops them when asked for memory.
-    return room + sum(int(counters.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
+        # Cached files count as used, but the kernel drops them when asked for memory.
+        room += sum(int(counters.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
+    return room
 
 
 def _amount(size: int) -> str:

@@ -17,6 +17,7 @@ from chainerdqn._support.files import StrPath, open_regular
 # What a compressed file may unpack to. We write uncompressed files, which may have any size.
 MAX_BYTES = 2**30
 _CONVERT = "give an .npz written by chainerdqn or by Chainer's save_npz"
+_RUN_ONCE = "Chainer writes one for a layer that has not run yet, so save the model again after a forward pass"
 _FOREIGN = {
     b"version https://git-lfs": "is a Git LFS pointer, not the file itself; run `git lfs pull`",
     b"\x80\x02\x8a\x0a": f"is a PyTorch file; {_CONVERT}",
@@ -71,11 +72,7 @@ class Archive:
                 first_version = npy.read_magic(entry) == (1, 0)
                 shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(entry)
                 if dtype.hasobject:
-                    raise InputError(
-                        f"{self.path}: {name!r} is a pickled object, which is never opened",
-                        "Chainer writes one "
-                        "for a layer that has not run yet, so save the model again after a forward pass",
-                    )
+                    raise InputError(f"{self.path}: {name!r} is a pickled object, which is never opened", _RUN_ONCE)
                 if entry.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
                     raise ValueError(f"{name!r} is not as long as its header says")
                 yield entry, Header(shape, dtype)

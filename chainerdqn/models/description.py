@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,8 +117,7 @@ def _rows(arrays: Arrays, name: str) -> int:
 
 
 def _original(arrays: Arrays) -> Description:
-    shape = ConvNetShape(actions=_rows(arrays, "l4/W"))
-    return Description(layout=shape, environment=ORIGINAL_ENVIRONMENT)
+    return Description(layout=ConvNetShape(actions=_rows(arrays, "l4/W")), environment=ORIGINAL_ENVIRONMENT)
 
 
 def _outputs(arrays: Arrays, last_layer: str) -> dict[str, Any]:
@@ -130,18 +130,15 @@ def _outputs(arrays: Arrays, last_layer: str) -> dict[str, Any]:
     return {"actions": _rows(arrays, last_layer) // atoms, "atoms": atoms, "support": support}
 
 
-def _atari(
-    output: str, convolutions: tuple[tuple[int, int, int, int], ...] = NATURE_CONVOLUTIONS, **layout: Any
-) -> Callable[[Arrays], Description]:
-    def describe(arrays: Arrays) -> Description:
-        outputs = _outputs(arrays, output)
-        shape = Layout(observation=(4, 84, 84), scale=1 / 255, convolutions=convolutions, **layout, **outputs)
-        return Description(layout=shape, environment=CHAINERRL_ENVIRONMENT)
-
-    return describe
+def _atari(arrays: Arrays, output: str = "advantage/0/W", **layout: Any) -> Description:
+    layout = {"convolutions": NATURE_CONVOLUTIONS, **layout, **_outputs(arrays, output)}
+    shape = Layout(observation=(4, 84, 84), scale=1 / 255, **layout)
+    return Description(layout=shape, environment=CHAINERRL_ENVIRONMENT)
 
 
-_nature = _atari("advantage/0/W", hidden=(512,))
+_nature = partial(_atari, hidden=(512,))
+_nips = partial(_atari, convolutions=((16, 8, 4, 0), (32, 4, 2, 0)), hidden=(256,))
+_dueling = partial(_atari, output="advantage/1/W", branch=512, dueling=True)
 
 
 def _double_dqn(arrays: Arrays) -> Description:
@@ -161,11 +158,9 @@ def _rainbow(arrays: Arrays) -> Description:
     # One layer serves both streams there: its first half feeds the advantage.
     for name in [name for name in arrays if name.startswith("both/")]:
         half, both = _rows(arrays, name) // 2, arrays.pop(name)
-        arrays[name.replace("both", "advantage/0")], arrays[name.replace("both", "value/0")] = (
-            both[:half],
-            both[half:],
-        )
-    return _atari("advantage/1/mu/W", branch=512, dueling=True, noise=0.5)(arrays)
+        arrays[name.replace("both", "advantage/0")] = both[:half]
+        arrays[name.replace("both", "value/0")] = both[half:]
+    return _dueling(arrays, output="advantage/1/mu/W", noise=0.5)
 
 
 def _noisy(layout: KnownLayout) -> KnownLayout:
@@ -196,14 +191,8 @@ _ATARI = [
     KnownLayout(_NATURE_HEAD | _links({"1": "advantage/0"}), _nature),
     KnownLayout(_NATURE_HEAD | {"1/W": "advantage/0/W", "2/bias": "advantage/0/b"}, _double_dqn),
     KnownLayout(_NATURE_HEAD | _links({"1/model/0/output": "advantage/0"}) | {"1/z_values": "support"}, _nature),
-    KnownLayout(
-        _numbered("0", "conv", 2) | _links({"0/2": "hidden/0", "1": "advantage/0"}),
-        _atari("advantage/0/W", ((16, 8, 4, 0), (32, 4, 2, 0)), hidden=(256,)),
-    ),
-    KnownLayout(
-        _numbered("conv_layers", "conv", 3) | _links(_DUELING_STREAMS),
-        _atari("advantage/1/W", branch=512, dueling=True),
-    ),
+    KnownLayout(_numbered("0", "conv", 2) | _links({"0/2": "hidden/0", "1": "advantage/0"}), _nips),
+    KnownLayout(_numbered("conv_layers", "conv", 3) | _links(_DUELING_STREAMS), _dueling),
 ]
 _FIXED = [
     KnownLayout(_links({name: name for name in ("c1", "c2", "l3", "l4")}), _original),

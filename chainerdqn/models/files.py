@@ -20,6 +20,7 @@ from chainerdqn.ops.devices import select_device
 # These bound the work that a small or foreign file can cause. Neither applies to a file that we wrote.
 _MAX_DESCRIPTION_BYTES = 2**18
 _MAX_FOREIGN_ENTRIES = 10_000
+_SAVE_AGAIN, _SAME_NETWORK = "save the model again", "give a file of the same network"
 
 
 def save_model(model: chainer.Link, path: StrPath) -> None:
@@ -49,7 +50,7 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
         else:
             description, arrays = _contents(archive, description)
             if description.weights() > 2 * sum(array.size for array in arrays.values()) + 10**6:
-                raise InputError("it holds far fewer weights than its network needs", "save the model again")
+                raise InputError("it holds far fewer weights than its network needs", _SAVE_AGAIN)
             model = description.build()
         _check_fit(model, arrays)
     for name, parameter in model.namedparams():
@@ -99,14 +100,12 @@ def _description(archive: Archive) -> Description | None:
         return None
     shape, dtype = archive.header(ENTRY)
     if shape or dtype.kind != "U" or dtype.itemsize > max(_MAX_DESCRIPTION_BYTES, archive.size):
-        raise InputError(f"its entry {ENTRY} is not a short text", "save the model again")
+        raise InputError(f"its entry {ENTRY} is not a short text", _SAVE_AGAIN)
     try:
         encoding = "utf-32-be" if dtype.str[0] == ">" else "utf-32-le"
         return Description.from_json(archive.read(ENTRY).tobytes().decode(encoding, "replace"))
     except InputError as error:
-        raise InputError(
-            f"its description cannot be used: {error.cause}", error.remedy or "save the model again"
-        ) from None
+        raise InputError(f"its description cannot be used: {error.cause}", error.remedy or _SAVE_AGAIN) from None
 
 
 def _numbers(archive: Archive, name: str) -> np.ndarray:
@@ -118,15 +117,10 @@ def _numbers(archive: Archive, name: str) -> np.ndarray:
     return array
 
 
-def _all_arrays(archive: Archive) -> Arrays:
-    return {name: _numbers(archive, name) for name in archive.names if name != ENTRY}
-
-
 def _contents(archive: Archive, description: Description | None) -> tuple[Description, Arrays]:
-    return (description, _all_arrays(archive)) if description else _recognise(archive)
-
-
-def _recognise(archive: Archive) -> tuple[Description, Arrays]:
+    """A file with no description is recognised by the names of its entries."""
+    if description:
+        return description, {name: _numbers(archive, name) for name in archive.names if name != ENTRY}
     names = set(archive.names)
     for layout in candidates(names):
         prefix = find_prefix(layout.names, names)
@@ -134,25 +128,21 @@ def _recognise(archive: Archive) -> tuple[Description, Arrays]:
             continue
         under_prefix = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         if surplus := under_prefix - set(layout.names):
-            raise InputError(
-                f"it has the entry {prefix + min(surplus)!r} beside those of a known network",
-                LOAD_INTO,
-            )
+            raise InputError(f"it has the entry {prefix + min(surplus)!r} beside those of a known network", LOAD_INTO)
         arrays = {ours: _numbers(archive, prefix + theirs) for theirs, ours in layout.names.items() if ours}
         try:
             return layout.describe(arrays), arrays
         except InputError as error:
-            raise InputError(f"{error}", "save the model again") from None
+            raise InputError(f"{error}", _SAVE_AGAIN) from None
     raise why_unknown({name: archive.header(name).shape for name in archive.names})
 
 
 def _arrays_for(model: chainer.Link, archive: Archive, description: Description | None) -> Arrays:
-    if description:
-        return _all_arrays(archive)
-    wanted = list(arrays_of(model))
+    """In a file with no description, the model's own names come before those of any network that we know."""
+    wanted = [] if description else list(arrays_of(model))
     prefix = find_prefix(wanted, set(archive.names)) if wanted else None
     if prefix is None:
-        return _recognise(archive)[1]
+        return _contents(archive, description)[1]
     return {name: _numbers(archive, prefix + name) for name in wanted}
 
 
@@ -160,15 +150,13 @@ def _check_fit(model: chainer.Link, arrays: Arrays) -> None:
     expected = arrays_of(model)
     for name, array in expected.items():
         if name not in arrays:
-            raise InputError(f"it lacks {name}, which this network needs", "give a file of the same network")
+            raise InputError(f"it lacks {name}, which this network needs", _SAME_NETWORK)
         is_lazy = array.dtype.hasobject
         if not is_lazy and arrays[name].shape != array.shape:
-            raise InputError(
-                f"{name} has shape {arrays[name].shape}, where this network needs {array.shape}",
-                "give a file of the same network, for as many actions",
-            )
+            cause = f"{name} has shape {arrays[name].shape}, where this network needs {array.shape}"
+            raise InputError(cause, f"{_SAME_NETWORK}, for as many actions")
     if surplus := arrays.keys() - expected.keys():
-        raise InputError(f"it has {min(surplus)!r}, which this network lacks", "give a file of the same network")
+        raise InputError(f"it has {min(surplus)!r}, which this network lacks", _SAME_NETWORK)
 
 
 def _with_quantiles_of(model: chainer.Link, arrays: Arrays, description: Description | None) -> Arrays:
@@ -184,7 +172,7 @@ def _with_quantiles_of(model: chainer.Link, arrays: Arrays, description: Descrip
         return arrays
     if isinstance(theirs, Layout) and theirs.actions != model.actions:
         cause = f"it has {theirs.actions} actions, where this network has {model.actions}"
-        raise InputError(cause, "give a file of the same network, for as many actions")
+        raise InputError(cause, f"{_SAME_NETWORK}, for as many actions")
     fitted = dict(arrays)
     for branch, outputs in {"advantage": model.actions, "value": 1}.items():
         last = len(getattr(model.head, branch)) - 1

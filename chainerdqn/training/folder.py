@@ -11,17 +11,9 @@ from typing import Any
 
 import filelock
 
+from chainerdqn._support import files
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.files import (
-    PARTIAL_SUFFIX,
-    StrPath,
-    as_argument,
-    as_path,
-    atomic_write,
-    json_text,
-    open_regular,
-    parse_versioned,
-)
+from chainerdqn._support.files import PARTIAL_SUFFIX, StrPath, as_argument
 from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import convert
 from chainerdqn.recipes import RECIPES
@@ -50,27 +42,27 @@ class Config:
         values = {"version": VERSION, "recipe": self.recipe, **self.settings}
         values |= {f"own_{argument}": name for argument, name in self.own.items()}
         values |= {"chosen_device": self.chosen_device} if self.chosen_device else {}
-        content = json_text(values, indent=2).encode() + b"\n"
+        content = files.json_text(values, indent=2).encode() + b"\n"
         if len(content) > MAX_BYTES:
             remedy = "keep large env_args in a file, and give the environment its path"
             raise InputError(f"the settings take {len(content):,} bytes, over the limit of {MAX_BYTES:,}", remedy)
-        with atomic_write(folder / CONFIG) as file:
+        with files.atomic_write(folder / CONFIG) as file:
             file.write(content)
 
 
 def read_config(path: StrPath) -> Config:
     """Read a config file, or the one in a run folder."""
-    path = as_path(path)
+    path = files.as_path(path)
     if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if not (path / CONFIG).exists():
             raise InputError(f"{path} has no {CONFIG}, so no run began there", "start one with `chainerdqn train`")
         path /= CONFIG
-    with open_regular(path) as file:
+    with files.open_regular(path) as file:
         content = file.read(MAX_BYTES + 1)
     try:
         if len(content) > MAX_BYTES:
             raise InputError(f"it is over the limit of {MAX_BYTES:,} bytes")
-        return _parsed(*parse_versioned(content, VERSION, assume=1))
+        return _parsed(*files.parse_versioned(content, VERSION, assume=1))
     except InputError as error:
         raise InputError(f"{path}: {error.cause}", error.remedy or f"give a run's {CONFIG}, or mend it") from None
 
@@ -79,9 +71,8 @@ def _parsed(version: int, values: dict[str, Any]) -> Config:
     recipe, device = values.pop("recipe", None), convert("chosen_device", values.pop("chosen_device", None), str | None)
     if not isinstance(recipe, str | None):
         raise InputError("the recipe is not named")
-    own = {
-        field.name: name for field in dataclasses.fields(UserObjects) if (name := values.pop(f"own_{field.name}", None))
-    }
+    arguments = [field.name for field in dataclasses.fields(UserObjects)]
+    own = {argument: name for argument in arguments if (name := values.pop(f"own_{argument}", None))}
     if version == 1:
         values = settings_from_version_1(recipe, values)
     if recipe in RECIPES:

@@ -148,9 +148,8 @@ def _reshape(graph: Graph, call: Call, operand: Any = None) -> str:
 def _broadcast(graph: Graph, call: Call) -> str:
     (x,) = call.inputs
     before = (1,) * (len(call.output.shape) - x.ndim) + x.shape
-    return graph.add(
-        "Expand", x, [1 if old == new else new for old, new in zip(before, call.output.shape, strict=True)]
-    )
+    shape = [1 if old == new else new for old, new in zip(before, call.output.shape, strict=True)]
+    return graph.add("Expand", x, shape)
 
 
 def _reduction(operator: str) -> Converter:
