@@ -4,7 +4,7 @@ import math
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -146,7 +146,7 @@ def run(
             yield {"task": task, "seed": seed, "target": TARGETS[task], **result}
 
 
-def table(results: Sequence[dict[str, Any]]) -> str:
+def table(results: Iterable[dict[str, Any]]) -> str:
     rows = [["task", "seed", "target", "CPU seconds to it", "steps to it", "CPU seconds", "steps", "final score"]]
     for result in results:
         figures = [result[name] for name in ("target", "seconds_to_target", "steps_to_target", "seconds", "steps")]

@@ -9,7 +9,7 @@ import chainerdqn
 from chainerdqn._support.errors import InputError, RunError, did_you_mean
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.system import has_display
-from chainerdqn.cli import commands
+from chainerdqn.cli import bench, commands
 from chainerdqn.cli.parsing import Parser
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
@@ -23,7 +23,7 @@ COMMANDS = {
     "plot": commands.plot,
     "compare": commands.compare,
     "export": commands.export,
-    "bench": commands.bench,
+    "bench": bench.bench,
     "info": commands.info,
 }
 

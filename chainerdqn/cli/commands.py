@@ -203,13 +203,6 @@ def export(parser: Parser, argv: list[str]) -> None:
     show(printable(chainerdqn.export_onnx(arguments.get("model"), arguments["out"])))
 
 
-def bench(parser: Parser, argv: list[str]) -> None:
-    """Measure the replay buffer or the network updates beside their peers."""
-    from chainerdqn.cli.bench import bench_command
-
-    bench_command(parser, argv)
-
-
 def info(parser: Parser, argv: list[str]) -> None:
     """Show the versions, device and kernels in use, or what a model file holds."""
     parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz file or a run folder")
