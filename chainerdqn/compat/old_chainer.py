@@ -38,6 +38,16 @@ def route(ops: ModuleType) -> None:
     old_calls.install()  # Its wrappers go outermost, where they see who calls.
 
 
+def _of_each_parameter(name: str) -> Any:
+    """A link's property, which has that attribute of all its parameters as a tuple."""
+
+    def assign(link: chainer.Link, arrays: Iterable[Any]) -> None:
+        for parameter, array in zip(link.params(), arrays, strict=True):
+            setattr(parameter, name, array)
+
+    return property(lambda link: tuple(getattr(parameter, name) for parameter in link.params()), assign)
+
+
 class FunctionSet(chainer.Chain):
     """A chain that takes in any link that is assigned to it."""
 
@@ -59,23 +69,7 @@ class FunctionSet(chainer.Chain):
         for mine, theirs in zip(self.parameters, params, strict=True):
             chainer.backend.copyto(mine, theirs)
 
-    @property
-    def parameters(self) -> tuple[Any, ...]:
-        return tuple(parameter.array for parameter in self.params())
-
-    @parameters.setter
-    def parameters(self, arrays: Iterable[Any]) -> None:
-        for parameter, array in zip(self.params(), arrays, strict=True):
-            parameter.array = array
-
-    @property
-    def gradients(self) -> tuple[Any, ...]:
-        return tuple(parameter.grad for parameter in self.params())
-
-    @gradients.setter
-    def gradients(self, arrays: Iterable[Any]) -> None:
-        for parameter, array in zip(self.params(), arrays, strict=True):
-            parameter.grad = array
+    parameters, gradients = _of_each_parameter("array"), _of_each_parameter("grad")
 
 
 def _init_weight(weights: Any, initializer: Any, scale: float = 1.0) -> None:

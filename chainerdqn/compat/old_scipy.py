@@ -10,14 +10,6 @@ from PIL import Image
 from chainerdqn._support.errors import InputError
 from chainerdqn.compat.old_python import alias
 
-_FILTERS = {
-    "nearest": "NEAREST",
-    "lanczos": "LANCZOS",
-    "bilinear": "BILINEAR",
-    "bicubic": "BICUBIC",
-    "cubic": "BICUBIC",
-}
-
 
 def bytescale(data: Any, cmin: Any = None, cmax: Any = None, high: int = 255, low: int = 0) -> np.ndarray:
     """Anything but bytes is stretched over the whole range, which old models learnt to expect."""
@@ -61,7 +53,9 @@ def imresize(arr: Any, size: Any, interp: str = "bilinear", mode: str | None = N
     if np.ndim(size) == 0:
         fraction = size / 100 if isinstance(size, int | np.integer) else size
         size = int(image.height * fraction), int(image.width * fraction)
-    return np.array(image.resize((size[1], size[0]), Image.Resampling[_FILTERS[interp]]))
+    return np.array(
+        image.resize((size[1], size[0]), Image.Resampling["BICUBIC" if interp == "cubic" else interp.upper()])
+    )
 
 
 def imread(name: Any, flatten: bool = False, mode: str | None = None) -> np.ndarray:

@@ -52,7 +52,7 @@ class Env:
     @property
     def monitor(self) -> Any:
         """`env.monitor.start(folder)`, as in 2016."""
-        from .wrappers.monitor import AttachedMonitor
+        from .wrappers import AttachedMonitor
 
         return vars(self).setdefault("monitor", AttachedMonitor(self))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs import classic_control, toy_text
 
 from chainerdqn.compat.advice import notice
 
@@ -91,6 +92,73 @@ def build(entry_point: str, **options: Any) -> Hosted:
     return type(today.__name__, (Hosted, today), {})(**options)
 
 
-def todays() -> dict[str, Any]:
-    """Gymnasium's specifications by id, but for the retired ones, whose entry points only raise an error."""
-    return {id: spec for id, spec in gymnasium.registry.items() if isinstance(spec.entry_point, str)}
+# The control tasks
+
+
+class _Control(Hosted):
+    """The observations were float64, and Gymnasium rounds them to float32."""
+
+    state: Any
+
+    def _observe(self, observation: Any) -> np.ndarray:
+        return np.array(self.state, np.float64)
+
+
+class CartPoleEnv(_Control, classic_control.CartPoleEnv):  # type: ignore[misc]
+    pass
+
+
+class MountainCarEnv(_Control, classic_control.MountainCarEnv):  # type: ignore[misc]
+    pass
+
+
+class Continuous_MountainCarEnv(_Control, classic_control.Continuous_MountainCarEnv):  # type: ignore[misc]
+    pass
+
+
+class AcrobotEnv(_Control, classic_control.AcrobotEnv):  # type: ignore[misc]
+    def _observe(self, observation: Any) -> np.ndarray:
+        upper, lower, *speeds = np.array(self.state, np.float64)
+        return np.array([np.cos(upper), np.sin(upper), np.cos(lower), np.sin(lower), *speeds])
+
+
+class PendulumEnv(_Control, classic_control.PendulumEnv):  # type: ignore[misc]
+    def _observe(self, observation: Any) -> np.ndarray:
+        angle, speed = self.state
+        return np.array([np.cos(angle), np.sin(angle), speed])
+
+    def _step(self, action: Any) -> Step:
+        # Pendulum-v0 turned by the new speed before it limited that speed, and v1 limits it first.
+        limit, self.max_speed = self.max_speed, np.inf  # type: ignore[assignment]
+        try:
+            _, reward, done, info = super()._step(action)
+        finally:
+            self.max_speed = limit
+        self.state[1] = np.clip(self.state[1], -limit, limit)
+        return self._observe(None), reward, done, info
+
+
+# The tasks that draw themselves in text. Programs register their own lakes with these classes.
+
+
+class _Tabular(Hosted):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.nS, self.nA = self.observation_space.n, self.action_space.n
+
+
+class FrozenLakeEnv(_Tabular, toy_text.FrozenLakeEnv):  # type: ignore[misc]
+    def __init__(self, desc: Any = None, map_name: str = "4x4", is_slippery: bool = True) -> None:
+        super().__init__(desc=desc, map_name=map_name, is_slippery=is_slippery)
+
+
+class CliffWalkingEnv(_Tabular, toy_text.CliffWalkingEnv):  # type: ignore[misc]
+    pass
+
+
+class TaxiEnv(_Tabular, toy_text.TaxiEnv):  # type: ignore[misc]
+    pass
+
+
+class BlackjackEnv(Hosted, toy_text.BlackjackEnv):  # type: ignore[misc]
+    pass
