@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from types import ModuleType
 from typing import cast
 
 import chainer
@@ -15,7 +14,7 @@ from chainerdqn._ext import kernels
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.losses import Loss
-from chainerdqn.agent.objectives import Objective
+from chainerdqn.agent.objectives import Objective, moved
 from chainerdqn.agent.own import LossFunction, as_objective
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import InTestMode, predict, snapshot
@@ -198,11 +197,6 @@ class Learner(Stateful):
         self._given |= repeat_changes(self.optimizer, state.get("optimizer_changes", {}))
         super().set_state(state)
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
-
-
-def moved(batch: Batch, xp: ModuleType) -> Batch:
-    extras = {name: xp.asarray(column) for name, column in batch.extras.items()}
-    return Batch(*(column if column is None else xp.asarray(column) for column in batch), extras=extras)
 
 
 def checked_priorities(errors: Array) -> np.ndarray:

@@ -8,15 +8,18 @@ Q-value. Actions, returns, discounts and weights are [batch]. A discount is 0 af
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 from chainer.backend import get_array_module
 
-from chainerdqn.agent.masks import masked
 from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.dispatch import Array, falls_back_to, kernel
 from chainerdqn.replay import Batch
+
+# A replay keeps action masks among its extras: that of a transition's observation, and that of its next one.
+MASK, NEXT_MASK = "mask", "next_mask"
+
 
 Arguments = ParamSpec("Arguments")
 
@@ -25,6 +28,13 @@ class Loss(NamedTuple):
     value: Array  # of no axes
     gradient: Array  # in the shape of the network's output
     errors: Array  # [batch]
+
+
+def masked(values: Any, mask: Any) -> Any:
+    """Actions that are false in `mask` get minus infinity, which no maximum picks and no softmax gives any weight."""
+    if mask is None or values is None:
+        return values
+    return get_array_module(values).where(mask, values, values.dtype.type(-np.inf))
 
 
 def _one_hot(actions: Array, count: int) -> Array:

@@ -2,6 +2,7 @@
 
 import abc
 from dataclasses import dataclass
+from types import ModuleType
 from typing import ClassVar
 
 import chainer
@@ -9,8 +10,7 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
-from chainerdqn.agent.losses import Loss
-from chainerdqn.agent.masks import MASK, NEXT_MASK, masked
+from chainerdqn.agent.losses import MASK, NEXT_MASK, Loss, masked
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.heads import mean_of_quantiles
 from chainerdqn.networks.inference import inference
@@ -44,6 +44,11 @@ class Objective(abc.ABC):
 
     def require_fit(self, network: Network) -> None:  # noqa: B027
         """Refuse a network whose outputs this objective cannot learn from."""
+
+
+def moved(batch: Batch, xp: ModuleType) -> Batch:
+    extras = {name: xp.asarray(column) for name, column in batch.extras.items()}
+    return Batch(*(column if column is None else xp.asarray(column) for column in batch), extras=extras)
 
 
 class _KnownLoss(chainer.FunctionNode):

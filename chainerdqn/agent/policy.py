@@ -7,7 +7,7 @@ import numpy as np
 
 from chainerdqn._support.state import State, Stateful, indices
 from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration
-from chainerdqn.agent.masks import masked
+from chainerdqn.agent.losses import masked
 from chainerdqn.envs.batch import EnvBatch, Observations
 from chainerdqn.envs.signature import Columns, Signature
 

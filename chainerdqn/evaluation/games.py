@@ -13,8 +13,8 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import generator
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.own import try_network
 from chainerdqn.agent.policy import Actor, Policy
-from chainerdqn.agent.trials import try_network
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models import SHIPPED_AGENT, load_model

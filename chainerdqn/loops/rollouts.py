@@ -7,7 +7,7 @@ import numpy as np
 from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.masks import masked
+from chainerdqn.agent.losses import masked
 from chainerdqn.agent.policy import Actor
 from chainerdqn.agent.schedules import Schedule
 from chainerdqn.envs.signature import Columns

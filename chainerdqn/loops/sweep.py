@@ -8,7 +8,7 @@ import numpy as np
 from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.masks import NEXT_MASK, masked
+from chainerdqn.agent.losses import NEXT_MASK, masked
 from chainerdqn.agent.policy import Actor
 from chainerdqn.loops.replay import BufferedLoop
 from chainerdqn.networks import Network

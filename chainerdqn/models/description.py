@@ -18,7 +18,7 @@ from chainerdqn._support.schema import Checked, convert, option
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import ARCHITECTURES, AgentPerGoal, BaseLayout, Layout, Network
 from chainerdqn.networks.convnet import ORIGINAL_ENVIRONMENT, ConvNetShape
-from chainerdqn.networks.layout import MAX_WEIGHTS, NATURE_CONVOLUTIONS
+from chainerdqn.networks.qnetwork import MAX_WEIGHTS, NATURE_CONVOLUTIONS
 
 ENTRY = "__chainerdqn__"
 VERSION = 3

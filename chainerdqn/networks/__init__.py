@@ -1,10 +1,8 @@
 """Networks: one interface, the torsos and heads that ours are made of, and an adapter for users' chains."""
 
-from chainerdqn.networks.adapter import AgentPerGoal, as_network
-from chainerdqn.networks.base import BaseLayout, Network
+from chainerdqn.networks.base import AgentPerGoal, BaseLayout, Network, as_network
 from chainerdqn.networks.convnet import ConvNet
-from chainerdqn.networks.layout import Layout
-from chainerdqn.networks.qnetwork import QNetwork
+from chainerdqn.networks.qnetwork import Layout, QNetwork
 
 __all__ = ["ARCHITECTURES", "AgentPerGoal", "BaseLayout", "ConvNet", "Layout", "Network", "QNetwork", "as_network"]
 

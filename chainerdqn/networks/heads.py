@@ -14,9 +14,11 @@ from chainer.backend import get_array_module
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.networks.base import Noise, initial_weights
-from chainerdqn.networks.layout import COSINES
 from chainerdqn.ops.autograd.plans import compiled_as, recordable
 from chainerdqn.ops.dispatch import Array, Tensor
+
+# An implicit head sees a fraction as this many cosines.
+COSINES = 64
 
 
 class NoisyLinear(chainer.Chain):

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex, TypeVar
 import chainer
 import numpy as np
 
-from chainerdqn.networks.adapter import as_network
+from chainerdqn.networks.base import as_network
 from chainerdqn.ops.devices import to_host
 
 Model = TypeVar("Model", bound=chainer.Link)

@@ -1,19 +1,121 @@
-"""The network of every recipe but `mspacman`: torsos and a head, chosen by a Layout."""
+"""The network of every recipe but `mspacman`: torsos and a head, chosen by a Layout, which a model file stores."""
 
+import itertools
 import math
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import chainer
 import numpy as np
 
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
-from chainerdqn.networks.base import Composed, Noise
-from chainerdqn.networks.heads import CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
-from chainerdqn.networks.layout import Layout
+from chainerdqn._support.schema import option
+from chainerdqn.networks.base import BaseLayout, Composed, Noise
+from chainerdqn.networks.heads import COSINES, CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
 from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.dispatch import Array, Tensor, align
+
+MAX_WEIGHTS = 100_000_000
+MAX_ACTIVATIONS = 10_000_000
+MAX_QUANTILES = 256
+
+NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(BaseLayout):
+    """Convolutions, then the goal, then shared hidden layers, then a head of one branch, or two if dueling."""
+
+    observation: tuple[int, ...] = option(low=1)
+    actions: int = option(low=1)
+    scale: float = 1.0
+    # Each input is shifted and scaled by amounts that are stored with the weights.
+    standardize: bool = False
+    # Each is channels, kernel, stride and padding, and is followed by a ReLU.
+    convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
+    batch_norm: bool = False
+    goal_size: int = 0
+    # LayerNorm over the channels of each pixel after each convolution (Gallici et al. 2024).
+    channel_norm: bool = False
+    hidden: tuple[int, ...] = option((), low=1)
+    layer_norm: bool = False
+    # Hidden units in each branch of the head; 0 for none.
+    branch: int = 0
+    # Of the ReLUs after dense layers.
+    slope: float = option(0.0, high=1)
+    dueling: bool = False
+    # The head's initial noise (Fortunato et al. 2018); None for plain layers.
+    noise: float | None = None
+    # Over 1: each action has a distribution on this many values across `support` (Bellemare et al. 2017).
+    atoms: int = option(1, low=1, high=1024)
+    support: tuple[float, float] = option((-10.0, 10.0), low=-1e9, high=1e9)
+    # Each action has this many quantiles of its return in place of a value (Dabney et al. 2018).
+    quantiles: int = option(0, high=MAX_QUANTILES)
+    # The head takes the fraction of a quantile as an input, and so can give any (IQN).
+    implicit: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.support[0] >= self.support[1]:
+            raise InputError(f"support must go from a lower value to a higher, not {self.support}")
+        if self.batch_norm and self.channel_norm:
+            raise InputError("convolutions have either batch_norm or channel_norm", "leave one out")
+        if self.quantiles and self.atoms > 1:
+            raise InputError("a head has either atoms or quantiles", "leave one out")
+        if self.implicit and not self.quantiles:
+            raise InputError("an implicit head needs a number of quantiles", "set quantiles")
+        if (weights := self.weights()) > MAX_WEIGHTS:
+            raise InputError(
+                f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"
+            )
+
+    # Model files call a branch a stream, as the dueling paper does.
+    @classmethod
+    def from_mapping(cls, values: Any) -> Self:
+        if isinstance(values, Mapping):
+            values = {"branch" if name == "stream" else name: value for name, value in values.items()}
+        return super().from_mapping(values)
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {"stream" if name == "branch" else name: value for name, value in super().to_mapping().items()}
+
+    def feature_maps(self) -> list[tuple[int, int, int]]:
+        """Channels, height and width of the input and after each convolution."""
+        if len(self.observation) < 2:
+            raise InputError(f"convolutions need pixels, not observations of shape {self.observation}")
+        maps = [(math.prod(self.observation[:-2]), self.observation[-2], self.observation[-1])]
+        for channels, kernel, stride, pad in self.convolutions:
+            if min(channels, kernel, stride) < 1 or pad >= kernel:
+                raise InputError("a convolution needs channels, a kernel and a stride, and less padding than kernel")
+            height, width = ((side + 2 * pad - kernel) // stride + 1 for side in maps[-1][1:])
+            if min(height, width) < 1:
+                size = " x ".join(map(str, self.observation[-2:]))
+                raise InputError(f"{size} pixels are too few for this network's convolutions", "use larger frames")
+            maps.append((channels, height, width))
+        if max(map(math.prod, maps)) > MAX_ACTIVATIONS:
+            raise InputError(f"a layer has over {MAX_ACTIVATIONS:,} values", "use smaller frames")
+        return maps
+
+    def shared_widths(self) -> list[int]:
+        """The input of the first dense layer, and the output of each shared one."""
+        features = math.prod(self.feature_maps()[-1] if self.convolutions else self.observation)
+        return [features + self.goal_size, *self.hidden]
+
+    def branch_widths(self, outputs: int) -> list[int]:
+        each = 1 if self.implicit else self.quantiles or self.atoms
+        return [self.shared_widths()[-1], *([self.branch] if self.branch else []), outputs * each]
+
+    def weights(self) -> int:
+        stacks = [self.shared_widths(), self.branch_widths(self.actions), self.branch_widths(1) if self.dueling else []]
+        total = sum(a * b for widths in stacks for a, b in itertools.pairwise(widths))
+        total += self.implicit * COSINES * stacks[0][-1]
+        if self.convolutions:
+            layers = zip(self.feature_maps(), self.convolutions, strict=False)
+            total += sum(before[0] * channels * kernel**2 for before, (channels, kernel, _, _) in layers)
+        return total
 
 
 class QNetwork(Composed):

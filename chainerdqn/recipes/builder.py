@@ -13,14 +13,21 @@ from chainerdqn import ops
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
-from chainerdqn.agent.cuda import faster_device, make_learner
+from chainerdqn.agent.cuda.start import faster_device, make_learner
 from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
-from chainerdqn.agent.own import ExplorerFunction, LossFunction, as_explorer, as_objective
+from chainerdqn.agent.own import (
+    ExplorerFunction,
+    LossFunction,
+    as_explorer,
+    as_objective,
+    try_explorer,
+    try_network,
+    try_objective,
+)
 from chainerdqn.agent.policy import Policy
 from chainerdqn.agent.schedules import Schedule
-from chainerdqn.agent.trials import try_explorer, try_network, try_objective
 from chainerdqn.envs.batch import EnvBatch
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.signature import Signature

@@ -10,7 +10,7 @@ from chainerdqn._support.schema import option
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
-from chainerdqn.networks.layout import NATURE_CONVOLUTIONS
+from chainerdqn.networks.qnetwork import NATURE_CONVOLUTIONS
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings

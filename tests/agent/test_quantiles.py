@@ -7,8 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from chainerdqn import ops
-from chainerdqn.agent.losses import quantile_regression
-from chainerdqn.agent.masks import MASK, NEXT_MASK
+from chainerdqn.agent.losses import MASK, NEXT_MASK, quantile_regression
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.replay import Batch

@@ -34,10 +34,10 @@ def cupy(gpu):
     """CuPy, with the GPU current and our kernels serving its arrays."""
     import cupy
 
-    from chainerdqn.ops import cuda
+    from chainerdqn.ops.cuda import backend
 
     with working_on(select_device(gpu).chainer):
-        add_backend(cupy.ndarray, cuda)
+        add_backend(cupy.ndarray, backend)
         ops.clear_fallbacks()
         yield cupy
         remove_backend(cupy.ndarray)

@@ -162,7 +162,7 @@ def test_optimizers(cupy, in_both_orders, kind, seed):
 
 @pytest.mark.parametrize("change", [lambda x: x.astype(np.float64), lambda x: x[:0], lambda x: x[:, :2]])
 def test_what_a_kernel_cannot_take_is_left_to_chainer(cupy, change):
-    from chainerdqn.ops.cuda import Dense
+    from chainerdqn.ops.cuda.backend import Dense
 
     x, w = cupy.ones((2, 3), np.float32), cupy.ones((4, 3), np.float32)
     with pytest.raises(ops.dispatch.Unsupported):
@@ -170,7 +170,7 @@ def test_what_a_kernel_cannot_take_is_left_to_chainer(cupy, change):
 
 
 def test_strided_inputs_are_copied(cupy):
-    from chainerdqn.ops.cuda import Dense
+    from chainerdqn.ops.cuda.backend import Dense
 
     x, w = normal(np.random.default_rng(0), 2, 6, 6)
     assert_close(to_host(Dense(cupy.asarray(x)[:, ::2], cupy.asarray(w).T[:, :3], None, None).y), x[:, ::2] @ w[:3])

@@ -10,7 +10,7 @@ from cupy._arrays import unwrap, wrap
 from chainerdqn import ops
 from chainerdqn._ext import kernels
 from chainerdqn.networks import QNetwork
-from chainerdqn.networks.layout import Layout
+from chainerdqn.networks.qnetwork import Layout
 
 
 def on_device(kind):

@@ -68,7 +68,7 @@ def _checked_kind(
     model: Network, optimizer: chainer.Optimizer, objective: Objective, signature: Signature, rows: int
 ) -> type[Learner]:
     from chainerdqn.agent.cuda.learner import GpuLearner
-    from chainerdqn.ops import cuda as backend
+    from chainerdqn.ops.cuda import backend
 
     # The user's own parts may keep state or need other columns, so ours stand in for them.
     optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()

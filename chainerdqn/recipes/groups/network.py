@@ -11,7 +11,7 @@ from chainerdqn._support.schema import Settings, option
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, Network, QNetwork
-from chainerdqn.networks.layout import MAX_QUANTILES
+from chainerdqn.networks.qnetwork import MAX_QUANTILES
 
 
 @dataclass(frozen=True, kw_only=True)

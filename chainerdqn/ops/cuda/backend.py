@@ -1,23 +1,43 @@
-"""The layers and the losses on a GPU.
+"""The layers, the losses and the optimizers' steps on a GPU, with the interface of the CPU's kernels.
 
 Making a layer launches its forward pass into `y`. `backward` returns the gradients of the input (None unless wanted)
 and of the parameters. Images are NCHW in memory too.
 """
 
+import itertools
+import math
 import struct
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import NamedTuple, Protocol
 
+import cupy
 import numpy as np
 
-from chainerdqn.ops.autograd.plans import beside
-from chainerdqn.ops.cuda.launch import MAX_SIZE, Array, blocks_for, checked, checked_slope, launch, new
+from chainerdqn.ops.autograd.plans import beside, rejoin
+from chainerdqn.ops.cuda.launch import (
+    MAX_SIZE,
+    Array,
+    address,
+    blocks_for,
+    ceil_div,
+    checked,
+    checked_slope,
+    launch,
+    new,
+)
 from chainerdqn.ops.cuda.product import Matrix, axis, flat, multiply
 from chainerdqn.ops.dispatch import Window, require
 
 Pair = tuple[int, int]
 Shape = tuple[int, int, int, int]
+# A parameter's rate, gradient, value and state. A rate may be an array on the device.
+Tensor = tuple[float | Array, Array, Array, Sequence[Array]]
 _LONGEST_STEP = 2**15
+# As in ext/cuda/optimizers.cuh.
+MAX_TENSORS, PIECE = 32, 1024
+_TENSOR = struct.Struct("6Pfi")
+_NO_TENSOR = 2**31 - 1
 
 
 class Windows(NamedTuple):
@@ -241,3 +261,50 @@ def quantile_loss(
     predictions = quantiles, fractions, size if len(fractions) > 1 else 0
     launch("quantile_loss", 1, *shape, float(huber or 0), *predictions, actions, targets, weights, *results)
     return results
+
+
+def adam_step(
+    tensors: Iterable[Tensor], beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
+) -> None:
+    _step(tensors, (1 - beta1, 1 - beta2, 0, eps), clip_value, clip_norm)
+
+
+def rmsprop_graves_step(
+    tensors: Iterable[Tensor],
+    alpha: float,
+    momentum: float,
+    eps: float,
+    clip_value: float | None,
+    clip_norm: float | None,
+) -> None:
+    _step(tensors, (1 - alpha, 1 - alpha, momentum, eps), clip_value, clip_norm)
+
+
+def _step(
+    given: Iterable[Tensor], settings: Sequence[float], clip_value: float | None, clip_norm: float | None
+) -> None:
+    rejoin()  # the weights' gradients were made beside the backward pass
+    tensors = [(rate, checked(gradient), value, state) for rate, gradient, value, state in given]
+    tables = [_table(tensors[at : at + MAX_TENSORS]) for at in range(0, len(tensors), MAX_TENSORS)]
+    limit, squares, pieces = float(clip_value or math.inf), None, 0
+    if clip_norm is not None:
+        squares = new(sum(count for _, count in tables))
+        for table, count in tables:
+            launch("sum_squares", count, table, limit, squares, pieces)
+            pieces += count
+    for table, count in tables:
+        launch("optimizer_step", count, table, *map(float, settings), limit, float(clip_norm or 0), squares, pieces)
+
+
+def _table(tensors: Sequence[Tensor]) -> tuple[bytes, int]:
+    """The struct Tensors, and its number of pieces."""
+    rows = []
+    for rate, gradient, value, state in tensors:
+        require(all(checked(each, gradient.shape) is each for each in (value, *state)), "a strided parameter")
+        stored, number = (checked(rate, (1,)), 0) if isinstance(rate, cupy.ndarray) else (None, rate)
+        arrays = gradient, value, *(*state, None)[:3], stored
+        rows.append(_TENSOR.pack(*map(address, arrays), number, gradient.size))
+    *firsts, count = itertools.accumulate((ceil_div(tensor[1].size, PIECE) for tensor in tensors), initial=0)
+    unused = MAX_TENSORS - len(tensors)
+    head = struct.pack(f"{MAX_TENSORS}i", *firsts, *[_NO_TENSOR] * unused)
+    return head + b"".join(rows) + bytes(unused * _TENSOR.size), count
