@@ -173,9 +173,8 @@ class Learner(Stateful):
     def get_state(self) -> State:
         arrays = {name: arrays_of(getattr(self, name)) for name in ("model", "target", "optimizer")}
         loss_sum = float(self._loss_sum)
-        if not np.isfinite(loss_sum) or not all(
-            np.isfinite(a).all() for part in arrays.values() for a in part.values()
-        ):
+        are_finite = all(np.isfinite(array).all() for part in arrays.values() for array in part.values())
+        if not (are_finite and math.isfinite(loss_sum)):
             raise Diverged
         changes = changed_settings(self.optimizer, self._given)
         state = {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}

@@ -6,17 +6,20 @@ from types import ModuleType
 from typing import ClassVar
 
 import chainer
-import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn.agent import losses
 from chainerdqn.agent.losses import MASK, NEXT_MASK, Loss, masked
 from chainerdqn.networks import Network, as_network
+from chainerdqn.networks.base import Noise
 from chainerdqn.networks.heads import mean_of_quantiles
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops.autograd.plans import beside, recordable, rejoin
 from chainerdqn.ops.dispatch import Array
 from chainerdqn.replay import Batch
+
+# An output of the online network, and the loss with its gradient there.
+Computed = tuple[chainer.Variable, Loss]
 
 
 class Objective(abc.ABC):
@@ -32,10 +35,8 @@ class Objective(abc.ABC):
             setattr(cls, name, vars(cls).get(name, False))
 
     @abc.abstractmethod
-    def compute(
-        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
-    ) -> tuple[chainer.Variable, Loss]:
-        """An output of the online network, and the loss with its gradient there. Noisy layers draw from `rng`."""
+    def compute(self, online: Network, target: Network, batch: Batch, rng: Noise) -> Computed:
+        """Makes the forward passes and applies the loss. Noisy layers draw from `rng`."""
 
     def __call__(self, online: chainer.Link, target: chainer.Link, batch: Batch) -> tuple[chainer.Variable, Array]:
         """The loss as a scalar Variable, to which other terms can be added, and each transition's error."""
@@ -81,13 +82,10 @@ class QLearning(Objective):
     def __post_init__(self) -> None:
         # With a threshold of 0, or False, every gradient would be 0.
         if self.huber is not None and not self.huber > 0:
-            raise InputError(
-                f"huber is a threshold, not {self.huber}", "give one above 0, or None for the squared error"
-            )
+            remedy = "give one above 0, or None for the squared error"
+            raise InputError(f"huber is a threshold, not {self.huber}", remedy)
 
-    def compute(
-        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
-    ) -> tuple[chainer.Variable, Loss]:
+    def compute(self, online: Network, target: Network, batch: Batch, rng: Noise) -> Computed:
         if online.quantiles and batch.next_observations is not None:
             return self._regress_quantiles(online, target, batch, rng)
         next_values = chooser = None
@@ -111,9 +109,7 @@ class QLearning(Objective):
             divisor=values.shape[1] if self.mean_over_actions else 1,
         )
 
-    def _regress_quantiles(
-        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
-    ) -> tuple[chainer.Variable, Loss]:
+    def _regress_quantiles(self, online: Network, target: Network, batch: Batch, rng: Noise) -> Computed:
         with inference(), beside():
             following = target.quantiles_of(batch.next_observations, batch.goals, rng)[0].array
             if self.double and not self.munchausen:
@@ -149,13 +145,10 @@ class CategoricalQLearning(Objective):
 
     def require_fit(self, network: Network) -> None:
         if network.support is None:
-            raise InputError(
-                "the categorical loss needs rainbow's own network", "use the recipe nature, or pass another loss="
-            )
+            remedy = "use the recipe nature, or pass another loss="
+            raise InputError("the categorical loss needs rainbow's own network", remedy)
 
-    def compute(
-        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
-    ) -> tuple[chainer.Variable, Loss]:
+    def compute(self, online: Network, target: Network, batch: Batch, rng: Noise) -> Computed:
         assert online.support
         with inference():
             following = chooser = target.outputs(batch.next_observations, batch.goals, noise=rng).array

@@ -12,9 +12,10 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.agent.exploration import Explorer, Values
 from chainerdqn.agent.losses import Loss
-from chainerdqn.agent.objectives import Objective, moved
+from chainerdqn.agent.objectives import Computed, Objective, moved
 from chainerdqn.envs.signature import Signature
 from chainerdqn.networks import Network
+from chainerdqn.networks.base import Noise
 from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.ops.devices import working_on
 from chainerdqn.ops.dispatch import Tensor
@@ -56,9 +57,7 @@ class OwnLoss(Objective):
         require_signature(function, "loss", "online", "target", "batch")
         self._function = function
 
-    def compute(
-        self, online: Network, target: Network, batch: Batch, rng: np.random.Generator | None
-    ) -> tuple[chainer.Variable, Loss]:
+    def compute(self, online: Network, target: Network, batch: Batch, rng: Noise) -> Computed:
         batch = batch._replace(
             observations=online.chain_inputs(batch.observations, batch.goals),
             next_observations=online.chain_inputs(batch.next_observations, batch.goals),

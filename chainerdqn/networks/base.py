@@ -19,6 +19,8 @@ from chainerdqn.ops.dispatch import Array, Tensor
 
 # Noisy layers draw from the generator, and use their means without one.
 Noise = np.random.Generator | None
+# Quantiles [batch, actions, N], and the fractions from 0 to 1 at which they stand, [batch or 1, N].
+Quantiles = tuple[chainer.Variable, Array]
 
 
 def initial_weights(rng: np.random.Generator | None) -> chainer.Initializer:
@@ -67,10 +69,7 @@ class Network(chainer.Chain):
         """What an objective learns from: the Q-values, or the distribution that they are the mean of."""
         return self.q_values(observations, goals, noise)
 
-    def quantiles_of(
-        self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None
-    ) -> tuple[chainer.Variable, Array]:
-        """[batch, actions, quantiles], and the fractions from 0 to 1 at which they stand: [batch or 1, quantiles]."""
+    def quantiles_of(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> Quantiles:
         raise NotImplementedError
 
     def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:

@@ -13,7 +13,7 @@ from chainer.backend import get_array_module
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
-from chainerdqn.networks.base import Noise, initial_weights
+from chainerdqn.networks.base import Noise, Quantiles, initial_weights
 from chainerdqn.ops.autograd.plans import compiled_as, recordable
 from chainerdqn.ops.dispatch import Array, Tensor
 
@@ -135,7 +135,7 @@ class QuantileHead(ValueHead):
     def forward(self, features: Tensor, noise: Noise = None) -> chainer.Variable:
         return self.quantiles_of(features, noise)[0]
 
-    def quantiles_of(self, features: Tensor, noise: Noise) -> tuple[chainer.Variable, Array]:
+    def quantiles_of(self, features: Tensor, noise: Noise) -> Quantiles:
         outputs = super().forward(features, noise)
         return outputs if self.count > 1 else outputs.reshape(len(outputs), -1, 1), self._middles
 
@@ -158,7 +158,7 @@ class ImplicitQuantileHead(QuantileHead):
         with self.init_scope():
             self.embedding = L.Linear(COSINES, widths[0], initialW=initial_weights(rng))
 
-    def quantiles_of(self, features: Tensor, noise: Noise) -> tuple[chainer.Variable, Array]:
+    def quantiles_of(self, features: Tensor, noise: Noise) -> Quantiles:
         xp, rows = self.xp, len(features)
         fractions = self._middles if noise is None else xp.asarray(noise.random((rows, self.count), np.float32))
         embedded = ops.dense(_cosines(fractions), self.embedding, slope=0.0).reshape(*fractions.shape, -1)

@@ -12,11 +12,11 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
-from chainerdqn.networks.base import BaseLayout, Composed, Noise
+from chainerdqn.networks.base import BaseLayout, Composed, Noise, Quantiles
 from chainerdqn.networks.heads import COSINES, CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
 from chainerdqn.ops.autograd.plans import recordable
-from chainerdqn.ops.dispatch import Array, Tensor, align
+from chainerdqn.ops.dispatch import Tensor, align
 
 MAX_WEIGHTS = 100_000_000
 MAX_ACTIVATIONS = 10_000_000
@@ -146,9 +146,7 @@ class QNetwork(Composed):
     def outputs(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         return self.head.forward(self._features(observations, goals), noise)
 
-    def quantiles_of(
-        self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None
-    ) -> tuple[chainer.Variable, Array]:
+    def quantiles_of(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> Quantiles:
         return self.head.quantiles_of(self._features(observations, goals), noise)
 
     def _features(self, observations: Tensor, goals: Tensor | None) -> chainer.Variable:

@@ -13,7 +13,7 @@ from chainerdqn import ops
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
-from chainerdqn.agent.cuda.start import faster_device, make_learner
+from chainerdqn.agent.cuda.start import LearnerParts, faster_device, make_learner
 from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.objectives import Objective
@@ -167,11 +167,11 @@ class Builder:
                     try_objective(objective, network, signature, batch_size)
         if self.own.optimizer is not None:
             optimizer = self.own.optimizer
+        parts = LearnerParts(network, optimizer, objective, signature, batch_size)
         if self.device.is_candidate:
-            self.device = faster_device(self.device, network, optimizer, objective, signature, batch_size)
+            self.device = faster_device(self.device, parts)
             self.device.place(network)
-        rng = self.generator("learner", index)
-        return make_learner(network, optimizer, objective, rng, signature, batch_size, self.resources)
+        return make_learner(parts, self.generator("learner", index), self.resources)
 
     def learning_rate(self, settings: OptimizerSettings) -> Schedule | None:
         return settings.schedule() if self.own.optimizer is None else None

@@ -6,6 +6,7 @@ import functools
 import gc
 import math
 import time
+from typing import NamedTuple, Self
 
 import chainer
 import numpy as np
@@ -38,21 +39,29 @@ _MOST_CHECKED_ROWS = 128
 _TIMED_UPDATES = 6
 
 
-def make_learner(
-    model: Network,
-    optimizer: chainer.Optimizer,
-    objective: Objective,
-    rng: np.random.Generator,
-    signature: Signature,
-    batch_size: int,
-    resources: contextlib.ExitStack,
-) -> Learner:
+class LearnerParts(NamedTuple):
+    """What a learner is made of, and the form of the batches that it will get."""
+
+    model: Network
+    optimizer: chainer.Optimizer
+    objective: Objective
+    signature: Signature
+    batch_size: int
+
+    def copied(self) -> Self:
+        return self._replace(model=snapshot(self.model), optimizer=copy.deepcopy(self.optimizer))
+
+    def learner(self, kind: type[Learner], rng: np.random.Generator) -> Learner:
+        return kind(self.model, self.optimizer, self.objective, rng)
+
+
+def make_learner(parts: LearnerParts, rng: np.random.Generator, resources: contextlib.ExitStack) -> Learner:
     """On a GPU, the learner with our kernels if they pass their check. They serve it until `resources` is closed."""
-    if model.xp is np or not ops.kernels_enabled() or not is_recordable(model):
-        return Learner(model, optimizer, objective, rng)
+    if parts.model.xp is np or not ops.kernels_enabled() or not is_recordable(parts.model):
+        return parts.learner(Learner, rng)
     resources.callback(remove_backend, cuda.ndarray)
     try:
-        kind = _checked_kind(model, optimizer, objective, signature, min(batch_size, _MOST_CHECKED_ROWS))
+        kind = _checked_kind(parts)
     except Exception as error:
         remove_backend(cuda.ndarray)
         if is_out_of_gpu_memory(error):
@@ -60,23 +69,22 @@ def make_learner(
         _require_working_gpu(error)
         _warn_once(f"warning: our GPU kernels failed their check, so stock Chainer runs instead: {first_line(error)}")
         kind = Learner
-    return kind(model, optimizer, objective, rng)
+    return parts.learner(kind, rng)
 
 
 @uncounted()
-def _checked_kind(
-    model: Network, optimizer: chainer.Optimizer, objective: Objective, signature: Signature, rows: int
-) -> type[Learner]:
+def _checked_kind(parts: LearnerParts) -> type[Learner]:
     from chainerdqn.agent.cuda.learner import GpuLearner
     from chainerdqn.ops.cuda import backend
 
     # The user's own parts may keep state or need other columns, so ours stand in for them.
-    optimizer = optimizer if type(optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
-    objective = objective if type(objective) in (QLearning, CategoricalQLearning) else QLearning()
+    optimizer = parts.optimizer if type(parts.optimizer) in (ops.Adam, ops.RMSpropGraves) else ops.Adam()
+    objective = parts.objective if type(parts.objective) in (QLearning, CategoricalQLearning) else QLearning()
+    parts = LearnerParts(parts.model, optimizer, objective, parts.signature, min(parts.batch_size, _MOST_CHECKED_ROWS))
     remove_backend(cuda.ndarray)
-    stock = trial(Learner, model, optimizer, objective, signature, rows)
+    stock = trial(Learner, parts)
     add_backend(cuda.ndarray, backend)
-    require_agreement(trial(GpuLearner, model, optimizer, objective, signature, rows), stock)
+    require_agreement(trial(GpuLearner, parts), stock)
     release_memory()
     return GpuLearner
 
@@ -108,36 +116,28 @@ def random_replay(signature: Signature) -> ReplayBuffer:
     buffer = ReplayBuffer(_STEPS, shape, signature.dtype, stack=signature.stack, n_step=2, seed=0, goal_size=goal_size)
 
     def frame() -> np.ndarray:
-        return rng.integers(256, size=shape) if signature.dtype == np.uint8 else rng.uniform(-1, 1, shape)
+        noise = rng.integers(256, size=shape) if signature.dtype == np.uint8 else rng.uniform(-1, 1, shape)
+        return noise.astype(signature.dtype)
 
     for step in range(_STEPS):
         if step % _EPISODE == 0:
-            buffer.begin(frame().astype(signature.dtype))
+            buffer.begin(frame())
         goal, is_last = rng.random(goal_size) if goal_size else None, (step + 1) % _EPISODE == 0
-        buffer.append(
-            rng.integers(signature.actions), rng.random(), frame().astype(signature.dtype), is_last, False, goal=goal
-        )
+        buffer.append(rng.integers(signature.actions), rng.random(), frame(), is_last, False, goal=goal)
     return buffer
 
 
-def trial(
-    kind: type[Learner],
-    model: Network,
-    optimizer: chainer.Optimizer,
-    objective: Objective,
-    signature: Signature,
-    batch_size: int,
-) -> Results:
+def trial(kind: type[Learner], parts: LearnerParts) -> Results:
     """The results of three updates on copies. The second records a graph, and the third replays it on other inputs."""
-    learner = kind(snapshot(model), copy.deepcopy(optimizer), objective, np.random.default_rng(0))
-    buffer, errors, values = random_replay(signature), [], []
+    learner = parts.copied().learner(kind, np.random.default_rng(0))
+    buffer, errors, values = random_replay(parts.signature), [], []
     # Only the last update moves the weights, so that until then rounding has no way to grow.
     for rate in (0, 0, _RATE):
         learner.set_learning_rate(rate)
         one = buffer.sample(1)
         values.append(learner.predict(one.observations, one.goals))
-        errors.append(to_host(learner.update(learner.sample(buffer, batch_size, 1.0))))
-    before, after = dict(model.namedparams()), dict(learner.model.namedparams())
+        errors.append(to_host(learner.update(learner.sample(buffer, parts.batch_size, 1.0))))
+    before, after = dict(parts.model.namedparams()), dict(learner.model.namedparams())
     # Stock Chainer clips gradients in place and our kernel does not, so the optimizer's mean of them is read.
     means = {name: (state := each.update_rule.state).get("m", state.get("g")) for name, each in after.items()}
     return {
@@ -159,25 +159,19 @@ def require_agreement(ours: Results, stock: Results) -> None:
 
 
 @uncounted()
-def faster_device(
-    gpu: Device,
-    model: Network,
-    optimizer: chainer.Optimizer,
-    objective: Objective,
-    signature: Signature,
-    batch_size: int,
-) -> Device:
+def faster_device(gpu: Device, parts: LearnerParts) -> Device:
     """For `--device auto`: the winner of a few updates on copies of the parts. Its description gives both times."""
-    buffer = random_replay(signature)
+    buffer = random_replay(parts.signature)
     one = buffer.sample(1)
 
     def seconds_on(device: Device) -> float:
-        best, parts = math.inf, (device.place(snapshot(model)), copy.deepcopy(optimizer), objective)
+        best, copies = math.inf, parts.copied()
+        device.place(copies.model)
         with contextlib.ExitStack() as resources, global_seed(0):
-            learner = make_learner(*parts, np.random.default_rng(0), signature, batch_size, resources)
+            learner = make_learner(copies, np.random.default_rng(0), resources)
             for _ in range(_TIMED_UPDATES):
                 start = time.perf_counter()
-                learner.update(learner.sample(buffer, batch_size, 1.0))
+                learner.update(learner.sample(buffer, parts.batch_size, 1.0))
                 # As in training, where it is acting that waits for a GPU.
                 learner.predict(one.observations, one.goals)
                 best = min(best, time.perf_counter() - start)

@@ -33,6 +33,8 @@ Pair = tuple[int, int]
 Shape = tuple[int, int, int, int]
 # A parameter's rate, gradient, value and state. A rate may be an array on the device.
 Tensor = tuple[float | Array, Array, Array, Sequence[Array]]
+# An optimizer's step ends in two such limits: for each element of the gradient, and then for its norm.
+Clip = float | None
 _LONGEST_STEP = 2**15
 # As in ext/cuda/optimizers.cuh.
 MAX_TENSORS, PIECE = 32, 1024
@@ -263,26 +265,15 @@ def quantile_loss(
     return results
 
 
-def adam_step(
-    tensors: Iterable[Tensor], beta1: float, beta2: float, eps: float, clip_value: float | None, clip_norm: float | None
-) -> None:
-    _step(tensors, (1 - beta1, 1 - beta2, 0, eps), clip_value, clip_norm)
+def adam_step(tensors: Iterable[Tensor], beta1: float, beta2: float, eps: float, *clips: Clip) -> None:
+    _step(tensors, (1 - beta1, 1 - beta2, 0, eps), *clips)
 
 
-def rmsprop_graves_step(
-    tensors: Iterable[Tensor],
-    alpha: float,
-    momentum: float,
-    eps: float,
-    clip_value: float | None,
-    clip_norm: float | None,
-) -> None:
-    _step(tensors, (1 - alpha, 1 - alpha, momentum, eps), clip_value, clip_norm)
+def rmsprop_graves_step(tensors: Iterable[Tensor], alpha: float, momentum: float, eps: float, *clips: Clip) -> None:
+    _step(tensors, (1 - alpha, 1 - alpha, momentum, eps), *clips)
 
 
-def _step(
-    given: Iterable[Tensor], settings: Sequence[float], clip_value: float | None, clip_norm: float | None
-) -> None:
+def _step(given: Iterable[Tensor], settings: Sequence[float], clip_value: Clip, clip_norm: Clip) -> None:
     rejoin()  # the weights' gradients were made beside the backward pass
     tensors = [(rate, checked(gradient), value, state) for rate, gradient, value, state in given]
     tables = [_table(tensors[at : at + MAX_TENSORS]) for at in range(0, len(tensors), MAX_TENSORS)]
