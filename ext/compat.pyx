@@ -17,7 +17,15 @@ cnp.import_array()
 cdef extern from "Python.h":
     ctypedef object (*vectorcallfunc)(object, PyObject *const *, size_t, PyObject *)
 
+    ctypedef struct PyMappingMethods:
+        object (*mp_subscript)(object, object)
+        int (*mp_ass_subscript)(object, object, PyObject *) except -1
+
+    ctypedef struct PyWrapperDescrObject:
+        void *d_wrapped
+
     ctypedef struct PyTypeObject:
+        PyMappingMethods *tp_as_mapping
         unsigned long tp_flags
         Py_ssize_t tp_vectorcall_offset
 
@@ -94,27 +102,28 @@ cdef bint _caller_is_old() except -1:
 # Functions and methods
 
 cdef class Mended:
-    """`function`, with two chances to act as it did.
+    """`function`, with three chances to act as it did.
 
     For an old caller, `rewrite(*args, **options)` gives other args and options, or None to keep them.
     If the call raises, `rescue(error, *args, **options)` gives the result, or NotImplemented to let the error stand.
+    For an old caller, `finish(result)` gives the result in its old form.
     """
 
-    cdef object function, rewrite, rescue
+    cdef object function, rewrite, rescue, finish
     cdef dict __dict__
 
-    def __cinit__(self, function, *, rewrite=None, rescue=None):
-        self.function, self.rewrite, self.rescue = function, rewrite, rescue
+    def __cinit__(self, function, *, rewrite=None, rescue=None, finish=None):
+        self.function, self.rewrite, self.rescue, self.finish = function, rewrite, rescue, finish
 
     def __call__(self, /, *args, **options):
         if self.rewrite is not None and _caller_is_old():
             args, options = self.rewrite(*args, **options) or (args, options)
         try:
-            return self.function(*args, **options)
+            result = self.function(*args, **options)
         except (TypeError, ValueError, OverflowError) as error:
             if self.rescue is None or (result := self.rescue(error, *args, **options)) is NotImplemented:
                 raise
-        return result
+        return self.finish(result) if self.finish is not None and _caller_is_old() else result
 
     # Libraries keep tables of NumPy's functions, in which NumPy then looks up the original.
     def __hash__(self):
@@ -125,6 +134,45 @@ cdef class Mended:
 
     def __reduce__(self):
         return self.__name__
+
+
+class ArrayList(list):
+    """What `meshgrid` and its like gave: a list, which as an index had an array for each axis, as a tuple has."""
+
+
+cdef object _ARRAY_LIST = ArrayList
+cdef PyMappingMethods _stock_indexing
+
+
+def index_by_array_lists():
+    """Today NumPy would stack such a list, and index the first axis alone. Other indices pay one comparison."""
+    global _stock_indexing
+    if _stock_indexing.mp_subscript != NULL:
+        return
+    _stock_indexing = (<PyTypeObject *>cnp.ndarray).tp_as_mapping[0]
+    # `set_method` would slow all indexing. Later subclasses, and calls of super(), go by these descriptors.
+    getter, setter, deleter = [vars(cnp.ndarray)[f"__{verb}item__"] for verb in ("get", "set", "del")]
+    (<PyWrapperDescrObject *>getter).d_wrapped = <void *>_get_item
+    (<PyWrapperDescrObject *>setter).d_wrapped = (<PyWrapperDescrObject *>deleter).d_wrapped = <void *>_set_item
+    _replace_indexing(cnp.ndarray)
+
+
+cdef _replace_indexing(type owner):
+    cdef PyMappingMethods *indexing = (<PyTypeObject *>owner).tp_as_mapping
+    if indexing.mp_subscript == _stock_indexing.mp_subscript:
+        indexing.mp_subscript = _get_item
+    if indexing.mp_ass_subscript == _stock_indexing.mp_ass_subscript:
+        indexing.mp_ass_subscript = _set_item
+    for subclass in owner.__subclasses__():
+        _replace_indexing(subclass)
+
+
+cdef object _get_item(array, index):
+    return _stock_indexing.mp_subscript(array, tuple(index) if type(index) is _ARRAY_LIST else index)
+
+
+cdef int _set_item(array, index, PyObject *value) except -1:
+    return _stock_indexing.mp_ass_subscript(array, tuple(index) if type(index) is _ARRAY_LIST else index, value)
 
 
 def scalar_operator(method, operate, bint is_reflected):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainerdqn._ext.compat import Mended, reuse_large_blocks, set_method
+from chainerdqn._ext.compat import ArrayList, Mended, index_by_array_lists, reuse_large_blocks, set_method
 from chainerdqn._support.errors import InputError
 from chainerdqn.compat import old_numbers
 from chainerdqn.compat.old_numbers import Call, Operand, common_type, is_scalar, smallest_types
@@ -61,6 +61,10 @@ def install(numpy: ModuleType) -> None:
     for name in np.fft.__all__:
         if name.endswith(("fft", "fft2", "fftn")):
             _mend(name, np.fft, rewrite=_in_double)
+    for name in ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "gradient", "meshgrid"):
+        _mend(name, finish=_as_list)
+    _mend("__getitem__", type(np.ogrid), finish=_as_list)
+    index_by_array_lists()
     _mend("choose", np.ndarray, rewrite=_for_choose)
     _mend("argsort", np.ndarray, rewrite=_for_argsort)
     for name in ("__float__", "__int__", "__complex__"):
@@ -130,6 +134,10 @@ def _as_number(array: np.ndarray) -> Call | None:
 def _convert_for_library(name: str, error: Exception, array: np.ndarray) -> Any:
     """Old programs hand such arrays to today's libraries too."""
     return getattr(array.view(np.ndarray).reshape(()), name)() if _as_number(array) else NotImplemented
+
+
+def _as_list(arrays: Any) -> Any:
+    return ArrayList(arrays) if isinstance(arrays, tuple) else arrays
 
 
 def _counting_in_python(count_nonzero: Any) -> Any:

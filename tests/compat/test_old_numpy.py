@@ -54,6 +54,32 @@ def test_warnings_name_the_programs_line_and_libraries_keep_todays_rules():
     """)
 
 
+def test_functions_of_several_arrays_give_lists_that_still_index_by_axis():
+    passes("""
+        import pickle
+        import numpy as np, pytest
+
+        x, table = np.arange(2), np.arange(9).reshape(3, 3)
+        calls = ["meshgrid(x, x)", "meshgrid(x)", "ogrid[:2, :2]", "broadcast_arrays(x, 1)", "gradient(table)"]
+        for call in [*calls, *(f"atleast_{axes}d(x, x)" for axes in (1, 2, 3))]:
+            arrays = eval(f"np.{call}")
+            arrays[0] = None
+            assert (arrays + [1])[:: len(arrays)] == [None, 1], call
+            assert type(eval(f"np.{call}", globals() | {"__name__": "scipy.stats"})) is tuple, call
+        assert {*map(type, (np.atleast_1d(x), np.gradient(x), np.ogrid[:2], np.mgrid[:2, :2]))} == {np.ndarray}
+
+        for index in np.meshgrid(x, x, indexing="ij"), np.ogrid[:2, :2], pickle.loads(pickle.dumps(np.ogrid[:2, :2])):
+            for kind in np.ndarray, np.ma.MaskedArray, np.matrix, np.memmap, type('Later', (np.ndarray,), {}):
+                array = table.copy().view(kind)
+                assert array[index].tolist() == [[0, 1], [3, 4]], kind
+                array[index] = 0
+                assert array.sum() == 28
+        assert table[[x, x]].shape == (2, 2, 3)
+        with pytest.raises(ValueError, match="cannot delete"):
+            del table[np.ogrid[:2, :2]]
+    """)
+
+
 def test_a_remembered_plan_is_the_one_that_would_be_made():
     def plan(*operands):
         return [common_type(*operands)] * len(operands)
