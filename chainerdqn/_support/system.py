@@ -65,8 +65,10 @@ def usable_threads() -> int:
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, or fewer under a container's quota."""
+    """The cores that this process may run on, or fewer under a container's quota or PYTHON_CPU_COUNT."""
     cores = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    with contextlib.suppress(ValueError):  # a study gives each run its share in this way
+        cores.append(int(os.environ.get("PYTHON_CPU_COUNT", "")))
     for group, version in _cgroups("cpu"):
         files = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         with contextlib.suppress(OSError, ValueError):  # no such group, or its limit is "max"

@@ -23,7 +23,7 @@ from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.schema import MOST_VALUES, convert
-from chainerdqn._support.system import free_memory, on_signals, usable_cores, usable_threads
+from chainerdqn._support.system import free_memory, on_signals, usable_cores
 from chainerdqn.models.files import read_model
 from chainerdqn.studies.comparison import find_runs
 from chainerdqn.training import Callback, Interrupted, train
@@ -78,9 +78,7 @@ def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path
     """Finish every run in a folder. `changes` are those of `resume`: steps, episodes, device and threads."""
     folder, runs = as_path(study), find_runs(study)
     width = min(len(runs), *(_runs_that_fit(run) for run in runs))
-    if "threads" not in changes and read_config(runs[0]).settings.get("threads") is None:
-        changes["threads"] = max(min(usable_cores() // width, usable_threads()), 1)
-    workers = _Workers([f"--{name}={value}" for name, value in changes.items()], quiet)
+    workers = _Workers([f"--{name}={value}" for name, value in changes.items()], max(usable_cores() // width, 1), quiet)
     if not quiet:
         tell(f"runs in {printable(folder)}: {len(runs)}, {width} at a time")
     with on_signals(workers.stop), ThreadPoolExecutor(width) as pool:
@@ -100,30 +98,33 @@ def _runs_that_fit(run: Path) -> int:
         observation = read_model(run)[0].build().observation_shape or ()
     frame = math.prod(observation) * (4 if len(observation) == 1 else 1) // settings.get("stack", 1)
     memory = psutil.Process().memory_info().rss + settings.get("capacity", 0) * (frame + 64)
-    cores = max(settings.get("actors", 1), settings.get("threads") or 1)
+    cores = max(settings.get("actors", 1), settings.get("threads") or 1, settings.get("env_processes") or 1)
     return max(min(usable_cores() // cores, free_memory() // memory), 1)
 
 
 class _Workers:
-    """The processes of a study, each of which resumes one run."""
+    """The processes of a study, each of which resumes one run on so many cores."""
 
-    def __init__(self, flags: Sequence[str], quiet: bool) -> None:
+    def __init__(self, flags: Sequence[str], cores: int, quiet: bool) -> None:
         self._flags, self._quiet, self.is_stopping = ["--quiet", f"--parent={os.getpid()}", *flags], quiet, False
+        # A run imports what we would: the module of an environment, say, that lies beside the user's script.
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        self._variables = os.environ | {"PYTHONPATH": path, "PYTHON_CPU_COUNT": str(cores)}
         self._processes: list[subprocess.Popen[bytes]] = []
         self._starting = threading.RLock()
 
     def finish(self, run: Path) -> str | None:
         """Train `run` to its end, and return what went wrong, if anything did."""
         command = [sys.executable, "-P", "-m", "chainerdqn", "resume", *self._flags, "--", str(run)]
-        # A run imports what we would: the module of an environment, say, that lies beside the user's script.
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         # Unlike a pipe, a file still takes the output of a run that saves itself after our death.
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             with self._starting:
                 if self.is_stopping:
                     return None
                 # In a session of its own, a run hears of a Ctrl-C only once, from us.
-                process = subprocess.Popen(command, env=variables, stdout=output, stderr=output, start_new_session=True)
+                process = subprocess.Popen(
+                    command, env=self._variables, stdout=output, stderr=output, start_new_session=True
+                )
                 self._processes.append(process)
             process.wait()
             output.seek(0)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import chainerdqn
+from chainerdqn._support.system import usable_cores
 from chainerdqn.studies import seeds
 from chainerdqn.training import folder
 from chainerdqn.training.checkpoints import saved_step
@@ -81,6 +82,24 @@ def test_runs_share_the_cores_and_the_memory(monkeypatch):
     for free, width in ((10**12, 8), (0, 1)):
         monkeypatch.setattr(seeds, "free_memory", lambda free=free: free)
         assert seeds._runs_that_fit(run) == width
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="one core gets no child processes anyway")
+def test_runs_that_fill_the_cores_start_no_emulators_besides(monkeypatch):
+    monkeypatch.setattr(seeds, "usable_cores", lambda: 2)
+    monkeypatch.setattr(seeds, "free_memory", lambda: 10**12)
+    children, wait = [], subprocess.Popen.wait
+
+    def watch(worker, *timeout, **options):
+        while "resume" in worker.args and worker.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                children.append(len(psutil.Process(worker.pid).children()))
+            time.sleep(0.02)
+        return wait(worker, *timeout, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "wait", watch)
+    chainerdqn.train_seeds("quick", seeds=[1, 2], envs=2, threads=1, steps=20, capacity=1000, eval_every=0, quiet=True)
+    assert max(children) == 0
 
 
 def test_refusals_leave_nothing_behind(cli):
