@@ -139,6 +139,16 @@ cdef class Mended:
 class ArrayList(list):
     """What `meshgrid` and its like gave: a list, which as an index had an array for each axis, as a tuple has."""
 
+    def __add__(self, other):
+        return ArrayList(list(self) + other) if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other):
+        return ArrayList(other + list(self)) if isinstance(other, list) else NotImplemented
+
+    def __getitem__(self, index):
+        found = list(self)[index]
+        return ArrayList(found) if isinstance(index, slice) else found
+
 
 cdef object _ARRAY_LIST = ArrayList
 cdef PyMappingMethods _stock_indexing

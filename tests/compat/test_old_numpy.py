@@ -74,6 +74,8 @@ def test_functions_of_several_arrays_give_lists_that_still_index_by_axis():
                 assert array[index].tolist() == [[0, 1], [3, 4]], kind
                 array[index] = 0
                 assert array.sum() == 28
+        rows = np.meshgrid(x)
+        assert [table[each].tolist() for each in (rows + [x], [x] + rows, (rows + [x])[::-1])] == [[0, 4]] * 3
         assert table[[x, x]].shape == (2, 2, 3)
         with pytest.raises(ValueError, match="cannot delete"):
             del table[np.ogrid[:2, :2]]
