@@ -175,9 +175,9 @@ def plot(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
     arguments = parser.parse(argv)
     require_chainer()
-    from chainerdqn.studies import plots
+    from chainerdqn.studies import comparison
 
-    plots.plot(**arguments)
+    comparison.plot(**arguments)
     show(printable(arguments["out"]))
 
 
@@ -189,7 +189,7 @@ def compare(parser: Parser, argv: list[str]) -> None:
     arguments = parser.parse(argv)
     comparison = chainerdqn.compare(arguments["runs"])
     if "plot" in arguments:
-        from chainerdqn.studies.plots import plot_comparison
+        from chainerdqn.studies.comparison import plot_comparison
 
         plot_comparison(comparison, arguments["plot"])
     show(json_text(dataclasses.asdict(comparison)) if "json" in arguments else comparison)

@@ -1,4 +1,4 @@
-"""`compare`: which settings did best, and whether the seeds suffice to tell."""
+"""`compare` and `plot`: which settings did best, and whether the seeds suffice to tell, in figures and pictures."""
 
 import collections
 import itertools
@@ -6,27 +6,34 @@ import json
 import math
 import os
 import statistics
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import format_score, markdown, printable
+from chainerdqn._support.schema import LARGEST, Rule, convert
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.groups.run import LENGTHS
+from chainerdqn.training import curves
 from chainerdqn.training.checkpoints import saved_step
 from chainerdqn.training.folder import CONFIG, Config, read_config
 from chainerdqn.training.metrics import METRICS, read_metrics
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # With fewer, a bootstrap interval is far narrower than it should be.
 ENOUGH_SEEDS = 5
 ALL = "all, normalised"
 CONFIDENCE = 0.95
 _RESAMPLES = 10_000
+_FORMATS = (".png", ".svg", ".pdf")
 _TRAINING = "the mean of the last tenth of its training episodes, and of at most 100"
 
 Settings = dict[str, Any]
@@ -272,3 +279,61 @@ def defining_settings(config: Config) -> Settings:
     rules = RECIPES[config.recipe].rules() if config.recipe in RECIPES else {}
     settings = {name: value for name, value in config.settings.items() if name in rules and not rules[name].incidental}
     return {name: value for name, value in (settings | config.own).items() if name != "env"}
+
+
+# Pictures
+
+
+def plot(runs: Sequence[StrPath], out: StrPath, axis: curves.Axis = "steps", marks: Sequence[str] = ()) -> None:
+    """Draw learning curves. Runs that differ only in their seed share a line. Each of `marks` is NAME=SCORE."""
+    path = _picture_path(out)
+    figure = curves.draw(group_runs(find_runs(runs)), axis)
+    for mark in marks:
+        _draw_mark(figure.axes[0], mark)
+    curves.save(figure, path)
+
+
+def plot_comparison(comparison: Comparison, out: StrPath) -> None:
+    """A panel for each environment, with each group's interval, its mean and its runs."""
+    from matplotlib.figure import Figure
+
+    panels = [list(groups) for _, groups in itertools.groupby(comparison.groups, lambda group: group.environment)]
+    heights = [len(groups) + 1 for groups in panels]
+    figure = Figure((8, 0.5 + min(0.55 * sum(heights), 100)), layout="constrained")
+    for (axes,), groups in zip(figure.subplots(len(panels), squeeze=False, height_ratios=heights), panels, strict=True):
+        axes.use_sticky_edges = False  # or the lowest run lies on the frame
+        for row, group in enumerate(groups):
+            axes.barh(row, group.high - group.low, 0.6, group.low, color="C0", alpha=0.35)
+            axes.vlines(group.iqm, row - 0.3, row + 0.3, color="C0", linewidth=2.5)
+            axes.plot(group.scores, [row] * len(group.scores), ".", color="dimgrey")
+        axes.set_yticks(
+            range(len(groups)), [textwrap.fill(printable(group.label), 36) for group in groups], parse_math=False
+        )
+        axes.set_title(printable(groups[0].environment), parse_math=False)
+        axes.invert_yaxis()
+        axes.grid(axis="x", alpha=0.3)
+    axes.set_xlabel(f"score: each run, the interquartile mean, and its {CONFIDENCE:.0%} interval")
+    curves.save(figure, _picture_path(out))
+
+
+def _picture_path(out: StrPath) -> Path:
+    if Path(out).suffix.lower() not in _FORMATS:
+        raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
+    return as_path(out)
+
+
+def _draw_mark(axes: "Axes", mark: str) -> None:
+    name, _, text = mark.rpartition("=")
+    score = convert("the score after --mark NAME=", text, float, Rule(low=-LARGEST))
+    axes.axhline(score, color="grey", linestyle="--", linewidth=0.8)
+    axes.annotate(
+        printable(name),
+        (0.99, score),
+        (0, 2),
+        ("axes fraction", "data"),
+        "offset points",
+        ha="right",
+        color="dimgrey",
+        fontsize=8,
+        parse_math=False,
+    )

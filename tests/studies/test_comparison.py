@@ -10,8 +10,7 @@ from scipy import stats
 
 import chainerdqn
 from chainerdqn.studies import comparison
-from chainerdqn.studies.comparison import estimate, find_runs, group_runs, interquartile_mean
-from chainerdqn.studies.plots import plot_comparison
+from chainerdqn.studies.comparison import estimate, find_runs, group_runs, interquartile_mean, plot_comparison
 from chainerdqn.training import curves
 from chainerdqn.training.folder import Config
 
