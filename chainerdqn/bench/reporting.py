@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import itertools
 import multiprocessing
 import os
 import platform
@@ -55,12 +56,17 @@ def in_new_process(measure: Callable[..., Any], *arguments: Any) -> Any:
             raise RunError(f"the benchmark's process failed: {first_line(error)}") from error
 
 
-def calls_per_second(call: Callable[[], object], seconds: float) -> float:
-    start, calls = time.perf_counter(), 0
-    while not calls or time.perf_counter() - start < seconds:
+def time_calls(call: Callable[[], object], seconds: float) -> list[float]:
+    """How long each call took, of as many as fill `seconds`, and at least one."""
+    moments = [time.perf_counter()]
+    while len(moments) < 2 or moments[-1] - moments[0] < seconds:
         call()
-        calls += 1
-    return calls / (time.perf_counter() - start)
+        moments.append(time.perf_counter())
+    return [end - start for start, end in itertools.pairwise(moments)]
+
+
+def calls_per_second(call: Callable[[], object], seconds: float) -> float:
+    return 1 / statistics.fmean(time_calls(call, seconds))
 
 
 def seconds_in_turns(

@@ -20,14 +20,7 @@ from chainerdqn._support.messages import markdown, rounded, tell
 from chainerdqn.agent.learner import Learner
 from chainerdqn.bench.cases import ENDLESS, built, learner_and_batch, on_threads, operations_per_update
 from chainerdqn.bench.peers import plain_program
-from chainerdqn.bench.reporting import (
-    calls_per_second,
-    hardware,
-    in_new_process,
-    missing_peers,
-    seconds_in_turns,
-    versions,
-)
+from chainerdqn.bench.reporting import hardware, in_new_process, missing_peers, seconds_in_turns, time_calls, versions
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.dispatch import kernels_switched
 from chainerdqn.recipes import find_recipe
@@ -163,24 +156,16 @@ def _time_in_turns(contenders: dict[str, Contender], job: str, seconds: float) -
             if ops.get_threads() > 1:
                 time.sleep(PAUSE)
             with contender.setting():
-                measured = _time_calls(getattr(contender, job), seconds / ROUNDS)
+                measured = time_calls(getattr(contender, job), seconds / ROUNDS)
             if turn:  # The first is a warm-up.
                 times[name] += measured
     return {name: 1e3 * statistics.median(measured) for name, measured in times.items()}
 
 
-def _time_calls(call: Callable[[], object], seconds: float) -> list[float]:
-    moments = [time.perf_counter()]
-    while len(moments) < 2 or moments[-1] - moments[0] < seconds:
-        call()
-        moments.append(time.perf_counter())
-    return np.diff(moments).tolist()
-
-
 def _peak_gflops(seconds: float, size: int = 1024) -> float:
     """The best that NumPy's BLAS does on large square matrices."""
     matrix, other, out = np.ones((3, size, size), np.float32)
-    return 2 * size**3 / min(_time_calls(lambda: np.matmul(matrix, other, out=out), seconds)) / 1e9
+    return 2 * size**3 / min(time_calls(lambda: np.matmul(matrix, other, out=out), seconds)) / 1e9
 
 
 def measure_mspacman(contender: str, threads: int, seconds: float) -> dict[str, float]:
@@ -193,7 +178,7 @@ def measure_mspacman(contender: str, threads: int, seconds: float) -> dict[str, 
     _take(steps, recipe.replay.capacity + (contender == OURS))
     # Ours has a quick pass and a slow one for each copy of the target.
     cycle = recipe.replay.target_every if contender == OURS else recipe.replay.sweep_every
-    rate = cycle * calls_per_second(lambda: _take(steps, cycle), seconds)
+    rate = cycle / statistics.fmean(time_calls(lambda: _take(steps, cycle), seconds))
     return {"steps_per_second": rate, "peak_mb": _peak_bytes() / 1e6}
 
 

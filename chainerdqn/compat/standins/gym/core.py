@@ -1,5 +1,6 @@
 """Environments and wrappers. Before Gym 0.9.6 they defined `_step` and its like, and both styles work here."""
 
+import functools
 from typing import Any, Self
 
 Step = tuple[Any, Any, Any, dict[str, Any]]
@@ -49,16 +50,12 @@ class Env:
     def unwrapped(self) -> "Env":
         return self
 
-    @property
+    @functools.cached_property
     def monitor(self) -> Any:
         """`env.monitor.start(folder)`, as in 2016."""
         from .wrappers import AttachedMonitor
 
-        return vars(self).setdefault("monitor", AttachedMonitor(self))
-
-    @monitor.setter
-    def monitor(self, value: Any) -> None:
-        vars(self)["monitor"] = value
+        return AttachedMonitor(self)
 
     def __enter__(self) -> Self:
         return self

@@ -103,7 +103,7 @@ class EnvRegistry:
         # The entry points of Gymnasium's retired ids are functions that only raise an error.
         today = {name: each for name, each in gymnasium.registry.items() if isinstance(each.entry_point, str)}
         if id in today:
-            build = functools.partial(hosted.build, today[id].entry_point)
+            build = functools.partial(hosted.build, str(today[id].entry_point))
             return EnvSpec(id, build, kwargs=today[id].kwargs, max_episode_steps=today[id].max_episode_steps)
         known = [*self.env_specs, *today]
         if versions := [name for name in known if name.rpartition("-v")[0] == id.rpartition("-v")[0]]:
