@@ -4,13 +4,15 @@
 import contextlib
 import random
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from chainerdqn._support.state import State, Stateful
+
+T = TypeVar("T")
 
 
 def generator(seed: int, use: str, index: int = 0) -> np.random.Generator:
@@ -55,32 +57,54 @@ def global_seed(seed: int) -> Iterator[GlobalGenerators]:
 
 
 class SeparateGlobals:
-    """Global generators for each of `count` environments, so that an episode follows from its own seed and actions."""
+    """Global generators for each of `count` environments, so that an episode follows from its own seed and actions.
 
-    def __init__(self, count: int, with_python: bool = True) -> None:
-        """Without `with_python`, only NumPy's is switched, which takes a fortieth of the time."""
-        self.with_python = with_python
+    Switching them costs more than a small step. So if `is_lazy`, each is switched only once `watch` has seen it used.
+    """
+
+    def __init__(self, count: int, is_lazy: bool = False) -> None:
+        self.switches_numpy = self.switches_python = not is_lazy
         self._numpy, self._python = [np.random.MT19937(0) for _ in range(count)], [random.getstate()] * count
+        self._numpy_twin, self._python_twin = np.random.RandomState(0), random.Random(0)
         self._current: int | None = None
-        self._callers: Any = None
+
+    def _moved(self) -> tuple[bool, bool]:
+        """Whether anything has drawn from each unswitched generator since the last call, which draws from them too."""
+        if numpy_moved := not self.switches_numpy and np.random.random() != self._numpy_twin.random():
+            self._numpy_twin.set_state(np.random.get_state())
+        if python_moved := not self.switches_python and random.random() != self._python_twin.random():
+            self._python_twin.setstate(random.getstate())
+        return numpy_moved, python_moved
+
+    def watch(self, work: Callable[..., T], *arguments: object) -> T | None:
+        """The result of `work`, or None if it drew from a generator that was not switched, and from now on is."""
+        self._moved()
+        result = work(*arguments)
+        numpy_moved, python_moved = self._moved()
+        if not (numpy_moved or python_moved):
+            return result
+        self.switches_numpy |= numpy_moved
+        self.switches_python |= python_moved
+        return None
 
     def switch_to(self, index: int, seed: int | None) -> None:
         """A `seed` starts a new episode."""
         if self._current is None:
-            self._callers = get_bit_generator(), self.with_python and random.getstate()
-        elif self.with_python:
+            self._callers: Any = get_bit_generator(), self.switches_python and random.getstate()
+        elif self.switches_python:
             self._python[self._current] = random.getstate()
         self._current = index
-        set_bit_generator(self._numpy[index])
-        if seed is not None:
-            np.random.seed(seed)
-        if self.with_python:
+        if self.switches_numpy:
+            set_bit_generator(self._numpy[index])
+            if seed is not None:
+                np.random.seed(seed)
+        if self.switches_python:
             random.setstate(self._python[index]) if seed is None else random.seed(seed)
 
     def switch_back(self) -> None:
         if self._current is not None:
             set_bit_generator(self._callers[0])
-            if self.with_python:
+            if self.switches_python:
                 self._python[self._current] = random.getstate()
                 random.setstate(self._callers[1])
             self._current = None

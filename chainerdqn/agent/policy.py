@@ -58,7 +58,8 @@ class Policy(Stateful):
         """An allowed action for each environment. Pass `values` if they are known already."""
         shape, rng = (len(self.seen.frames), self.signature.actions), self._generator
         if step < self._random_steps:
-            actions = rng.integers(shape[1], size=shape[0])
+            # For many, `integers` takes several times as long.
+            actions = rng.random(shape[0]) * shape[1] if shape[0] > 1 else np.array([rng.integers(shape[1])])
         else:
             actions = self.explorer.choose(self.values if values is None else lambda: values, shape, step, rng)
             actions = self._detours.apply(actions, rng) if self._detours else actions

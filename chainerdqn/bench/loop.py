@@ -1,11 +1,14 @@
-"""An Atari step beside the bare emulator's, and the whole loop of `quick` with its time in each process."""
+"""What the loop costs: a step beside the bare environment's, and the whole of `quick` with its time in each process."""
 
 import dataclasses
+import functools
 import math
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 import psutil
 from ale_py import Action
@@ -14,9 +17,10 @@ from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import markdown, rounded
 from chainerdqn.bench.cases import built
-from chainerdqn.bench.reporting import hardware
+from chainerdqn.bench.reporting import hardware, seconds_in_turns
 from chainerdqn.loops.base import Limit
 from chainerdqn.recipes.quick import Quick
+from chainerdqn.training import train
 
 GAMES = ("MsPacman", "Pong", "Breakout", "Seaquest", "BattleZone")
 _STEPS_PER_TURN = 50
@@ -25,12 +29,57 @@ _UNTIMED_STEPS = 1000
 _ENDLESS = Limit(math.inf, math.inf)
 
 
+class Idle(gymnasium.Env):
+    """An environment that costs as little as one can."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (8,)), gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        self._steps, self._observation = 0, np.zeros(8, np.float32)
+        return self._observation, {}
+
+    def step(self, action: Any) -> Any:
+        self._steps += 1
+        return self._observation, 1.0, False, self._steps == 500, {}
+
+
+def _native() -> Any:
+    return gymnasium.make_vec("CartPole-v1", 256, vectorization_mode="vector_entry_point")
+
+
+# What `general` is given, and the vector that it is compared with.
+_VECTORS: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
+    "16 idle environments": (Idle, lambda: gymnasium.vector.SyncVectorEnv([Idle] * 16)),
+    "CartPole's native vector of 256": (_native, _native),
+}
+
+
 def run(games: Sequence[str] = GAMES, processes: Sequence[int] = (0, 1), seconds: float = 10) -> dict[str, Any]:
     return {
         "hardware": hardware(),
+        "overheads": [overhead(name, seconds) for name in _VECTORS],
         "steps": [atari_step(game, seconds / 5) for game in games],
         "loops": [whole_loop(games[0], count, seconds) for count in processes],
     }
+
+
+def overhead(name: str, seconds: float) -> dict[str, Any]:
+    """A step of a whole run with no updates, with its share of the metrics, the checkpoint and the curve."""
+    env, vector = _VECTORS[name][0], _VECTORS[name][1]()
+    steps, actions = 256 * math.ceil(100 * seconds), np.zeros(vector.num_envs, int)
+
+    def trained(steps: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            train("general", env=env, steps=steps, warmup=10**9, eval_every=0, device="cpu", quiet=True, out=folder)
+
+    def bare() -> None:
+        vector.reset(seed=0)
+        for _ in range(steps // vector.num_envs):
+            vector.step(actions)
+
+    calls = {"short": lambda: trained(8192), "long": lambda: trained(8192 + steps), "bare": bare}
+    times = seconds_in_turns(calls, 0, math.ceil(seconds / 2), time.process_time)
+    return {"environment": name, "ours": (times["long"] - times["short"]) / steps, "bare": times["bare"] / steps}
 
 
 def atari_step(game: str, seconds: float) -> dict[str, Any]:
@@ -73,13 +122,31 @@ def whole_loop(game: str, processes: int, seconds: float) -> dict[str, Any]:
             emulators = [child for child in psutil.Process().children() if child not in others]
             while loop.steps < recipe.timing.warmup:
                 loop.advance(_ENDLESS)
+            in_network = _timing((loop.learner, "update"), (loop.actor.policy, "values"))
             before = _clocks(emulators)
             while loop.steps == recipe.timing.warmup or time.perf_counter() < before[0] + seconds:
                 loop.advance(_ENDLESS)
-            wall, here, there = (_clocks(emulators) - before) / (loop.steps - recipe.timing.warmup)
+            wall, here, there, network = np.append(_clocks(emulators) - before, in_network) / (
+                loop.steps - recipe.timing.warmup
+            )
     finally:
         ops.set_threads(threads)
-    return {"game": game, "processes": processes, "rate": 1 / wall, "learner": here, "emulators": there}
+    times = {"network": network, "rest": here - network, "emulators": there}
+    return {"game": game, "processes": processes, "rate": 1 / wall, **times}
+
+
+def _timing(*methods: tuple[object, str]) -> np.ndarray:
+    """An array in which the CPU seconds of these methods add up from now on."""
+    total = np.zeros(1)
+
+    def timed(method: Callable[..., Any], *arguments: Any) -> Any:
+        start, result = time.process_time(), method(*arguments)
+        total[0] += time.process_time() - start
+        return result
+
+    for owner, name in methods:
+        setattr(owner, name, functools.partial(timed, getattr(owner, name)))
+    return total
 
 
 def _clocks(children: Sequence[psutil.Process]) -> np.ndarray:
@@ -90,8 +157,14 @@ def table(result: dict[str, Any]) -> str:
     steps = [["Atari steps per CPU second", "with preprocessing", "bare `ale.act`", "share"]]
     for row in result["steps"]:
         steps.append([row["game"], rounded(row["ours"]), rounded(row["bare"]), f"{row['ours'] / row['bare']:.0%}"])
-    loops = [["quick's loop", "emulator processes", "steps/s", "learner's CPU µs per step", "emulators'"]]
+    loops = [
+        ["quick's loop", "emulator processes", "steps/s", "CPU µs a step in the network", "in the rest", "in emulators"]
+    ]
     for row in result["loops"]:
-        figures = row["rate"], row["learner"] * 1e6, row["emulators"] * 1e6
+        figures = row["rate"], *(row[name] * 1e6 for name in ("network", "rest", "emulators"))
         loops.append([row["game"], str(row["processes"]), *map(rounded, figures)])
-    return f"{markdown(steps)}\n\n{markdown(loops)}"
+    overheads = [["CPU µs a step, with no updates", "general", "the bare vector", "ratio"]]
+    for row in result["overheads"]:
+        figures = row["ours"] * 1e6, row["bare"] * 1e6, row["ours"] / row["bare"]
+        overheads.append([row["environment"], *map(rounded, figures)])
+    return "\n\n".join(map(markdown, (overheads, steps, loops)))

@@ -12,7 +12,6 @@ A record has a row for each environment that took part, and these columns:
 """
 
 import abc
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,7 +83,11 @@ class EnvBatch(abc.ABC):
         self.latest = Observations(signature, count, stack=1)
         self.scores, self.lengths = np.zeros(count), np.zeros(count, np.int64)
         self._rows, self._no_rows = np.arange(count), np.arange(0)
-        self._never, self._actions = np.zeros(count, bool), np.zeros(count, np.int64)
+        self._never, self._ones, self._actions = (
+            np.zeros(count, bool),
+            np.ones(count, np.int64),
+            np.zeros(count, np.int64),
+        )
         # The environments that wait for a new episode, and those that go on in theirs with a new goal.
         self._over = self._onward = self._no_rows
 
@@ -117,7 +120,10 @@ class EnvBatch(abc.ABC):
         """The steps that were sent for. A vector that resets by itself also has beginnings among them."""
         record = self._step()
         begins, ends = record.setdefault("begins", self._never), record["terminated"] | record["truncated"]
-        self.scores, self.lengths = self.scores + record["reward"], self.lengths + ~begins
+        self.scores, self.lengths = (
+            self.scores + record["reward"],
+            self.lengths + (self._ones if begins is self._never else ~begins),
+        )
         record.update(self.latest.context, env=self._rows, action=self._actions)
         record.update(ends=ends, score=self.scores, length=self.lengths)
         if (reached := record.get("goal_reached")) is not None:
@@ -163,7 +169,7 @@ class SeededBatch(EnvBatch):
     def __init__(self, reader: Reader, generators: Sequence[np.random.Generator]) -> None:
         super().__init__(reader, len(generators))
         self._generators, self._seeds = generators, np.zeros(self.count, np.int64)
-        # [step, env]. Only the pages that are written take memory.
+        # [step, env]. Only the pages that are written take memory, and the last row takes what is past the limit.
         self._taken = np.zeros((LONGEST_RESTORABLE + 1, self.count), np.int32)
         self._end(self._rows)
 
@@ -181,7 +187,7 @@ class SeededBatch(EnvBatch):
 
     def _step(self) -> Columns:
         outcome = self._answer()
-        self._taken[np.minimum(self.lengths, LONGEST_RESTORABLE), self._rows] = self._actions
+        self._taken.put(self.lengths * self.count + self._rows, self._actions, mode="clip")
         return outcome
 
     def _reset(self, rows: np.ndarray) -> Columns:
@@ -196,7 +202,7 @@ class SeededBatch(EnvBatch):
         """Step a few environments, and make no record of it."""
         self._ask(rows, actions, False)
         outcome = self._answer()
-        self._taken[np.minimum(self.lengths[rows], LONGEST_RESTORABLE), rows] = actions
+        self._taken.put(self.lengths[rows] * self.count + rows, actions, mode="clip")
         self.scores[rows] += outcome["reward"]
         self.lengths[rows] += 1
         return outcome
@@ -261,16 +267,19 @@ class Runner:
         self._asks = [mask_function(env) for env in envs]
 
     def run(self, rows: list[int], arguments: list[int], resets: bool) -> Columns:
-        results, pick, separate, first = [], self.reader.pick, self.separate, self.reader.signature.first_action
+        results, pick, first = [], self.reader.pick, self.reader.signature.first_action
+        separate = (
+            self.separate if self.separate and (self.separate.switches_numpy or self.separate.switches_python) else None
+        )
         try:
             for row, argument in zip(rows, arguments, strict=True):
                 if separate:
                     separate.switch_to(row, argument if resets else None)
                 if resets:
                     observation, info = self.envs[row].reset(seed=argument)
-                    results.append(pick(observation, 0.0, False, False, info, self._asks[row]))
+                    results.append(pick((observation, 0.0, False, False, info), self._asks[row]))
                 else:
-                    results.append(pick(*self.envs[row].step(argument + first), self._asks[row]))
+                    results.append(pick(self.envs[row].step(argument + first), self._asks[row]))
         finally:
             if separate:
                 separate.switch_back()
@@ -296,15 +305,9 @@ class LocalBatch(SeededBatch):
 
     def _answer(self) -> Columns:
         request, separate = self._request, self.runner.separate
-        if not separate or separate.with_python:
-            return self.runner.run(*request)
-        # Switching Python's generator costs more than a small step, so it waits until an environment has drawn from
-        # it. Playing the open episodes again then gives the run that switching from the start would have.
-        before = random.getstate()
-        outcome = self.runner.run(*request)
-        if random.getstate() == before:
-            return outcome
-        random.setstate(before)
-        separate.with_python = True
-        self._replay(self._restorable())
+        while separate:
+            if outcome := separate.watch(self.runner.run, *request):
+                return outcome
+            # With the open episodes played again, the run is the one that switching from the start would have given.
+            self._replay(self._restorable())
         return self.runner.run(*request)

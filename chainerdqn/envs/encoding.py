@@ -48,25 +48,32 @@ class Part:
         size = math.prod(self.shape)
         return np.broadcast_to(self.one_hot, size), np.broadcast_to(self.start, size)
 
-    def pick(self, observation: Any, rows: Shape) -> np.ndarray:
+    def pick(self, observation: Any) -> np.ndarray:
         """A copy of this part, since some environments write each observation into the same array."""
         try:
             for key in self.path:
                 observation = observation[key]
-            given = np.array(observation)
+            return np.array(observation)
         except (LookupError, TypeError, ValueError):
             cause = f"the environment gave no {_name(self.path)} as its observation_space says"
             raise RunError(cause, _AGREE) from None
-        shape = rows + self.shape
-        if given.shape == shape:
-            return given
-        if math.prod(self.shape) == 1 and given.size == math.prod(rows):
-            return given.reshape(shape)
-        cause = f"the environment gave an {_name(self.path)} of shape {given.shape[len(rows) :]}"
-        raise RunError(f"{cause}, but its observation_space says {self.shape}", _AGREE)
 
-    def encode(self, given: np.ndarray, holds_pixels: bool) -> np.ndarray:
-        """From [rows, *shape] to [rows, *encoded_shape]."""
+    def _checked(self, picked: Any) -> np.ndarray:
+        """[rows, *shape]. A single value may come in an array of any shape."""
+        try:
+            if (given := np.asarray(picked)).shape[1:] == self.shape:
+                return given
+        except ValueError:
+            pass  # their shapes differ
+        for row in picked:
+            if row.shape != self.shape and not row.size == math.prod(self.shape) == 1:
+                cause = f"the environment gave an {_name(self.path)} of shape {row.shape}"
+                raise RunError(f"{cause}, but its observation_space says {self.shape}", _AGREE)
+        return np.array([row.reshape(self.shape) for row in picked])
+
+    def encode(self, picked: Any, holds_pixels: bool) -> np.ndarray:
+        """[rows, *encoded_shape], from what was picked of each environment, or of a vector."""
+        given = self._checked(picked)
         if given.dtype.kind not in "fiub":
             raise RunError(f"the environment gave an {_name(self.path)} that is no numbers", "mend it to give numbers")
         if self.one_hot:
@@ -157,12 +164,8 @@ class Encoding:
         part = self.parts[0]
         return not (part.path or part.one_hot or part.channels_last) and part.shape == self.shape
 
-    def pick(self, observation: Any, rows: Shape = ()) -> list[np.ndarray]:
-        """Each part's array. `rows` is (count,) for the observations of a vector of environments."""
-        return [part.pick(observation, rows) for part in self.parts]
-
-    def join(self, picked: Sequence[np.ndarray]) -> np.ndarray:
-        """Frames [rows, *shape], from each part's arrays [rows, *part.shape]."""
+    def join(self, picked: Sequence[Any]) -> np.ndarray:
+        """Frames [rows, *shape], from what each part has picked."""
         is_bytes, rows = self.dtype == "uint8", len(picked[0])
         if len(picked) == 1:
             frames = np.ascontiguousarray(self.parts[0].encode(picked[0], is_bytes), self.dtype)
@@ -172,7 +175,8 @@ class Encoding:
                 array = part.encode(given, holds_pixels=part.scale < 1 or (is_bytes and part.scale == 1))
                 area = screen if part.encoded_shape[-2:] == screen else (1,) * len(screen)
                 frames[:, slice(*part.at)] = array.reshape(rows, -1, *area) * np.float32(part.scale)
-        if not is_bytes and np.count_nonzero(np.isfinite(frames)) < frames.size:
+        # The sum of squares is the quickest test, though large values may fail it too.
+        if not (is_bytes or math.isfinite(np.vdot(frames, frames)) or np.isfinite(frames).all()):
             raise RunError("the environment gave an observation with NaN or infinity", "mend it to give finite ones")
         return frames
 

@@ -83,8 +83,8 @@ class EnvMaker:
     def __init__(self, spec: EnvSpec, own: OwnEnv | None = None, seed: int = 0, render: bool = False) -> None:
         self.spec, self.own, self._seed, self._render = spec, own, seed, render
         self.copies = own is not None and not (inspect.isclass(own) or (callable(own) and not hasattr(own, "step")))
-        # Set by a trial that has seen an episode follow from its seed and its actions.
-        self.repeats = False
+        # Set where episodes can be played again, and nothing else in the run relies on the global generators.
+        self.is_lazy = False
         self._made: dict[int, Any] = {}
         self._open = contextlib.ExitStack()
 
@@ -149,7 +149,7 @@ class EnvMaker:
 
     def runner(self, signature: Signature, numbers: range, is_lazy: bool = False) -> Runner:
         # Our own games draw from no global generator.
-        separate = None if self.spec.game else seeds.SeparateGlobals(len(numbers), with_python=not is_lazy)
+        separate = None if self.spec.game else seeds.SeparateGlobals(len(numbers), is_lazy)
         return Runner([self.instance(number) for number in numbers], Reader(signature, self.spec.masks), separate)
 
     def batch(
@@ -162,7 +162,7 @@ class EnvMaker:
         if processes:
             return ProcessBatch(reader, generators, functools.partial(self.runner, signature), processes)
         numbers = range(first, first + len(generators))
-        return LocalBatch(self.runner(signature, numbers, is_lazy=self.repeats and len(numbers) > 1), generators)
+        return LocalBatch(self.runner(signature, numbers, self.is_lazy), generators)
 
 
 def _innermost(env: Any) -> Any:

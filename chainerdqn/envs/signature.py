@@ -1,15 +1,16 @@
 """What a task looks like to an agent, as plain data, and the reading of environments' results into its columns."""
 
+import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from chainerdqn._support.errors import RunError
 from chainerdqn._support.schema import LARGEST, Checked, option
-from chainerdqn.envs.encoding import Encoding, Shape
+from chainerdqn.envs.encoding import Encoding, Part, Shape
 
 # Named arrays that have the same number of rows.
 Columns = dict[str, np.ndarray]
@@ -71,17 +72,6 @@ class Signature(Checked):
         return {name: getattr(self, name) for name in self.schema()} | {"encoding": self.encoding.to_mapping()}
 
 
-class Result(NamedTuple):
-    """What a Reader keeps of one environment's step or reset, or with an array for each field, of a vector's."""
-
-    parts: Any
-    reward: Any
-    terminated: Any
-    truncated: Any
-    info: Any
-    mask: Any
-
-
 class Reader:
     """Checks what environments return, and makes the columns of a signature's `outcome` of it.
 
@@ -92,62 +82,57 @@ class Reader:
     def __init__(self, signature: Signature, heeds_masks: bool) -> None:
         self.signature, self._heeds_masks = signature, heeds_masks
         self.was_offered_masks = False
+        parts = signature.encoding.parts
+        if signature.goal_size:
+            parts = (*(replace(part, path=("observation", *part.path)) for part in parts), Part(("goal",)))
+        self._first_pick, *self._other_picks = (part.pick for part in parts)
 
-    def pick(
-        self,
-        observation: Any,
-        reward: Any,
-        terminated: Any,
-        truncated: Any,
-        info: Any,
-        ask_for_mask: Callable[[], Any] | None = None,
-        rows: Shape = (),
-    ) -> Result:
-        """Copies what the environment might overwrite. `rows` is (count,) for a vector."""
+    def pick(self, result: Sequence[Any], ask_for_mask: Callable[[], Any] | None = None) -> tuple[Any, ...]:
+        """Of what one environment's `step` gave, or a vector's: all but the observation, its mask, and its parts.
+
+        It copies what the environment might overwrite.
+        """
+        observation, reward, terminated, truncated, info = result
         mask = None
         if self._heeds_masks:
-            mask = (column_of(info, "action_mask") if rows else info.get("action_mask")) if info else None
+            if info and (type(info) is list or "action_mask" in info):
+                mask = column_of(info, "action_mask")
             if mask is None and ask_for_mask:
                 mask = ask_for_mask()
             if mask is None and isinstance(observation, dict):
                 mask = observation.get("action_mask")
-            mask = mask if mask is None or rows else np.array(mask)
-        if self.signature.goal_size:
-            goal = np.array(observation["goal"], np.float32).reshape(*rows, -1)
-            parts = [*self.signature.encoding.pick(observation["observation"], rows), goal]
-        else:
-            parts = self.signature.encoding.pick(observation, rows)
-        return tuple.__new__(Result, (parts, reward, terminated, truncated, info, mask))
+            mask = None if mask is None else copy.copy(mask)
+        picked = reward, terminated, truncated, info, mask, self._first_pick(observation)
+        return (*picked, *[pick(observation) for pick in self._other_picks]) if self._other_picks else picked
 
-    def read_each(self, results: Sequence[Result]) -> Columns:
+    def read_each(self, picked: Sequence[tuple[Any, ...]]) -> Columns:
         """A row for each of these single environments."""
-        parts, rewards, terminated, truncated, infos, masks = zip(*results, strict=True)
-        stacked = [np.array(each) for each in zip(*parts, strict=True)]
-        return self.read(Result(stacked, rewards, terminated, truncated, infos, _unless_all_none(masks)))
+        rewards, terminated, truncated, infos, masks, *parts = zip(*picked, strict=True)
+        return self.read(rewards, terminated, truncated, infos, _unless_all_none(masks), *parts)
 
-    def read(self, result: Result) -> Columns:
-        """A row for each environment of a vector."""
-        signature, parts = self.signature, result.parts
+    def read(self, rewards: Any, terminated: Any, truncated: Any, infos: Any, masks: Any, *parts: Any) -> Columns:
+        """A row for each environment, from what was picked of a vector."""
+        signature = self.signature
         frames = signature.encoding.join(parts[:-1] if signature.goal_size else parts)
         rows = len(frames)
         columns = {
             "next_frame": frames,
-            "reward": _rewards(result.reward, rows),
-            "terminated": _numbers(result.terminated, rows, bool),
-            "truncated": _numbers(result.truncated, rows, bool),
+            "reward": _rewards(rewards, rows),
+            "terminated": _numbers(terminated, rows, bool),
+            "truncated": _numbers(truncated, rows, bool),
         }
-        if result.mask is not None:
+        if masks is not None:
             self.was_offered_masks = True
             if not signature.has_masks:
                 cause = "the environment gave an action mask only now, after steps without any"
                 raise RunError(cause, "let its reset give one too and train anew, or add --no-masks")
         if signature.has_masks:
-            columns["next_mask"] = _masks(result.mask, signature.actions, columns["terminated"] | columns["truncated"])
+            columns["next_mask"] = _masks(masks, signature.actions, columns["terminated"] | columns["truncated"])
         if signature.goal_size:
-            columns["next_goal"] = parts[-1]
-            columns["goal_reached"] = _numbers(column_of(result.info, "goal_reached"), rows, bool)
+            columns["next_goal"] = np.array(parts[-1], np.float32).reshape(rows, -1)
+            columns["goal_reached"] = _numbers(column_of(infos, "goal_reached"), rows, bool)
         if signature.has_lives:
-            columns["next_lives"] = _numbers(column_of(result.info, "lives"), rows, np.float64)
+            columns["next_lives"] = _numbers(column_of(infos, "lives"), rows, np.float64)
         return columns
 
 
@@ -156,7 +141,7 @@ def column_of(infos: Any, key: str) -> Any:
 
     `infos` is a list of dicts, or a vector's dict of arrays, in which `_key` says which environments gave `key`.
     """
-    if not isinstance(infos, Mapping):
+    if isinstance(infos, list | tuple):
         return _unless_all_none([info.get(key) if info else None for info in infos])
     values, given = infos.get(key), infos.get(f"_{key}")
     if values is None or given is None or given.all():
@@ -173,16 +158,14 @@ def _unless_all_none(values: Sequence[Any]) -> Sequence[Any] | None:
 
 def _numbers(values: Any, rows: int, dtype: Any) -> np.ndarray:
     """One number for each row, whether it came bare or in an array. None counts as 0."""
-    if values is None:
-        return np.zeros(rows, dtype)
     try:
-        try:
-            array = np.array(values)
-        except ValueError:  # some are bare and some are not
-            array = np.array([np.asarray(value).item() for value in values])
-        if array.dtype.hasobject:
-            array = np.array([0 if value is None else value for value in array.flat])
-        return array.astype(dtype, copy=False).reshape(rows)
+        if values is not None and (dtype is bool or None not in values):
+            return np.array(values, dtype).reshape(rows)
+    except (TypeError, ValueError):
+        pass
+    try:
+        given = [None] * rows if values is None else values
+        return np.array([0 if value is None else np.asarray(value).item() for value in given], dtype)
     except (TypeError, ValueError):
         raise RunError(f"the environment gave {values[0]!r:.60} for one number", "mend it to give one") from None
 
@@ -197,7 +180,7 @@ def _rewards(given: Any, rows: int) -> np.ndarray:
                     f"the environment gave the reward {reward!r:.60}", "mend it to give one number"
                 ) from None
         rewards = _numbers(given, rows, np.float64)
-    if np.count_nonzero(fits := abs(rewards) <= _LARGEST_REWARD) < rows:
+    if not (np.vdot(rewards, rewards) <= _LARGEST_REWARD or (fits := abs(rewards) <= _LARGEST_REWARD).all()):
         cause = f"the environment gave the reward {given[fits.argmin()]}"
         raise RunError(cause, "mend it to give a number that float32 can hold")
     return rewards

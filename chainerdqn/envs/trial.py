@@ -32,6 +32,8 @@ class Findings(NamedTuple):
     # Whether the environment gave an action mask at all, and whether its first reset did.
     has_masks: bool = False
     masks_at_reset: bool = False
+    # Whether an episode follows from its seed and its actions.
+    repeats: bool = True
     # Why one instance must do all the work, if it must.
     alone: str | None = None
     # The name of a wrapper whose running statistics change what the environment gives.
@@ -39,10 +41,9 @@ class Findings(NamedTuple):
 
 
 def try_environment(maker: EnvMaker, several: bool) -> Findings:
-    """`several` says whether the run would use more than one instance. This also sets `maker.repeats`."""
+    """`several` says whether the run would use more than one instance."""
     signature, layers = maker.signature(), list(_layers(maker.instance()))
     if maker.spec.game:
-        maker.repeats = True
         return Findings()
     # The copy is looked at before anything is stepped, while it should be equal to its original.
     alone = _why_no_copy(maker) if several and maker.copies else None
@@ -53,13 +54,13 @@ def try_environment(maker: EnvMaker, several: bool) -> Findings:
     first.finish()
     again = _Game(maker, signature, 0).finish()
     noise = _distance(first, again)
-    maker.repeats = not noise.any()
+    repeats = not noise.any()
     moved = (layer for layer, before in zip(layers, statistics, strict=True) if not _equal(before, _statistics(layer)))
-    drifting = None if maker.repeats else next((type(layer).__name__ for layer in moved), None)
+    drifting = None if repeats else next((type(layer).__name__ for layer in moved), None)
     if several and not alone:
         alone = _why_not_two(maker, signature, first, noise)
     has_masks = first.was_offered_masks or again.was_offered_masks
-    return Findings(has_masks, masks_at_reset, alone, drifting)
+    return Findings(has_masks, masks_at_reset, repeats, alone, drifting)
 
 
 class _Game:
@@ -106,7 +107,7 @@ def _distance(first: _Game, second: _Game) -> np.ndarray:
 
 
 def _why_not_two(maker: EnvMaker, signature: Signature, first: _Game, noise: np.ndarray) -> str | None:
-    if maker.copies and not maker.repeats:
+    if maker.copies and noise.any():
         return "its copies would not go their own ways, as it does not follow its seed"
     try:
         accompanied = _Game(maker, signature, 0).finish(beside=_Game(maker, signature, 1, seed=1))

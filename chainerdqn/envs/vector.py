@@ -78,7 +78,7 @@ class VectorBatch(EnvBatch):
             self._globals.switch_back()
 
     def _read(self, *result: Any) -> Columns:
-        return self.reader.read(self.reader.pick(*result, self._ask_for_masks, (self.count,)))  # type: ignore[call-arg]
+        return self.reader.read(*self.reader.pick(result, self._ask_for_masks))
 
     def _put_last_frames(self, outcome: Columns, infos: Any) -> None:
         """Where an episode has ended, the vector gave the next one's first frame, and the last one only in `infos`."""
@@ -89,7 +89,7 @@ class VectorBatch(EnvBatch):
                 (_of_env(infos, row), *(outcome[name][row] for name in ("reward", "terminated", "truncated")))
                 for row in rows.tolist()
             ]
-            last = [self.reader.pick(info["final_obs"], *end, info.get("final_info")) for info, *end in ends]  # type: ignore[call-arg]
+            last = [self.reader.pick((info["final_obs"], *end, info.get("final_info"))) for info, *end in ends]
             for name, column in self.reader.read_each(last).items():
                 outcome[name][rows] = column
 

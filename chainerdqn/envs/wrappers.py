@@ -96,7 +96,7 @@ class ModelView(gymnasium.Wrapper):
         return self._view(self.env.step(action + self._reader.signature.first_action), begins=False)
 
     def _view(self, result: tuple[Any, Any, Any, Any, Any], begins: bool) -> Any:
-        row, seen = self._reader.read_each([self._reader.pick(*result, self._ask_for_mask)]), self._seen
+        row, seen = self._reader.read_each([self._reader.pick(result, self._ask_for_mask)]), self._seen
         seen.update(row | {"env": np.arange(1), "begins": row.get("goal_reached", False) | np.array([begins])})
         frames, info = seen.frames[0].copy(), result[4] or {}
         observation = {"observation": frames, "goal": seen.context["goal"][0]} if "goal" in seen.context else frames

@@ -94,9 +94,10 @@ def fitted(
         if not resumes:  # a resume keeps its settings, whatever they ask of the environment
             recipe = kind(kinds | chosen, **given | alone)
         maker.spec = dataclasses.replace(maker.spec, stack=recipe.spec().stack)
+        maker.is_lazy = findings.repeats and not own.names().keys() - {"env"}
         has_lives = recipe.settings.get("life_loss", False)
         signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks, has_lives=has_lives)
-        notices = [] if resumes else _notices(signature, maker, findings, alone)
+        notices = [] if resumes else _notices(signature, findings, alone)
         builder = Builder(recipe.run.seed, maker, signature, own=own)
         with builder.resources:
             is_alone = bool(findings.alone) and not (resumes and alone)
@@ -137,11 +138,11 @@ def _as_before(findings: Findings, maker: EnvMaker, learnt: EnvSpec | None) -> F
     return findings
 
 
-def _notices(signature: Signature, maker: EnvMaker, findings: Findings, changes: Mapping[str, Any]) -> list[str]:
+def _notices(signature: Signature, findings: Findings, changes: Mapping[str, Any]) -> list[str]:
     notices = []
     if signature.encoding.dropped:
         notices.append(f"The network does not see {' or '.join(signature.encoding.dropped)}, since it takes no text.")
-    if not maker.repeats:
+    if not findings.repeats:
         notices.append(
             "The environment does not repeat itself from a seed, so neither can this run, nor a resume of it."
         )

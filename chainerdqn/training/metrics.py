@@ -1,14 +1,17 @@
 """metrics.jsonl, and the TensorBoard events that mirror it."""
 
 import contextlib
+import functools
 import json
 import math
 import os
 import struct
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
+
+import google_crc32c
 
 from chainerdqn._support.files import StrPath, json_text, open_regular
 from chainerdqn._support.messages import tell
@@ -19,6 +22,7 @@ from chainerdqn.training.folder import writing_to
 
 METRICS = "metrics.jsonl"
 _AXES = ("kind", "step", "episode", "seconds")
+_MOST_UNWRITTEN = 1000
 
 
 def read_metrics(folder: Path, position: int = 0) -> Iterator[Record]:
@@ -41,6 +45,8 @@ class Metrics(Callback):
         self._folder, self._events_folder, self._flush_seconds = folder, events_folder, flush_seconds
         self._files = contextlib.ExitStack()
         self._flushed_at = time.monotonic()
+        # Each record's line and event.
+        self._unwritten: list[tuple[str, bytes]] = []
         # The bytes of metrics.jsonl at the checkpoint.
         self.position = 0
 
@@ -57,16 +63,17 @@ class Metrics(Callback):
             self._start_events(run)
 
     def on_record(self, run: LiveRun, record: Record) -> None:
-        with writing_to(self._folder):
-            self._lines.write(json_text(record).encode() + b"\n")
-            self._mirror(record, time.time())
-            # After a kill, only the evaluations on the disk tell how good best.npz is.
-            if record["kind"] == "evaluation" or time.monotonic() - self._flushed_at >= self._flush_seconds:
+        self._unwritten.append((json_text(record), _scalars_event(time.time(), record)))
+        # After a kill, only the evaluations on the disk tell how good best.npz is.
+        is_due = record["kind"] == "evaluation" or time.monotonic() - self._flushed_at >= self._flush_seconds
+        if is_due or len(self._unwritten) == _MOST_UNWRITTEN:
+            with writing_to(self._folder):
                 self._flush()
 
     def on_end(self, run: LiveRun) -> None:
-        with writing_to(self._folder):
-            self._files.close()
+        with writing_to(self._folder), self._files:
+            if self._unwritten:
+                self._flush()
 
     def get_state(self) -> State:
         with writing_to(self._folder):
@@ -78,14 +85,12 @@ class Metrics(Callback):
         self.position = max(int(state["position"]), 0)
 
     def _flush(self) -> None:
+        unwritten, self._unwritten = self._unwritten, []
+        self._lines.write("".join(f"{line}\n" for line, _ in unwritten).encode())
+        self._events.write(b"".join(event for _, event in unwritten))
         self._lines.flush()
         self._events.flush()
         self._flushed_at = time.monotonic()
-
-    def _mirror(self, record: Record, wall_time: float) -> None:
-        numbers = {name: value for name, value in record.items() if isinstance(value, int | float)}
-        values = {f"{record['kind']}/{name}": value for name, value in numbers.items() if name not in _AXES}
-        self._events.write(_scalars_event(wall_time, record["step"], values))
 
     def _start_events(self, run: LiveRun) -> None:
         """Open a new events file for this start, as TensorBoard expects: it reads them in the order of their names."""
@@ -105,7 +110,8 @@ class Metrics(Callback):
         else:
             for record in read_metrics(self._folder):
                 seconds = record.get("seconds")
-                self._mirror(record, now - run.seconds + seconds if isinstance(seconds, float) else now)
+                wall_time = now - run.seconds + seconds if isinstance(seconds, float) else now
+                self._events.write(_scalars_event(wall_time, record))
 
 
 # The libraries that write TensorBoard's events import PyTorch or TensorFlow wherever one is installed, which costs a
@@ -122,18 +128,26 @@ def _restart_event(wall_time: float, step: int) -> bytes:
     return 2 * _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step) + _field(7, b"\x08\x01"))
 
 
-def _scalars_event(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
-    summary = b"".join(
-        _field(1, _field(1, tag.encode(errors="backslashreplace")) + b"\x15" + _float32(value))
-        for tag, value in values.items()
+def _scalars_event(wall_time: float, record: Record) -> bytes:
+    kind, summary = record["kind"], b""
+    for name, value in record.items():
+        if name not in _AXES and isinstance(value, int | float):
+            fits = not abs(value) > _LARGEST_FLOAT32
+            summary += _scalar_start(kind, name) + struct.pack(
+                "<f", value if fits else math.inf * (1 if value > 0 else -1)
+            )
+    return _record(
+        struct.pack("<cdc", b"\x09", wall_time, b"\x10") + _varint(record["step"] % 2**64) + _field(5, summary)
     )
-    return _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step % 2**64) + _field(5, summary))
 
 
-def _float32(value: float) -> bytes:
-    return struct.pack("<f", (math.inf if value > 0 else -math.inf) if abs(value) > _LARGEST_FLOAT32 else value)
+@functools.lru_cache(1024)
+def _scalar_start(kind: str, name: str) -> bytes:
+    """A scalar's field, up to the four bytes of its value."""
+    return _field(1, _field(1, f"{kind}/{name}".encode(errors="backslashreplace")) + b"\x15" + bytes(4))[:-4]
 
 
+@functools.lru_cache(1024)
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
@@ -148,18 +162,6 @@ def _record(event: bytes) -> bytes:
     return length + _masked_crc32c(length) + event + _masked_crc32c(event)
 
 
-def _crc_table_entry(value: int) -> int:
-    for _ in range(8):
-        value = value >> 1 ^ (0x82F63B78 if value & 1 else 0)
-    return value
-
-
-_CRC_TABLE = [_crc_table_entry(byte) for byte in range(256)]
-
-
 def _masked_crc32c(data: bytes) -> bytes:
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc = _CRC_TABLE[(crc ^ byte) & 255] ^ crc >> 8
-    crc ^= 0xFFFFFFFF
+    crc = google_crc32c.value(data)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)

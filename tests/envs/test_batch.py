@@ -125,20 +125,30 @@ class Forgetful(Tiny):
         return super().forward(F.dropout(x) + (random.random() if chainer.config.train else 0))
 
 
+def test_a_late_draw_from_pythons_generator_gives_the_run_that_an_early_one_would(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    settings = SHORT | {"env": lambda: Gambler("python", 20), "envs": 3}
+    chainerdqn.train("mlp", steps=150, out="away", env_processes=1, **settings)
+    chainerdqn.train("mlp", steps=40, out="here", **settings)
+    for steps in (70, 150):
+        chainerdqn.resume("here", steps=steps, env=settings["env"], quiet=True)
+    assert_same_run("away", "here")
+
+
 def global_states():
     return random.getstate(), np.random.get_state()  # noqa: NPY002
 
 
-@pytest.mark.parametrize(("source", "first"), [("numpy", 0), ("python", 0), ("python", 20)])
-def test_draws_from_the_global_generators_follow_the_seed_wherever_they_are_made(source, first, monkeypatch):
+@pytest.mark.parametrize("source", ["numpy", "python"])
+def test_draws_from_the_global_generators_follow_the_seed_wherever_they_are_made(source, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
-    own, before = {"env": lambda: Gambler(source, first)}, global_states()
+    own, before = {"env": lambda: Gambler(source, 0)}, global_states()
     settings = SHORT | own | {"envs": 3, "eval_every": 50, "eval_episodes": 2}
     chainerdqn.train("mlp", model=Forgetful(), steps=150, out="whole", **settings)
     scores = chainerdqn.evaluate(chainerdqn.load_model("whole", into=Tiny()), 2, epsilon=1, **own).scores
     np.testing.assert_equal(global_states(), before)
     random.random(), np.random.rand()  # noqa: NPY002
-    chainerdqn.train("mlp", model=Forgetful(), steps=70, out="parts", env_processes=int(first > 0), **settings)
+    chainerdqn.train("mlp", model=Forgetful(), steps=70, out="parts", env_processes=int(source == "numpy"), **settings)
     chainerdqn.resume("parts", model=Forgetful(), steps=150, quiet=True, **own)
     assert_same_run("whole", "parts")
     assert scores == chainerdqn.evaluate(chainerdqn.load_model("whole", into=Tiny()), 2, epsilon=1, **own).scores

@@ -27,7 +27,7 @@ NESTED = Dict(
 
 def frame_of(space, observation):
     encoding = Encoding.of(space)
-    return encoding.join([part[None] for part in encoding.pick(observation)])[0]
+    return encoding.join([[part.pick(observation)] for part in encoding.parts])[0]
 
 
 def pixels(*shape):
