@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import psutil
 
@@ -202,6 +202,13 @@ def private_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     if hasattr(os, "register_at_fork"):  # a forked child would hold them open after this process has died
         os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, each) for each in private])
     return os.fdopen(private[0], "rb"), os.fdopen(private[1], "wb")
+
+
+def widen_pipe(pipe: IO[bytes] | None, size: int) -> None:
+    """Let a pipe hold `size` bytes where the system allows, so that its writer need not wait for its reader."""
+    if pipe and size > 2**16 and hasattr(fcntl, "F_SETPIPE_SZ"):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, min(size, 2**20))
 
 
 def kill_session(leader: int) -> None:

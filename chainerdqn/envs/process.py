@@ -56,6 +56,7 @@ class ProcessBatch(SeededBatch):
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
         self._children += [subprocess.Popen(command, **pipes) for _ in range(processes)]
         for child, start, end in zip(self._children, self._starts, self._starts[1:], strict=False):
+            system.widen_pipe(child.stdout, (end - start + 1) * self._row_type.itemsize)
             _send(child.stdin, (job, range(start, end)))
 
     def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
