@@ -6,7 +6,7 @@ import math
 import numbers
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,21 +78,21 @@ class Callback:
         """On resume, before `on_start`."""
 
 
+def overrides(callback: Callback, hook: str) -> bool:
+    return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
+
+
 class LiveRun:
     """A run while it trains."""
 
-    def __init__(self, loop: Loop, folder: Path, settings: Mapping[str, Any], callbacks: Iterable[Callback]) -> None:
+    def __init__(self, loop: Loop, folder: Path, settings: Mapping[str, Any], callbacks: Collection[Callback]) -> None:
         self.folder, self.settings = folder, dict(settings)
         # The run ends after this step. If it is also interrupted, an evaluation gives up rather than delay that.
         self.is_stopping = self.is_interrupted = False
         # The first exception of a callback. The others still hear of the step, so that all are saved in step.
         self.error: BaseException | None = None
         self._loop, self._started = loop, time.monotonic()
-        self._hooks: dict[str, list[Callable[..., None]]] = {hook: [] for hook in HOOKS}
-        for callback in callbacks:
-            for hook, listeners in self._hooks.items():
-                if getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook):
-                    listeners.append(getattr(callback, hook))
+        self._hooks = {hook: [getattr(each, hook) for each in callbacks if overrides(each, hook)] for hook in HOOKS}
         # What opened first closes last: the metrics take what the others log at the end.
         self._hooks["on_end"].reverse()
 

@@ -17,12 +17,11 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import PARTIAL_SUFFIX, NewerFormat, open_regular, parse_versioned
 from chainerdqn._support.messages import tell
-from chainerdqn._support.schema import as_stored
 from chainerdqn._support.state import State
 from chainerdqn._support.system import sync
 from chainerdqn.models.archive import open_archive
 from chainerdqn.replay import ReplayBuffer
-from chainerdqn.training.migrations import checkpoint_from_version_1, loop_from_version_2
+from chainerdqn.training.migrations import checkpoint_from_version_1, checkpoint_from_version_2
 
 VERSION = 3
 # Copying a tree takes Python two calls for each level, and a checkpoint is read deep in a call stack.
@@ -33,10 +32,6 @@ _NAME = re.compile(r"([0-9]{6,})-step-[0-9]+")
 _BAD_CONTENT = (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 T = TypeVar("T")
-
-
-class NoCheckpoint(InputError):
-    """The run had checkpoints, and none of them is left or sound."""
 
 
 class Checkpoints:
@@ -66,8 +61,8 @@ class Checkpoints:
         finally:
             self._clear_scratch()
 
-    def restore(self, apply: Callable[[State], T]) -> T | None:
-        """Apply the newest checkpoint that is sound. None if there is no checkpoint."""
+    def restore(self, apply: Callable[[State], T], if_all_are_damaged: str) -> T | None:
+        """Apply the newest checkpoint that is sound, or else raise with the given remedy. None if there is none."""
         problems: dict[Path, str] = {}
         for path in self.newest_first():
             try:
@@ -90,7 +85,7 @@ class Checkpoints:
                 damaged.rename(aside)
             return result
         for path, problem in problems.items():
-            raise NoCheckpoint(f"no checkpoint can be used ({path.name}: {problem})")
+            raise InputError(f"no checkpoint can be used ({path.name}: {problem})", if_all_are_damaged)
         return None
 
     def _clear_scratch(self) -> None:
@@ -164,9 +159,7 @@ def read(folder: Path) -> State:
             return {key: fill_in(value) for key, value in node.items()}
 
         state = fill_in(checkpoint_from_version_1(tree) if version == 1 else tree)
-    if version < 3 and "settings" in state:  # an infinity among the env_args stood bare
-        state["settings"] = as_stored(state["settings"])
-    return state | {"loop": loop_from_version_2(state["loop"])} if version < 3 else state
+    return checkpoint_from_version_2(state) if version < 3 else state
 
 
 def storable_copy(state: object, what: str, depth: int = 0) -> object:

@@ -1,20 +1,37 @@
-"""Driving a loop to its end, telling callbacks of each step, and saving all of them together."""
+"""One stretch of training: building a recipe's loop, restoring it, driving it to its end, and saving it."""
 
+import contextlib
 import copy
+import json
 import math
+import os
 import time
-from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import chainer
+import threadpoolctl
+
+from chainerdqn import ops
 from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.files import StrPath
+from chainerdqn._support.messages import printable, tell
+from chainerdqn._support.seeds import draw_seed, global_seed
 from chainerdqn._support.state import State
+from chainerdqn._support.system import on_signals
 from chainerdqn.agent.learner import Diverged
-from chainerdqn.loops.base import Limit, Loop
+from chainerdqn.envs.batch import UNREPEATABLE
+from chainerdqn.loops.base import Limit
 from chainerdqn.models import save_model
-from chainerdqn.recipes import Recipe
-from chainerdqn.training.callbacks import Callback, LiveRun
+from chainerdqn.ops.devices import device_of_run, working_on
+from chainerdqn.recipes.builder import LEARNING_PARTS
+from chainerdqn.recipes.fitting import Fit
+from chainerdqn.training import curves
+from chainerdqn.training.callbacks import Callback, LiveRun, Progress, overrides
 from chainerdqn.training.checkpoints import Checkpoints, storable_copy
-from chainerdqn.training.folder import CannotWrite, writing_to
+from chainerdqn.training.evaluator import Evaluator
+from chainerdqn.training.folder import CannotWrite, Config, restart_command, resume_command, writing_to
+from chainerdqn.training.metrics import METRICS, Metrics, read_metrics
 
 STATISTICS_EVERY = 1000
 DEFAULT_CHECKPOINT_SECONDS = 120
@@ -22,32 +39,183 @@ DEFAULT_CHECKPOINT_SECONDS = 120
 _TRAINING_PER_CHECKPOINT = 50
 
 
-class LoopFailed(RunError):
+class Run(NamedTuple):
+    folder: Path
+    model: chainer.Link
+    steps: int
+    episodes: int
+
+    def __fspath__(self) -> str:
+        """A run stands for its folder wherever a path is taken."""
+        return str(self.folder)
+
+    def __str__(self) -> str:
+        length = f"{self.steps:,} steps and {self.episodes:,} episodes"
+        return f"trained for {length}; the model is {self.folder / 'model.npz'}"
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, which was saved first."""
+
+
+class _LoopFailed(RunError):
     """The loop raised one of our own errors, which is the `__cause__`."""
 
 
 class Driver:
-    """`attached` holds, by name, the callbacks and all else outside the loop that has `get_state` and `set_state`."""
+    """Builds everything that can be refused, without touching the run's folder. It all lasts as long as `fit` does.
 
-    def __init__(self, loop: Loop, run: LiveRun, recipe: Recipe, attached: Mapping[str, Any]) -> None:
-        self.checkpoints = Checkpoints(run.folder / "checkpoints", recipe.run.keep_checkpoints)
-        # Also of those that a resume was not given, so that a later one can have them back.
-        self.attached_states: State = {}
-        self._loop, self._run, self._recipe, self._attached = loop, run, recipe, attached
-        self._limit, self._periods = recipe.run.limit(), (STATISTICS_EVERY, recipe.evaluation.eval_every)
+    `stored` is the config that the run continues or repeats, and `init` is the file of its initial weights.
+    """
+
+    def __init__(
+        self, fit: Fit, folder: Path, stored: Config, init: StrPath | None, callbacks: dict[str, Callback], quiet: bool
+    ) -> None:
+        recipe, builder, settings = fit.recipe, fit.builder, fit.recipe.run
+        self._fit, self._stored, self._own_callbacks = fit, stored, callbacks
+        if settings.tensorboard_dir and os.path.isfile(settings.tensorboard_dir):  # noqa: PTH113
+            raise InputError(f"{settings.tensorboard_dir} is a file", "give a folder for tensorboard_dir")
+        builder.device, resources = device_of_run(settings.device, stored.chosen_device), builder.resources
+        builder.folder, builder.init = folder, init
+        resources.enter_context(working_on(builder.device.chainer))
+        resources.enter_context(threadpoolctl.threadpool_limits())  # puts BLAS's threads back
+        resources.callback(ops.set_threads, ops.get_threads())
+        resources.callback(ops.set_kernels, ops.kernels_enabled())
+        ops.set_threads(settings.threads or ops.get_threads())
+        ops.set_kernels(settings.kernels and ops.kernels_enabled())
+
+        functions: dict[str, Any] = {"loss": builder.own.loss, "explorer": builder.own.explorer}
+        with_state = {name: each for name, each in functions.items() if hasattr(each, "get_state")}
+        untried = {name: copy.deepcopy(each.get_state()) for name, each in with_state.items()}
+        has_choice = builder.device.is_candidate
+        self.loop = recipe.build(builder)
+        self._chosen_device = builder.device.name if has_choice else stored.chosen_device
+        for name, state in untried.items():
+            with_state[name].set_state(state)
+
+        self._limit, self._periods = settings.limit(), (STATISTICS_EVERY, recipe.evaluation.eval_every)
         self._next_pause = Limit(0, 0)
         # A user's `on_step` hears of every step. Ours need only the pauses, which a round of steps has few of.
-        hooks = [
-            getattr(each.on_step, "__func__", None) for name, each in attached.items() if name.startswith("callback ")
-        ]
-        self._each_step = any(hook is not Callback.on_step for hook in hooks)
+        self._each_step = any(overrides(each, "on_step") for each in callbacks.values())
+        self._metrics, self._evaluator = Metrics(folder, settings.tensorboard_dir, settings.flush_seconds), None
+        progress = {} if quiet else {"progress": Progress(self._headline(), self._limit)}
+        listeners = {"metrics": self._metrics, **progress, **callbacks}
+        if recipe.evaluation.eval_every:
+            seed, instance = draw_seed(builder.generator("evaluation")), 0 if fit.is_alone else builder.instances
+            lender = self.loop if fit.is_alone and builder.steps_here else None
+            self._evaluator = Evaluator(recipe.evaluation, builder.maker, instance, seed, lender)
+            listeners["evaluation"] = self._evaluator  # last, since it may report as soon as it starts
+        self._run = LiveRun(self.loop, folder, recipe.settings, listeners.values())
+        drawn = resources.enter_context(global_seed(draw_seed(builder.generator("global generators"))))
+        # All outside the loop that a checkpoint keeps, by name.
+        self._attached = listeners | with_state | {"global generators": drawn}
+        # Their states, and also those of callbacks that a resume was not given, so that a later one can have them back.
+        self._attached_states: State = {}
+        self._checkpoints = Checkpoints(folder / "checkpoints", settings.keep_checkpoints)
+
+    def _headline(self) -> str:
+        builder, device = self._fit.builder, self._fit.builder.device
+        kernels = f"{ops.instruction_set()} kernels" if ops.kernels_enabled() else "stock Chainer"
+        work = f"; {kernels}, threads: {ops.get_threads()}" if device.gpu is None else ""
+        title = f"{self._fit.name} on {builder.maker.name} in {printable(builder.folder)}"
+        return f"{title}\ndevice: {device.description}{work}"
+
+    def restore(self) -> None:
+        """Go on from the newest sound checkpoint, and tell the user of all that will differ from an unbroken run."""
+        folder = self._run.folder
+        remedy = f"restore a copy, or start a new run from its model: {restart_command(folder)}"
+        edits = self._checkpoints.restore(self._set_state, remedy)
+        if edits is None:
+            if (folder / "model.npz").exists():
+                raise InputError(f"the checkpoints of {folder} are gone", remedy)
+            tell("The run has no checkpoint yet, so it starts again from step 0.")
+            return
+        for name in self._attached_states:
+            if name.startswith("callback ") and name not in self._own_callbacks:
+                tell(f"warning: the run goes on without your {name}, whose state is kept; callbacks= brings it back")
+        for argument, name in self._fit.builder.own.names().items():
+            if argument in LEARNING_PARTS and isinstance(began := self._stored.own[argument], str) and began != name:
+                tell(f"warning: the run's {argument} was {began:.200}, and is {name} from here on")
+        caveats = list(dict.fromkeys(self.loop.caveats()))
+        edited = " and ".join(name for name in edits if name in self._fit.recipe.environment.schema())
+        for caveat in caveats:
+            if caveat == UNREPEATABLE and edited:
+                caveat = f"{edited} changed in config.json, so the open episode starts again"
+            tell(f"warning: all that was learnt is back, but the run will not continue bit for bit: {caveat}")
+        if caveats and self._evaluator and (folder / METRICS).exists():
+            # best.npz may be newer than the checkpoint, and this run will not come upon that model again.
+            self._evaluator.keep_best_of(read_metrics(folder, self._metrics.position))
+
+    def _set_state(self, state: State) -> list[str]:
+        """Returns the settings that were edited since the checkpoint, and refuses an edit of one that is fixed."""
+        began, now, rules = state["settings"], json.loads(json.dumps(self._run.settings)), self._fit.recipe.rules()
+        edits = [name for name, value in began.items() if now.get(name, value) != value]
+        for name in edits:
+            if rules[name].fixed:
+                cause = f"the run began with {name} {json.dumps(began[name]):.80}"
+                raise InputError(cause, "put that back in config.json")
+        self._run.seconds = float(state["seconds"])
+        self.loop.set_state(state["loop"])
+        self._attached_states = dict(state["attached"])
+        for name, part in self._attached.items():
+            if name in self._attached_states:
+                part.set_state(copy.deepcopy(self._attached_states[name]))
+        return edits
 
     @property
     def is_done(self) -> bool:
-        loop, limit = self._loop, self._limit
+        loop, limit = self.loop, self._limit
         return loop.finished or loop.steps >= limit.steps or loop.episodes >= limit.episodes
 
-    def drive(self) -> None:
+    def finish(self) -> Run:
+        """Train to the end. Whatever stops the run before that is raised once the run is saved, if it can be."""
+        run, name, builder = self._run, self._fit.name, self._fit.builder
+        own = builder.own.names() | ({} if builder.own.env is None else {"env": builder.maker.name})
+        try:
+            with on_signals(run.interrupt):
+                with writing_to(run.folder):
+                    Config(name, run.settings, own, self._chosen_device).write(run.folder)
+                self._drive()
+            if not run.error and (self.is_done or not run.is_interrupted):
+                with writing_to(run.folder), contextlib.suppress(curves.NoEpisode):
+                    label = f"{name} on {self._fit.recipe.environment.env or own['env']}"
+                    curves.save(curves.draw({label: [run.folder]}), run.folder / "curve.png")
+        except Exception as obstacle:
+            raise self._unsaved(obstacle)  # noqa: B904 (it sets the cause)
+        where = f"at step {run.steps:,}. To continue: {self._how_to_resume()}"
+        if isinstance(run.error, _LoopFailed):
+            raise RunError(run.error, f"saved {where}") from run.error.__cause__
+        if run.error:
+            run.error.add_note(f"Saved {where}")
+            raise run.error
+        if run.is_interrupted and not self.is_done:
+            raise Interrupted(f"Saved {where}")
+        trained = self.loop.model
+        trained.freeze_statistics(True)
+        return Run(run.folder, trained.chain, run.steps, run.episodes)
+
+    def _how_to_resume(self) -> str:
+        names = [*self._fit.builder.own.names(), *(["callbacks"] if self._own_callbacks else [])]
+        arguments, folder = ", ".join(f"{name}=..." for name in names), self._run.folder
+        return f"chainerdqn.resume({str(folder)!r}, {arguments})" if names else resume_command(folder)
+
+    def _unsaved(self, obstacle: Exception) -> BaseException:
+        """The error for a run that `obstacle` kept from being saved."""
+        run = self._run
+        kept = "the last good checkpoint as it was" if self._checkpoints.newest_first() else "no checkpoint"
+        if run.error and run.error is not obstacle and not isinstance(run.error, CannotWrite):
+            run.error.add_note(f"The run could not be saved ({obstacle}), which leaves {kept}.")
+            return run.error
+        if isinstance(obstacle, CannotWrite):
+            error = RunError(obstacle, f"mend that, then go on with: {self._how_to_resume()}")
+        elif isinstance(obstacle, RunError):
+            error = RunError(f"stopped at step {run.steps:,}, leaving {kept}: {obstacle.cause}", obstacle.remedy)
+        else:
+            return obstacle
+        error.__cause__ = obstacle
+        return error
+
+    def _drive(self) -> None:
         """Train until done, stopped or failed, and save. A failure is left in `run.error`; raises if it cannot save."""
         run = self._run
         try:
@@ -66,11 +234,11 @@ class Driver:
             run.notify("on_end")
 
     def _pause_after(self, duration: float) -> float:
-        fixed = self._recipe.run.checkpoint_seconds
+        fixed = self._fit.recipe.run.checkpoint_seconds
         return fixed or max(DEFAULT_CHECKPOINT_SECONDS, _TRAINING_PER_CHECKPOINT * duration)
 
     def _advance(self) -> None:
-        loop, run, before = self._loop, self._run, self._loop.steps
+        loop, run, before = self.loop, self._run, self.loop.steps
         if before >= self._next_pause.steps:
             events = ((before // period + 1) * period if period else math.inf for period in self._periods)
             self._next_pause = Limit(min(self._limit.steps, *events), self._limit.episodes, self._each_step)
@@ -79,7 +247,7 @@ class Driver:
         except Diverged:
             raise
         except (RunError, InputError) as error:
-            failure = LoopFailed(error.cause, error.remedy)
+            failure = _LoopFailed(error.cause, error.remedy)
             failure.__cause__ = error
             run.interrupt(failure)
             return
@@ -96,15 +264,10 @@ class Driver:
     def _checkpoint(self) -> None:
         run = self._run
         self._collect_attached_states()
-        state = {
-            "settings": run.settings,
-            "seconds": run.seconds,
-            "loop": self._loop.get_state(),
-            "attached": self.attached_states,
-        }
+        state = {"settings": run.settings, "seconds": run.seconds, "loop": self.loop.get_state()}
         with writing_to(run.folder):
-            self.checkpoints.save(run.steps, state)
-            save_model(self._loop.model, run.folder / "model.npz")
+            self._checkpoints.save(run.steps, state | {"attached": self._attached_states})
+            save_model(self.loop.model, run.folder / "model.npz")
         run.notify("on_checkpoint")
 
     def _collect_attached_states(self) -> None:
@@ -117,13 +280,5 @@ class Driver:
             except Exception as error:
                 self._run.interrupt(error)
             else:
-                if name in self.attached_states or not (state is None or (isinstance(state, dict) and not state)):
-                    self.attached_states[name] = state
-
-    def set_state(self, state: State) -> None:
-        self._run.seconds = float(state["seconds"])
-        self._loop.set_state(state["loop"])
-        self.attached_states = dict(state["attached"])
-        for name, part in self._attached.items():
-            if name in self.attached_states:
-                part.set_state(copy.deepcopy(self.attached_states[name]))
+                if name in self._attached_states or not (state is None or (isinstance(state, dict) and not state)):
+                    self._attached_states[name] = state

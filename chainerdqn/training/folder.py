@@ -112,9 +112,8 @@ def default_folder(recipe: str) -> Path:
 def require_unused(folder: Path) -> None:
     with _as_input_error(folder):
         if (folder / CONFIG).exists():
-            raise InputError(
-                f"{folder} holds a run already", f"choose another --out, or go on with: {resume_command(folder)}"
-            )
+            remedy = f"choose another --out, or go on with: {resume_command(folder)}"
+            raise InputError(f"{folder} holds a run already", remedy)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file", "choose a new folder for --out")
         names = [path.name for path in folder.glob("*")]

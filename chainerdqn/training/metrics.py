@@ -104,9 +104,10 @@ class Metrics(Callback):
         now = time.time()
         path = home / f"events.out.tfevents.{max([int(now), *stamps])}.{owner}"
         self._events = self._files.enter_context(path.open("wb"))
-        self._events.write(_opening_event(now))
+        self._events.write(_event(now, 0, _field(3, b"brain.Event:2")))
         if earlier:
-            self._events.write(_restart_event(now, run.steps + 1 if self.position else 0))
+            # Has TensorBoard drop what earlier files say from that step on. Twice, since it ignores the first in a run.
+            self._events.write(2 * _event(now, run.steps + 1 if self.position else 0, _field(7, b"\x08\x01")))
         else:
             for record in read_metrics(self._folder):
                 seconds = record.get("seconds")
@@ -119,26 +120,13 @@ class Metrics(Callback):
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def _opening_event(wall_time: float) -> bytes:
-    return _record(b"\x09" + struct.pack("<d", wall_time) + _field(3, b"brain.Event:2"))
-
-
-def _restart_event(wall_time: float, step: int) -> bytes:
-    """Has TensorBoard drop what earlier files say from `step` on. Twice, since it ignores the first in a run."""
-    return 2 * _record(b"\x09" + struct.pack("<d", wall_time) + b"\x10" + _varint(step) + _field(7, b"\x08\x01"))
-
-
 def _scalars_event(wall_time: float, record: Record) -> bytes:
     kind, summary = record["kind"], b""
     for name, value in record.items():
         if name not in _AXES and isinstance(value, int | float):
-            fits = not abs(value) > _LARGEST_FLOAT32
-            summary += _scalar_start(kind, name) + struct.pack(
-                "<f", value if fits else math.inf * (1 if value > 0 else -1)
-            )
-    return _record(
-        struct.pack("<cdc", b"\x09", wall_time, b"\x10") + _varint(record["step"] % 2**64) + _field(5, summary)
-    )
+            number = math.inf * (1 if value > 0 else -1) if abs(value) > _LARGEST_FLOAT32 else value
+            summary += _scalar_start(kind, name) + struct.pack("<f", number)
+    return _event(wall_time, record["step"] % 2**64, _field(5, summary))
 
 
 @functools.lru_cache(1024)
@@ -157,7 +145,9 @@ def _field(number: int, content: bytes) -> bytes:
     return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
-def _record(event: bytes) -> bytes:
+def _event(wall_time: float, step: int, content: bytes) -> bytes:
+    """An event as the file has it: after its length, and each of the two with a checksum."""
+    event = struct.pack("<cdc", b"\x09", wall_time, b"\x10") + _varint(step) + content
     length = struct.pack("<Q", len(event))
     return length + _masked_crc32c(length) + event + _masked_crc32c(event)
 

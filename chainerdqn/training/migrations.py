@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from chainerdqn._support.schema import as_stored
 from chainerdqn._support.state import State
 from chainerdqn.envs.names import atari_game
 
@@ -30,11 +31,16 @@ def _loop_from_version_1(old: State) -> State:
     return loop
 
 
-def loop_from_version_2(old: State) -> State:
+def checkpoint_from_version_2(old: State) -> State:
+    """An infinity among the env_args stood bare."""
+    return old | {"settings": as_stored(old.get("settings", {})), "loop": _loop_from_version_2(old["loop"])}
+
+
+def _loop_from_version_2(old: State) -> State:
     """Environments took turns then, each as a `stream`. A round that only some had stepped in is begun anew."""
     loop = dict(old)
     if "stage" in loop:
-        loop["stage"] = loop_from_version_2(loop["stage"])
+        loop["stage"] = _loop_from_version_2(loop["stage"])
     if "workers" in loop:
         loop["workers"] = [_worker(each) for each in loop["workers"]]
     if experience := loop.pop("experience", None):
@@ -60,12 +66,8 @@ def _worker(old: State) -> State:
     if "next_mask" in steps:
         steps["mask"] = np.ones_like(steps["next_mask"])
     actor = _actor(old["actor"], [old["stream"]], [])
-    return {
-        "steps": old["steps"],
-        "actor": actor,
-        "max_q_sums": [old["max_q_sum"]],
-        "unlearnt": [steps] if steps else [],
-    }
+    unlearnt = [steps] if steps else []
+    return {"steps": old["steps"], "actor": actor, "max_q_sums": [old["max_q_sum"]], "unlearnt": unlearnt}
 
 
 def settings_from_version_1(recipe: str | None, old: dict[str, Any]) -> dict[str, Any]:

@@ -22,9 +22,8 @@ from chainerdqn.recipes.builder import UserObjects
 from chainerdqn.recipes.fitting import fitted
 from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.training.callbacks import Callback, by_name
-from chainerdqn.training.checkpoints import NoCheckpoint
-from chainerdqn.training.folder import Config, claim, default_folder, read_config, require_unused, restart_command
-from chainerdqn.training.session import Request, Run, open_session
+from chainerdqn.training.driver import Driver, Run
+from chainerdqn.training.folder import Config, claim, default_folder, read_config, require_unused
 
 
 def train(
@@ -60,22 +59,22 @@ def train(
         settings["env"], env = env, None
     own = UserObjects(env, model, loss, explorer, optimizer)
     if stored.recipe is None and env is None and "env" not in stored.settings | settings:
-        find_recipe(None)
+        find_recipe(None)  # refuses, and lists the recipes
     given, hooks = _with_changes(stored, settings, own), by_name(callbacks)
     if out is not None:
         require_unused(as_path(out))
     source = convert("init", given.get("init"), StrPath | None) or model
     with fitted(stored.recipe, given, own, _learnt_by(source)) as fit:
         folder = default_folder(fit.name) if out is None else as_path(out)
-        request = Request(fit.name, fit.recipe, folder, own, hooks, quiet, stored)
-        with open_session(request, fit, fit.recipe.run.init) as session, claim(folder):
+        driver = Driver(fit, folder, stored, fit.recipe.run.init, hooks, quiet)
+        with claim(folder):
             require_unused(folder)
             for notice in [*fit.notices, *([fit.choice] if fit.choice and not quiet else [])]:
                 tell(notice)
             for setting, reason in fit.recipe.without_effect(settings, own.names()).items():
                 tell(f"warning: {setting} has no effect, since {reason}")
             _warn_if_schedules_end_early(fit.recipe, settings, "give --env in place of --config to stretch them")
-            return session.finish()
+            return driver.finish()
 
 
 def resume(
@@ -110,25 +109,19 @@ def resume(
     changes = {name: value for name, value in given.items() if value is not None}
     stored = stored if device is None else dataclasses.replace(stored, chosen_device=None)
     settings, hooks = _with_changes(stored, changes, own), by_name(callbacks)
-    find_recipe(stored.recipe)
+    find_recipe(stored.recipe)  # a resume never chooses one
     with claim(folder), fitted(stored.recipe, settings, own, _learnt_by(folder), resumes=True) as fit:
-        recipe = fit.recipe
-        request = Request(fit.name, recipe, folder, own, hooks, quiet, stored)
         # Once there is a checkpoint, the file of initial weights may well be gone.
         was_saved = any(folder.glob("checkpoints/[0-9]*")) or (folder / "model.npz").exists()
-        with open_session(request, fit, None if was_saved else recipe.run.init) as session:
-            try:
-                session.restore()
-            except NoCheckpoint as error:
-                remedy = f"restore a copy, or start a new run from its model: {restart_command(folder)}"
-                raise InputError(error, remedy) from None
-            for name in changes.keys() & LENGTHS:
-                if getattr(recipe.run, name) < (made := getattr(session.loop, name)):
-                    raise InputError(f"the run has made {made:,} {name} already", "give a larger total")
-            if session.driver.is_done and not session.loop.finished and not quiet:
-                tell("The run has reached its length; --steps N extends it to N steps in all.")
-            _warn_if_schedules_end_early(recipe, changes, f"raise decay_steps in {folder / 'config.json'}")
-            return session.finish()
+        driver = Driver(fit, folder, stored, None if was_saved else fit.recipe.run.init, hooks, quiet)
+        driver.restore()
+        for name in changes.keys() & LENGTHS:
+            if getattr(fit.recipe.run, name) < (made := getattr(driver.loop, name)):
+                raise InputError(f"the run has made {made:,} {name} already", "give a larger total")
+        if driver.is_done and not driver.loop.finished and not quiet:
+            tell("The run has reached its length; --steps N extends it to N steps in all.")
+        _warn_if_schedules_end_early(fit.recipe, changes, f"raise decay_steps in {folder / 'config.json'}")
+        return driver.finish()
 
 
 def _with_changes(stored: Config, changes: Mapping[str, Any], own: UserObjects) -> dict[str, Any]:
@@ -148,11 +141,10 @@ def _with_changes(stored: Config, changes: Mapping[str, Any], own: UserObjects) 
 
 def _learnt_by(source: chainer.Link | StrPath | None) -> EnvSpec | None:
     """The environment that a chain or a file has learnt in, if it says. Whoever loads the file names its faults."""
-    if source is None or not isinstance(source, str | os.PathLike):
-        return as_network(source).environment if isinstance(source, chainer.Link) else None
-    with contextlib.suppress(InputError):
-        return read_model(source)[0].environment
-    return None
+    if isinstance(source, str | os.PathLike):
+        with contextlib.suppress(InputError):
+            return read_model(source)[0].environment
+    return as_network(source).environment if isinstance(source, chainer.Link) else None
 
 
 def _warn_if_schedules_end_early(recipe: Recipe, given: dict[str, Any], remedy: str) -> None:
