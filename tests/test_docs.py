@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 import chainerdqn
+from chainerdqn import ops
+from chainerdqn.bench.cases import ENDLESS, built
 from chainerdqn.networks import ARCHITECTURES
 from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.quick import Quick
 
 from .support import ROOT, assert_same_run
 
@@ -68,12 +71,27 @@ def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(c
     monkeypatch.setitem(ARCHITECTURES, "residual", added["Residual"])
     monkeypatch.setitem(RECIPES, "soft", added["Soft"])
     flags = ["--units", 8, "--temperature", 0.5, "--warmup", 20, "--device", "cpu"]
+    ops.clear_fallbacks()
     for out, steps in (("whole", 80), ("parts", 50)):
         assert cli("train", "soft", *flags, "--steps", steps, "--out", out).status == 0
     assert cli("resume", "parts", "--steps", 80).status == 0
     assert_same_run("whole", "parts")
     assert type(chainerdqn.load_model("parts")) is added["Residual"]
+    assert not [reason for operation, reason in ops.fallbacks() if operation == "plan"]
     assert cli("eval", "parts", "--episodes", 1).status == cli("info", "parts").status == 0
+
+
+def test_the_architecture_page_names_every_file_that_an_observation_passes():
+    package, files = Path(chainerdqn.__file__).parent, set()
+    with built(Quick(envs=2, env_processes=0, warmup=32, epsilon_steps=1, capacity=200)) as loop:
+        while loop.steps < 128:
+            sys.setprofile((lambda frame, *_: files.add(Path(frame.f_code.co_filename))) if loop.steps > 96 else None)
+            loop.advance(ENDLESS)
+            sys.setprofile(None)
+    ours = {file.relative_to(package).as_posix() for file in files if file.is_relative_to(package)}
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    assert "replay/buffer.py" in ours
+    assert not [name for name in ours if not name.startswith("_bundled") and f"`{name}`" not in page]
 
 
 def test_the_tutorial():

@@ -142,6 +142,7 @@ class Actor(Stateful):
 
     def set_state(self, state: State) -> None:
         policy, envs = self.policy, self.envs
+        envs.require_kind_of(state["envs"])
         policy.set_state(state["policy"])
         self.caveat = envs.restore(state["envs"], policy.seen.newest)
         policy.seen.context = {name: envs.latest.context[name] for name in policy.seen.context}

@@ -16,9 +16,8 @@ from ale_py import Action
 from chainerdqn import ops
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.messages import markdown, rounded
-from chainerdqn.bench.cases import built
+from chainerdqn.bench.cases import ENDLESS, built
 from chainerdqn.bench.reporting import hardware, seconds_in_turns
-from chainerdqn.loops.base import Limit
 from chainerdqn.recipes.quick import Quick
 from chainerdqn.training import train
 
@@ -26,7 +25,6 @@ GAMES = ("MsPacman", "Pong", "Breakout", "Seaquest", "BattleZone")
 _STEPS_PER_TURN = 50
 # A game's colours are learnt once, as they first appear.
 _UNTIMED_STEPS = 1000
-_ENDLESS = Limit(math.inf, math.inf)
 
 
 class Idle(gymnasium.Env):
@@ -121,11 +119,11 @@ def whole_loop(game: str, processes: int, seconds: float) -> dict[str, Any]:
         with built(recipe) as loop:
             emulators = [child for child in psutil.Process().children() if child not in others]
             while loop.steps < recipe.timing.warmup:
-                loop.advance(_ENDLESS)
+                loop.advance(ENDLESS)
             in_network = _timing((loop.learner, "update"), (loop.actor.policy, "values"))
             before = _clocks(emulators)
             while loop.steps == recipe.timing.warmup or time.perf_counter() < before[0] + seconds:
-                loop.advance(_ENDLESS)
+                loop.advance(ENDLESS)
             wall, here, there, network = np.append(_clocks(emulators) - before, in_network) / (
                 loop.steps - recipe.timing.warmup
             )

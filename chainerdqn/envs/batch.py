@@ -18,6 +18,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from chainerdqn._support.errors import InputError
 from chainerdqn._support.seeds import SeparateGlobals, draw_seed
 from chainerdqn._support.state import State, indices
 from chainerdqn.envs.signature import Columns, Reader, Signature
@@ -154,6 +155,14 @@ class EnvBatch(abc.ABC):
         """Subclasses add the seeds and actions that led here, so nothing of an environment is ever pickled."""
         waiting = {"over": self._over.tolist(), "onward": self._onward.tolist()}
         return {"scores": self.scores, "lengths": self.lengths, **waiting}
+
+    def require_kind_of(self, state: State) -> None:
+        kinds = [
+            f"a VectorEnv of {len(each['scores'])}" if "rounds" in each else "single environments"
+            for each in (state, self.get_state())
+        ]
+        if kinds[0] != kinds[1]:
+            raise InputError(f"it was made on {kinds[0]}, not on {kinds[1]}", f"pass a function that makes {kinds[0]}")
 
     @abc.abstractmethod
     def restore(self, state: State, frames: np.ndarray) -> str | None:

@@ -59,8 +59,8 @@ class BufferedLoop(RoundLoop):
         return super().get_state() | {"buffer": self.buffer}
 
     def set_state(self, state: State) -> None:
-        replace_buffer(self, state["buffer"])
         super().set_state(state)
+        replace_buffer(self, state["buffer"])
 
 
 class ReplayUpdates(Stateful):

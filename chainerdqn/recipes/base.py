@@ -22,7 +22,7 @@ from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import LENGTHS, EvaluationSettings, RunSettings
 
 # The group that each of the user's own objects takes the place of.
-_REPLACED_BY = {"network": "model", "loss": "loss", "optimizer": "optimizer", "exploration": "explorer"}
+_REPLACED_BY = dict(network="model", loss="loss", optimizer="optimizer", exploration="explorer", parallel="VectorEnv")
 
 
 class OriginalFlags(Checked, abc.ABC):

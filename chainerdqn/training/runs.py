@@ -71,7 +71,8 @@ def train(
             require_unused(folder)
             for notice in [*fit.notices, *([fit.choice] if fit.choice and not quiet else [])]:
                 tell(notice)
-            for setting, reason in fit.recipe.without_effect(settings, own.names()).items():
+            used = [*own.names(), *["VectorEnv"] * bool(fit.builder.maker.lanes)]
+            for setting, reason in fit.recipe.without_effect(settings, used).items():
                 tell(f"warning: {setting} has no effect, since {reason}")
             _warn_if_schedules_end_early(fit.recipe, settings, "give --env in place of --config to stretch them")
             return driver.finish()

@@ -102,3 +102,15 @@ def test_a_callback_hears_of_every_step_of_a_round_and_changes_nothing():
     chainerdqn.train("mlp", env=SyncVectorEnv([Clock] * 5), steps=83, out="alone", **SETTINGS)
     assert heard == list(range(1, 84))
     assert_same_run("watched", "alone")
+
+
+@pytest.mark.parametrize("recipe", ["mlp", "pqn"])
+def test_a_resume_on_another_kind_of_environment_names_the_right_one(recipe, capsys):
+    def vector(size):
+        return lambda: SyncVectorEnv([Clock] * size)
+
+    chainerdqn.train(recipe, env=vector(3), steps=6, eval_every=0, out="run", quiet=True, envs=2)
+    assert "envs has no effect" in capsys.readouterr().err
+    for other in (Clock, vector(2)):
+        with pytest.raises(chainerdqn.InputError, match="pass a function that makes a VectorEnv of 3"):
+            chainerdqn.resume("run", env=other, steps=12)
