@@ -1,5 +1,6 @@
-"""Goals with intrinsic reward (Kulkarni et al. 2016; Le et al. 2018)."""
+"""Goals with intrinsic reward (Kulkarni et al. 2016; Le et al. 2018), and the two sets of them that are shipped."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,11 @@ import gymnasium
 import numpy as np
 
 from chainerdqn._support.errors import InputError
+from chainerdqn.envs.grid import CORNERS
+
+# Addresses in the RAM of Montezuma's Revenge. The height grows upwards.
+_X, _HEIGHT, _INVENTORY, _FALLING, _DYING = 42, 43, 65, 88, 55
+_KEYS = 0b11110
 
 
 class Goal(NamedTuple):
@@ -39,9 +45,8 @@ class GoalWrapper(gymnasium.Wrapper):
         self.goals = list(goals)
         self._count = len(self.goals) if count is None else count
         if not 0 < self._count <= len(self.goals):
-            raise InputError(
-                f"cannot pursue {self._count} of {len(self.goals)} goals", "ask for at least one and no more"
-            )
+            cause = f"cannot pursue {self._count} of {len(self.goals)} goals"
+            raise InputError(cause, "ask for at least one and no more")
         self._in_order, self._patience = in_order, patience
         self._current = self._steps = self._lives = 0
         self.observation_space = gymnasium.spaces.Dict(
@@ -74,3 +79,33 @@ class GoalWrapper(gymnasium.Wrapper):
         goal = np.zeros(len(self.goals), np.float32)
         goal[self._current] = 1
         return {"observation": observation, "goal": goal}
+
+
+def corner_goals(env: gymnasium.Env, count: int | None = None) -> GoalWrapper:
+    """Each episode asks for one corner of the grid, drawn at random."""
+
+    def corner(name: str) -> Goal:
+        return Goal(name, lambda grid: grid.position == CORNERS[name])
+
+    return GoalWrapper(env, [corner(name) for name in CORNERS], in_order=False, count=count)
+
+
+def first_room_goals(env: gymnasium.Env, count: int | None = None) -> GoalWrapper:
+    """The first room of Montezuma's Revenge as four subgoals, after Le et al. 2018."""
+    at_ladder = functools.partial(_is_in, xs=range(128, 139), heights=range(148, 160))
+    goals = [
+        Goal("foot of the right ladder", at_ladder),
+        Goal("key", _has_key),
+        Goal("back at the right ladder", at_ladder),
+        Goal("right door", lambda game: _is_in(game, range(120, 160), range(230, 256)) and not _has_key(game)),
+    ]
+    return GoalWrapper(env, goals, count=count)
+
+
+def _is_in(game: Any, xs: range, heights: range) -> bool:
+    ram = game.ale.getRAM().tolist()
+    return ram[_X] in xs and ram[_HEIGHT] in heights and not ram[_FALLING] and not ram[_DYING]
+
+
+def _has_key(game: Any) -> bool:
+    return bool(game.ale.getRAM()[_INVENTORY] & _KEYS)

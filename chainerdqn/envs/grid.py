@@ -5,8 +5,6 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from chainerdqn.envs.goals import Goal, GoalWrapper
-
 SIDE, CELL = 4, 10
 CORNERS = {
     "top left": (0, 0),
@@ -55,12 +53,3 @@ class Grid(gymnasium.Env):
         cells[self._beacon] = 128 * self._has_beacon
         cells[self.position] = 255
         return cells.repeat(CELL, axis=0).repeat(CELL, axis=1)
-
-
-def corner_goals(env: gymnasium.Env, count: int | None = None) -> GoalWrapper:
-    """Each episode asks for one corner, drawn at random."""
-
-    def corner(name: str) -> Goal:
-        return Goal(name, lambda grid: grid.position == CORNERS[name])
-
-    return GoalWrapper(env, [corner(name) for name in CORNERS], in_order=False, count=count)

@@ -12,9 +12,8 @@ from gymnasium import spaces
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, as_given, option
 from chainerdqn.envs.atari.game import Atari, AtariArguments, AtariProtocol
-from chainerdqn.envs.atari.montezuma import first_room_goals
 from chainerdqn.envs.encoding import ChannelAxis, Encoding
-from chainerdqn.envs.grid import corner_goals
+from chainerdqn.envs.goals import corner_goals, first_room_goals
 from chainerdqn.envs.names import atari_game, canonical_id, names_ram
 from chainerdqn.envs.signature import Signature
 
@@ -72,7 +71,7 @@ class EnvSpec(Checked):
 
     @property
     def game_protocol(self) -> AtariProtocol:
-        """`atari` as it takes effect."""
+        """The Atari protocol as it takes effect."""
         limit = self.max_steps or self.atari.max_steps
         return dataclasses.replace(self.atari, max_steps=limit, subtract_background=self.subtracts_background)
 
@@ -126,7 +125,7 @@ class EnvSpec(Checked):
         return dataclasses.replace(self, env_args=(self.env_args or {}) | env_args) if env_args else self
 
     def for_actions(self, count: int | None) -> "EnvSpec":
-        """With the actions that a model from elsewhere must have had, if their number tells."""
+        """This spec with the actions that a model from elsewhere must have had, if their number tells."""
         if self.game == "breakout" and count == len(_OLD_BREAKOUT) and not self.env_args:
             return self.with_args({"actions": _OLD_BREAKOUT})
         return self
@@ -153,13 +152,13 @@ class EnvSpec(Checked):
         return frame if self.stack == 1 else f"the last {self.stack} frames, oldest first, each {frame}"
 
     def observations_as_json(self) -> dict[str, Any]:
-        """The same for a program. docs/environments.md explains the fields."""
+        """What `describe_observations` says, for a program. docs/environments.md explains the fields."""
         atari = self.game_protocol.to_mapping() | self.atari_arguments.to_mapping() if self.game else None
         return {"stack": self.stack, "encoding": self._encoding and self._encoding.to_mapping(), "atari": atari}
 
     @property
     def _encoding(self) -> Encoding | None:
-        """None if the observations were taken as they came."""
+        """The encoding that the model learnt on, or None if the observations were taken as they came."""
         return self.signature.encoding if self.signature and not self.signature.encoding.is_plain else None
 
 
