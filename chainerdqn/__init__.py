@@ -8,9 +8,9 @@ from chainerdqn._support.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chainerdqn.evaluation.agent import load_agent
+    from chainerdqn.evaluation.episodes import evaluate
     from chainerdqn.evaluation.onnx import export_onnx
     from chainerdqn.evaluation.playback import play
-    from chainerdqn.evaluation.scores import evaluate
     from chainerdqn.models import load_model, save_model
     from chainerdqn.studies.comparison import compare
     from chainerdqn.studies.seeds import resume_seeds, train_seeds
@@ -39,7 +39,7 @@ _MODULES = ("agent", "compat", "envs", "legacy", "replay")
 _HOMES = {
     "Callback": "training",
     "compare": "studies.comparison",
-    "evaluate": "evaluation.scores",
+    "evaluate": "evaluation.episodes",
     "export_onnx": "evaluation.onnx",
     "load_agent": "evaluation.agent",
     "load_model": "models",

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 Schedule = Callable[[int], float]
+# A schedule shrinks with its run, but to no less than this share of its usual length: a few steps make no schedule.
+SHORTEST = 0.01
 
 
 @dataclass

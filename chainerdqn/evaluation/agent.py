@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from chainerdqn._support.errors import InputError
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.wrappers import preprocessed
-from chainerdqn.evaluation.games import ModelSource, named_spec, open_network, spec_of
+from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network, spec_of
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import working_on

@@ -24,7 +24,7 @@ def frame_rate(env: gymnasium.Env) -> int:
 
 
 def _rendered(env: gymnasium.Env) -> Any:
-    """Of a vector, what its first environment draws."""
+    """What the environment draws, or the first of a vector's."""
     drawn: Any = env.render()
     return drawn[0] if isinstance(env, gymnasium.vector.VectorEnv) and drawn is not None else drawn
 
@@ -34,9 +34,8 @@ def picture(env: gymnasium.Env) -> np.ndarray:
     try:
         rgb: Any = _rendered(env)
     except (NotImplementedError, gymnasium.error.Error) as error:
-        raise InputError(
-            f"the environment cannot draw itself ({first_line(error)})", "use eval for its scores"
-        ) from None
+        cause = f"the environment cannot draw itself ({first_line(error)})"
+        raise InputError(cause, "use eval for its scores") from None
     if not isinstance(rgb, np.ndarray) or rgb.ndim != 3:
         raise InputError("the environment gives no picture", 'make it with render_mode="rgb_array"')
     if rgb.dtype.kind == "f":  # from 0 to 1, as MinAtar's

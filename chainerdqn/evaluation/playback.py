@@ -17,7 +17,7 @@ from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import global_seed
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.evaluation.display import Video, Window, frame_rate, picture
-from chainerdqn.evaluation.games import Games, ModelSource, open_network, played_spec
+from chainerdqn.evaluation.episodes import Episodes, ModelSource, open_network, played_spec
 
 _PANEL_WIDTH = 220
 _LONG_WAIT = 2000
@@ -66,14 +66,13 @@ def play(
                 video = _unused_video_name(model)
                 tell(f"There is no display, so the game goes to {video}")
             screen = stack.enter_context(Video(video, frame_rate(shown)))
-        names, game, scored_at = getattr(shown.unwrapped, "action_names", None), Games(network, maker, seed, 0, 1), 0
+        names, game, scored_at = getattr(shown.unwrapped, "action_names", None), Episodes(network, maker, seed, 0, 1), 0
         while True:
             rgb, score, length = picture(shown), float(game.scores[0]), int(game.lengths[0])
             is_open = screen.show(np.hstack([rgb, _panel(game, names, len(rgb))]) if q_values else rgb)
             if not is_open or game.are_over or length == steps:
-                return Playback(
-                    score, length, as_path(video) if video else None, bool(game.is_cut[0] or game.is_open[0])
-                )
+                is_cut = bool(game.is_cut[0] or game.is_open[0])
+                return Playback(score, length, as_path(video) if video else None, is_cut)
             if length - scored_at == _LONG_WAIT:  # a young agent may never serve the ball
                 advice = "if the agent is stuck, --epsilon 0.05 may free it, and --steps N cuts the game short"
                 tell(f"The score has stood still for {_LONG_WAIT:,} steps; {advice}")
@@ -91,7 +90,7 @@ def _unused_video_name(source: ModelSource) -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _panel(game: Games, names: Sequence[str] | None, height: int) -> np.ndarray:
+def _panel(game: Episodes, names: Sequence[str] | None, height: int) -> np.ndarray:
     """A bar for each action, from the lowest Q-value to the highest. The action taken is yellow."""
     values, taken = game.values[0], game.actions[0]
     image = Image.new("RGB", (_PANEL_WIDTH, height))

@@ -17,6 +17,8 @@ from chainerdqn.loops.base import Limit, Loop, Record, as_batch
 from chainerdqn.ops.devices import working_on
 from chainerdqn.replay import Batch
 
+_LEARNT_FROM = ("observation", "action", "return", "discount", "next_observation", "goal")
+
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerSettings(Settings):
@@ -56,15 +58,7 @@ class Worker(Stateful):
         record |= {"observation": observations, "next_observation": seen.frames, "max_q_sum": self._max_q_sums.copy()}
         record |= {"return": record["reward"], "discount": self._gamma * ~record["stops"]}
         steps = select(record, ~record["begins"]) if np.count_nonzero(record["begins"]) else record
-        names = (
-            "observation",
-            "action",
-            "return",
-            "discount",
-            "next_observation",
-            "goal",
-            *actor.policy.signature.extras,
-        )
+        names = (*_LEARNT_FROM, *actor.policy.signature.extras)
         self._unlearnt.append({name: steps[name] for name in names if name in steps})
         self.steps += len(steps["action"])
         return steps

@@ -127,10 +127,9 @@ class RoundLoop(Loop):
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
-        self._ended = collections.deque(
-            (int(step), float(score), int(length)) for step, score, length in state["ended"]
-        )
-        steps = [self.steps, *(step for step, _, _ in self._ended)]
+        ended = [(int(step), float(score), int(length)) for step, score, length in state["ended"]]
+        self._ended = collections.deque(ended)
+        steps = [self.steps, *(step for step, _, _ in ended)]
         if steps != sorted(set(steps)) or not steps[-1] <= self._round_end <= self.steps + self.actor.envs.count:
             raise ValueError("its round does not fit its steps")
 

@@ -3,10 +3,12 @@
 import collections
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from chainerdqn._support.errors import RunError
+from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.policy import Actor, Policy
@@ -18,6 +20,15 @@ from chainerdqn.networks.inference import predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
 
 _LEAD_IN_TRIES = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurriculumSettings(Settings):
+    agent_per_goal: bool = option(
+        False, "train an agent for each goal in turn, instead of one that is told the goal", fixed=True
+    )
+    mastery: float = option(0.9, "the share of successes at which a goal's agent is frozen and saved", high=1)
+    mastery_tries: int = option(100, "the number of latest tries that this share is taken over", low=1, high=10**5)
 
 
 class Stage(LocalBatch):
@@ -85,12 +96,11 @@ class CurriculumLoop(Loop):
         goals: int,
         start_stage: Callable[[Sequence[Network]], Loop],
         on_mastery: Callable[[AgentPerGoal], None],
-        mastery: float,
-        tries: int,
+        settings: CurriculumSettings,
     ) -> None:
-        self._goals, self._start_stage, self._on_mastery, self._mastery = goals, start_stage, on_mastery, mastery
+        self._goals, self._start_stage, self._on_mastery, self._settings = goals, start_stage, on_mastery, settings
         self._frozen: list[Network] = []
-        self._outcomes: collections.deque[bool] = collections.deque(maxlen=tries)
+        self._outcomes: collections.deque[bool] = collections.deque(maxlen=settings.mastery_tries)
         self._stage = start_stage([])
 
     @property
@@ -115,7 +125,7 @@ class CurriculumLoop(Loop):
         outcomes.append(records[0]["score"] > 0)
         success = sum(outcomes) / len(outcomes)
         records[0].update(step=self.steps, episode=self.episodes, goal=goal, success=success)
-        if len(outcomes) == outcomes.maxlen and success >= self._mastery:
+        if len(outcomes) == outcomes.maxlen and success >= self._settings.mastery:
             records.append({"kind": "mastered", "step": self.steps, "goal": goal, "success": success})
             self._freeze()
         return records
@@ -133,11 +143,8 @@ class CurriculumLoop(Loop):
         return self._stage.statistics()
 
     def get_state(self) -> State:
-        return {
-            **super().get_state(),
-            "frozen": [arrays_of(model) for model in self._frozen],
-            "outcomes": list(self._outcomes),
-        }
+        frozen = [arrays_of(model) for model in self._frozen]
+        return super().get_state() | {"frozen": frozen, "outcomes": list(self._outcomes)}
 
     def set_state(self, state: State) -> None:
         self._outcomes.clear()

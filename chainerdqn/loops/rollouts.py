@@ -74,14 +74,11 @@ class RolloutLoop(RoundLoop):
 
     def _steps(self, times: np.ndarray, envs: np.ndarray) -> Columns:
         """These steps of the rollout, with their frames stacked."""
-        signature, steps = (
-            self.actor.policy.signature,
-            {name: each[times, envs] for name, each in self._columns.items()},
-        )
+        steps = {name: column[times, envs] for name, column in self._columns.items()}
         back = np.minimum(np.arange(self._stack)[::-1], self._ages[times, envs, None])
         stacks = self._frames[self._stack - 1 + times[:, None] - back, envs[:, None]]
         following = np.concatenate([stacks[:, 1:], steps["next_frame"][:, None]], axis=1)
-        shape = (len(times), *signature.observation_shape)
+        shape = (len(times), *self.actor.policy.signature.observation_shape)
         return steps | {"observation": stacks.reshape(shape), "next_observation": following.reshape(shape)}
 
     def _learn(self, ends_episode: bool) -> None:

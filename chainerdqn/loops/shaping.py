@@ -1,12 +1,14 @@
 """Updates for an environment of which nothing is known: in any units, and perhaps with rare rewards."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.schedules import Schedule
+from chainerdqn.agent.schedules import SHORTEST, Linear, Schedule
 from chainerdqn.loops.replay import ReplayUpdates
 from chainerdqn.networks.torsos import Standardizer, standardization
 from chainerdqn.replay import Batch, ReplayBuffer
@@ -17,6 +19,15 @@ CELLS = 2**16
 # Each observation falls into a cell of a grid along four random directions. The strides fold that grid into a table.
 _STRIDES = np.array([1, 17, 293, 4999])
 _CELLS_PER_DEVIATION = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapingSettings(Settings):
+    reward_scale: float = option(
+        0.2, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
+    )
+    novelty: float = option(1.0, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
+    novelty_steps: int = option(50_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
 
 
 class Novelty(Stateful):
@@ -52,7 +63,7 @@ class Novelty(Stateful):
 
 
 class ShapedUpdates(ReplayUpdates):
-    """Scales the returns, and adds `bonus(step)` times the novelty of where they lead.
+    """Scales the returns, and adds a fading bonus for the novelty of where they lead.
 
     The first update also fits the network's standardizer and the novelty's grid to what the warm-up saw.
     """
@@ -62,15 +73,13 @@ class ShapedUpdates(ReplayUpdates):
         batch_size: int,
         beta: Schedule,
         learning_rate: Schedule | None,
-        *,
-        reward_scale: float,
+        settings: ShapingSettings,
         novelty: Novelty,
-        bonus: Schedule,
         update_every: int,
     ) -> None:
         super().__init__(batch_size, beta, learning_rate)
-        self.novelty, self.is_fitted = novelty, False
-        self._reward_scale, self._bonus = np.float32(reward_scale), bonus
+        self.novelty, self.is_fitted, self._reward_scale = novelty, False, np.float32(settings.reward_scale)
+        self._bonus = Linear(settings.novelty, 0.0, settings.novelty_steps)
         # A step is drawn many times, and all of those make one visit.
         self._visit = update_every / batch_size
 

@@ -25,14 +25,9 @@ from chainerdqn.recipes.quick import QuickNetwork
 
 
 class ApexNetwork(QuickNetwork):
-    """Vectors skip the convolutions."""
-
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
-        return (
-            super().layers(signature, spec)
-            if signature.dtype == "uint8"
-            else {"hidden": self.hidden, "layer_norm": True}
-        )
+    def torso(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+        """Vectors skip the convolutions."""
+        return super().torso(signature, spec) if signature.dtype == "uint8" else {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +64,7 @@ class Apex(Recipe):
 
         def start_fleet(assignments: list[Assignment]) -> Source:
             builder.resources.enter_context(connection(self.fleet.address, self.fleet.actors))
-            fleet = Fleet(assignments)
-            builder.resources.callback(fleet.close)
-            return fleet
+            return builder.closing(Fleet(assignments))
 
         return self.loop(builder, start_fleet)
 

@@ -14,16 +14,16 @@ from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.policy import Actor
 from chainerdqn.agent.schedules import Linear
-from chainerdqn.envs.atari.game import GYM_V0
+from chainerdqn.envs.atari.game import GYM_V0, AtariProtocol
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.evaluation.display import LiveView
-from chainerdqn.evaluation.scores import evaluate
+from chainerdqn.evaluation.episodes import evaluate
 from chainerdqn.loops.asynchronous import AsyncLoop, Worker, WorkerSettings
 from chainerdqn.networks import Network
 from chainerdqn.recipes.base import OriginalFlags, Recipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.groups.environment import EnvSettings
+from chainerdqn.recipes.groups.environment import StackSettings
 from chainerdqn.recipes.groups.learning import LossSettings, OptimizerSettings
 from chainerdqn.recipes.groups.network import NetworkSettings, q_network
 from chainerdqn.recipes.groups.replay import DiscountSettings
@@ -34,8 +34,7 @@ FINAL_EPSILONS, THEIR_CHANCES = (0.1, 0.01, 0.5), (0.4, 0.3, 0.3)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsyncEnv(EnvSettings):
-    stack: int = option(4, "frames in each observation", low=1, high=64, alias="agent_history_length", fixed=True)
+class AsyncEnv(StackSettings):
     width: int = option(
         84, "Atari: the width of a frame", low=8, high=160, alias="resized_width", fixed=True, atari_only=True
     )
@@ -43,16 +42,14 @@ class AsyncEnv(EnvSettings):
         84, "Atari: the height of a frame", low=8, high=160, alias="resized_height", fixed=True, atari_only=True
     )
 
-    def build(self) -> EnvSpec:
-        atari = dataclasses.replace(GYM_V0, screen="grey", size=(self.height, self.width), three_paddle_actions=True)
-        return EnvSpec(id=self.env, stack=self.stack, atari=atari)
+    def protocol(self) -> AtariProtocol:
+        return dataclasses.replace(GYM_V0, screen="grey", size=(self.height, self.width), three_paddle_actions=True)
 
 
 class AsyncNetwork(NetworkSettings):
     def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        return q_network(
-            signature, spec, rng, scale=1 / 255, convolutions=((16, 8, 4, 2), (32, 4, 2, 2)), hidden=(256,)
-        )
+        convolutions = ((16, 8, 4, 2), (32, 4, 2, 2))
+        return q_network(signature, spec, rng, scale=1 / 255, convolutions=convolutions, hidden=(256,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,9 +112,8 @@ class Async(Recipe):
     def build(self, builder: Builder) -> AsyncLoop:
         settings, signature, workers = self.workers, builder.signature, []
         learner = self.learner(builder, signature, settings.update_every)
-        for index, exploration in enumerate(
-            self.exploration.build(settings.actors, builder.generator("final epsilons"))
-        ):
+        explorations = self.exploration.build(settings.actors, builder.generator("final epsilons"))
+        for index, exploration in enumerate(explorations):
             envs = builder.envs()
             policy = builder.policy(learner, exploration, signature, envs.count, index)
             workers.append(Worker(Actor(envs, policy, "clip"), self.returns.gamma))

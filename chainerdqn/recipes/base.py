@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, Rule, Settings, convert, require_known
+from chainerdqn.agent.cuda.start import LearnerParts
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.policy import Actor
 from chainerdqn.envs.batch import EnvBatch
@@ -68,9 +69,8 @@ class Recipe(abc.ABC):
 
     def _apply(self, changes: Mapping[str, Any]) -> None:
         for name, group in self.groups().items():
-            setattr(
-                self, name, getattr(self, name).updated({key: changes[key] for key in group.schema() if key in changes})
-            )
+            theirs = {key: changes[key] for key in group.schema() if key in changes}
+            setattr(self, name, getattr(self, name).updated(theirs))
 
     def _adapted(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults that the `given` settings change, as each option's rule declares."""
@@ -112,7 +112,7 @@ class Recipe(abc.ABC):
     def learner(self, builder: Builder, signature: Signature, batch_size: int, index: int = 0) -> Learner:
         """`index` tells apart the generators of several learners in one run."""
         network, optimizer = builder.network(self.network, signature, index), self.optimizer.build(batch_size)
-        return builder.learner(network, optimizer, self.loss.build(), signature, batch_size, index)
+        return builder.learner(LearnerParts(network, optimizer, self.loss.build(), signature, batch_size), index)
 
     @classmethod
     def groups(cls) -> dict[str, Settings]:
@@ -130,14 +130,12 @@ class Recipe(abc.ABC):
 
     def without_effect(self, given: Mapping[str, Any], own: Iterable[str]) -> dict[str, str]:
         """Those of the `given` settings that will do nothing beside the user's `own` objects, each with the reason."""
-        reasons = {name: "it is for Atari games that are given by name" for name in self._atari_settings_unused()}
+        unused = [] if self.spec().game else [name for name, rule in self.rules().items() if rule.atari_only]
+        reasons = dict.fromkeys(unused, "it is for Atari games that are given by name")
         for group, argument in _REPLACED_BY.items():
             if argument in own and group in self.groups():
                 reasons |= dict.fromkeys(getattr(self, group).schema(), f"your own {argument} is used")
         return {name: reasons[name] for name in given if name in reasons}
-
-    def _atari_settings_unused(self) -> list[str]:
-        return [] if self.spec().game else [name for name, rule in self.rules().items() if rule.atari_only]
 
 
 class DqnRecipe(Recipe):

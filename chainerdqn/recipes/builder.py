@@ -16,7 +16,6 @@ from chainerdqn._support.files import StrPath
 from chainerdqn.agent.cuda.start import LearnerParts, faster_device, make_learner
 from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.objectives import Objective
 from chainerdqn.agent.own import (
     ExplorerFunction,
     LossFunction,
@@ -40,7 +39,7 @@ from chainerdqn.recipes.groups.environment import ParallelSettings
 from chainerdqn.recipes.groups.learning import OptimizerSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
 
-# Those that no checkpoint can tell from others of their kind.
+# The user's objects that no checkpoint can tell from others of their kind.
 LEARNING_PARTS = ("loss", "explorer", "optimizer")
 
 
@@ -71,7 +70,7 @@ class UserObjects:
         return {argument: _name(value, argument in LEARNING_PARTS) for argument, value in given.items()}
 
 
-def _name(value: Any, with_arguments: bool) -> str:
+def _name(value: object, with_arguments: bool) -> str:
     """As in `SGD(lr=0.1)`: the numbers and switches that an instance keeps under the names that its class takes."""
     if hasattr(value, "__name__"):
         return value.__name__
@@ -129,7 +128,7 @@ class Builder:
         return self.envs(settings.envs, settings.processes(self.maker.spec, busy_cores))
 
     def network(self, settings: NetworkSettings, signature: Signature, index: int = 0) -> Network:
-        """Tried once, with the initial weights if there are any, and on the device if that is settled."""
+        """The network, tried once. It has the initial weights, if any, and is on the device if that is settled."""
         spec = self.spec
         if self.own.model is None:
             # A link that is given no initializer draws from NumPy's global generator.
@@ -150,27 +149,18 @@ class Builder:
         network.freeze_statistics(False)
         return network if self.device.is_candidate else self.device.place(network)
 
-    def learner(
-        self,
-        network: Network,
-        optimizer: chainer.Optimizer,
-        objective: Objective,
-        signature: Signature,
-        batch_size: int,
-        index: int = 0,
-    ) -> Learner:
+    def learner(self, parts: LearnerParts, index: int = 0) -> Learner:
         if self.own.loss is not None:
-            objective = as_objective(self.own.loss)
-            objective.require_fit(network)
+            parts = parts._replace(objective=as_objective(self.own.loss))
+            parts.objective.require_fit(parts.model)
             if index == 0:
                 with seeds.global_seed(0):
-                    try_objective(objective, network, signature, batch_size)
+                    try_objective(parts.objective, parts.model, parts.signature, parts.batch_size)
         if self.own.optimizer is not None:
-            optimizer = self.own.optimizer
-        parts = LearnerParts(network, optimizer, objective, signature, batch_size)
+            parts = parts._replace(optimizer=self.own.optimizer)
         if self.device.is_candidate:
             self.device = faster_device(self.device, parts)
-            self.device.place(network)
+            self.device.place(parts.model)
         return make_learner(parts, self.generator("learner", index), self.resources)
 
     def learning_rate(self, settings: OptimizerSettings) -> Schedule | None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import Settings, option
+from chainerdqn._support.schema import option
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
 from chainerdqn.loops.base import Loop
-from chainerdqn.loops.curriculum import CurriculumLoop, Stage
+from chainerdqn.loops.curriculum import CurriculumLoop, CurriculumSettings, Stage
 from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.models import save_model
 from chainerdqn.networks import AgentPerGoal, Network
@@ -43,9 +43,6 @@ class GoalEnv(AtariSettings):
         is_default = settings.goals and settings.env == self.env
         return dataclasses.replace(settings, env=GOAL_SETS[settings.goals][0]) if is_default else settings  # type: ignore[index]
 
-    def build(self) -> EnvSpec:
-        return dataclasses.replace(super().build(), goals=self.goals, goal_count=self.goal_count)
-
 
 @dataclass(frozen=True, kw_only=True)
 class DuelingNetwork(QNetworkSettings):
@@ -54,15 +51,6 @@ class DuelingNetwork(QNetworkSettings):
     def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         torso = {"scale": 1 / 256, "convolutions": ((16, 5, 2, 0), (32, 5, 2, 0), (32, 5, 2, 0)), "batch_norm": True}
         return {**torso, "branch": self.hidden, "slope": 0.01}
-
-
-@dataclass(frozen=True, kw_only=True)
-class CurriculumSettings(Settings):
-    agent_per_goal: bool = option(
-        False, "train an agent for each goal in turn, instead of one that is told the goal", fixed=True
-    )
-    mastery: float = option(0.9, "the share of successes at which a goal's agent is frozen and saved", high=1)
-    mastery_tries: int = option(100, "the number of latest tries that this share is taken over", low=1, high=10**5)
 
 
 class Dueling(DqnRecipe):
@@ -92,9 +80,8 @@ class Dueling(DqnRecipe):
         return super().without_effect(given, own) | reasons
 
     def spec(self) -> EnvSpec:
-        return dataclasses.replace(
-            super().spec(), goal_input=self.environment.goal_input or self.curriculum.agent_per_goal
-        )
+        spec = super().spec()
+        return dataclasses.replace(spec, goal_input=spec.goal_input or self.curriculum.agent_per_goal)
 
     def build(self, builder: Builder) -> Loop:
         if not self.curriculum.agent_per_goal:
@@ -118,5 +105,4 @@ class Dueling(DqnRecipe):
             agents.environment = dataclasses.replace(agents[0].environment, goal_count=len(agents))
             save_model(agents, builder.folder / f"goal-{len(agents) - 1}.npz")
 
-        mastery, tries = self.curriculum.mastery, self.curriculum.mastery_tries
-        return CurriculumLoop(self.environment.goal_count or goals, start_stage, save, mastery, tries)
+        return CurriculumLoop(self.environment.goal_count or goals, start_stage, save, self.curriculum)

@@ -84,9 +84,8 @@ def fitted(
             findings = _as_before(findings, maker, learnt)
         elif findings.drifting:
             cause = f"{findings.drifting} keeps running statistics, which no model or checkpoint could take along"
-            raise InputError(
-                cause, "leave that wrapper out: `train --env` standardizes inputs and scales rewards itself"
-            )
+            remedy = "leave that wrapper out: `train --env` standardizes inputs and scales rewards itself"
+            raise InputError(cause, remedy)
         alone = _for_one_instance(recipe, maker) if findings.alone else {}
         if reason and kind is General:
             choice, reason = _choose(maker, findings, recipe.run.steps if "steps" in given else None)
@@ -143,9 +142,8 @@ def _notices(signature: Signature, findings: Findings, changes: Mapping[str, Any
     if signature.encoding.dropped:
         notices.append(f"The network does not see {' or '.join(signature.encoding.dropped)}, since it takes no text.")
     if not findings.repeats:
-        notices.append(
-            "The environment does not repeat itself from a seed, so neither can this run, nor a resume of it."
-        )
+        cause = "The environment does not repeat itself from a seed"
+        notices.append(f"{cause}, so neither can this run, nor a resume of it.")
     if findings.alone:
         flags = f" ({_as_flags(changes)})" if changes else ""
         notices.append(f"One instance of the environment does all the work{flags}, since {findings.alone}.")
@@ -172,7 +170,7 @@ class Survey(NamedTuple):
     largest_reward: float
     sameness: float
     episodes: int
-    # The median, which a busy machine hardly changes.
+    # The median time of a step, which a busy machine hardly changes.
     seconds_per_step: float
     # What a step takes in a compressed replay.
     bytes_per_step: float

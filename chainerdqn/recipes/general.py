@@ -1,34 +1,29 @@
 """One set of settings for many tasks. fitting.py chooses those that depend on the task."""
 
-import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from chainerdqn._support.schema import Settings, option
-from chainerdqn.agent.schedules import Linear
+from chainerdqn._support.schema import option
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import ReplayUpdates, TimingSettings
-from chainerdqn.loops.shaping import Novelty, ShapedUpdates
+from chainerdqn.loops.shaping import Novelty, ShapedUpdates, ShapingSettings
 from chainerdqn.networks import Network, QNetwork
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.builder import Builder
-from chainerdqn.recipes.groups.environment import ParallelSettings, TimeLimitSettings
+from chainerdqn.recipes.groups.environment import ParallelSettings, StackSettings, TimeLimitSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, MunchausenLoss
 from chainerdqn.recipes.groups.network import QuantileSettings, layout_for
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
-from chainerdqn.recipes.groups.run import SHORTEST, EvaluationSettings, RunSettings
+from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class StackSettings(TimeLimitSettings):
-    stack: int = option(1, "frames in each observation", low=1, high=64, fixed=True)
-
-    def build(self) -> EnvSpec:
-        return dataclasses.replace(super().build(), stack=self.stack)
+class GeneralEnv(StackSettings, TimeLimitSettings):
+    """Any environment, with a time limit and stacked frames if they are asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,21 +54,12 @@ class GeneralNetwork(QuantileSettings):
         return QNetwork(layout_for(signature, **self.head(), **self.layers(signature, spec)), rng)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ShapingSettings(Settings):
-    reward_scale: float = option(
-        0.2, "multiplies the rewards that are learnt from, and so the Q-values", low=1e-30, high=1e30, fixed=True
-    )
-    novelty: float = option(1.0, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
-    novelty_steps: int = option(50_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
-
-
 class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
     adapts = True
     run = RunSettings(steps=100_000, threads=1)
-    environment = StackSettings(env="CartPole-v1")
+    environment = GeneralEnv(env="CartPole-v1", stack=1)
     network = GeneralNetwork()
     loss = MunchausenLoss(double=False, huber=None)
     optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
@@ -86,12 +72,6 @@ class General(DqnRecipe):
     evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
 
     def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
-        return ShapedUpdates(
-            self.replay.batch_size,
-            self.replay.betas(),
-            builder.learning_rate(self.optimizer),
-            reward_scale=self.shaping.reward_scale,
-            novelty=Novelty(math.prod(signature.observation_shape), builder.generator("novelty")),
-            bonus=Linear(self.shaping.novelty, 0.0, self.shaping.novelty_steps),
-            update_every=self.timing.update_every,
-        )
+        replay, rate = self.replay, builder.learning_rate(self.optimizer)
+        novelty = Novelty(math.prod(signature.observation_shape), builder.generator("novelty"))
+        return ShapedUpdates(replay.batch_size, replay.betas(), rate, self.shaping, novelty, self.timing.update_every)

@@ -22,9 +22,8 @@ class MlpNetwork(QuantileSettings):
 
     def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         if signature.dtype == "uint8":
-            raise InputError(
-                f"mlp takes vectors, but {spec.id or 'the environment'} gives pixels", "use the recipe quick"
-            )
+            cause = f"mlp takes vectors, but {spec.id or 'the environment'} gives pixels"
+            raise InputError(cause, "use the recipe quick")
         return {"hidden": self.hidden}
 
 

@@ -1,6 +1,5 @@
 """The first program, number for number. It barely learns, and is not to be tuned."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.objectives import Objective, QLearning
 from chainerdqn.agent.policy import Actor
-from chainerdqn.envs.atari.game import GYM_V0
+from chainerdqn.envs.atari.game import GYM_V0, AtariProtocol
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.sweep import SweepLoop, SweepSettings
@@ -32,8 +31,8 @@ class OriginalEnv(EnvSettings):
         10_000, "Atari: the time limit of an episode, which counts as terminal", low=1, high=10**6, atari_only=True
     )
 
-    def build(self) -> EnvSpec:
-        return EnvSpec(id=self.env, atari=dataclasses.replace(GYM_V0, max_steps=self.max_steps))
+    def protocol(self) -> AtariProtocol:
+        return GYM_V0
 
 
 class OriginalNetwork(NetworkSettings):
@@ -41,10 +40,8 @@ class OriginalNetwork(NetworkSettings):
         require_pixels(signature, spec)
         shape = signature.frame_shape
         if shape[:-2] != (3,) or not pooled_features((shape[1], shape[2])):
-            raise InputError(
-                f"the ConvNet takes large colour screens, but {spec.id or 'the environment'} gives shape {shape}",
-                "use an Atari game, or the recipe dueling",
-            )
+            cause = f"the ConvNet takes large colour screens, but {spec.id or 'the environment'} gives shape {shape}"
+            raise InputError(cause, "use an Atari game, or the recipe dueling")
         return ConvNet(signature.actions, screen=(shape[1], shape[2]), rng=rng)
 
 

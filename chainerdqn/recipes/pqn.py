@@ -1,10 +1,8 @@
 """Parallelised Q-learning (Gallici et al. 2024), on the network and screens of `quick`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn._support.errors import InputError
-from chainerdqn._support.schema import option
 from chainerdqn.agent.policy import Actor
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
@@ -14,23 +12,15 @@ from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, LossSettings
-from chainerdqn.recipes.groups.network import QNetworkSettings
 from chainerdqn.recipes.groups.replay import ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
-from chainerdqn.recipes.quick import small_torso
+from chainerdqn.recipes.quick import SmallNetwork
 
 
-@dataclass(frozen=True, kw_only=True)
-class PqnNetwork(QNetworkSettings):
-    channels: tuple[int, int] = option(
-        (16, 32), "images: the channels of the two convolutions", low=1, high=4096, fixed=True
-    )
-    hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1, fixed=True)
-
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+class PqnNetwork(SmallNetwork):
+    def torso(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
         """LayerNorm after every layer is what keeps it stable without a target network."""
-        torso = small_torso(self.channels, spec) | {"channel_norm": True} if signature.encoding.is_image else {}
-        return {**torso, "hidden": self.hidden, "layer_norm": True}
+        return super().torso(signature, spec) | {"channel_norm": True} if signature.encoding.is_image else {}
 
 
 class Pqn(Recipe):

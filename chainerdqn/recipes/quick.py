@@ -11,29 +11,33 @@ from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, MunchausenLoss
-from chainerdqn.recipes.groups.network import QuantileSettings
+from chainerdqn.recipes.groups.network import QNetworkSettings, QuantileSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
-def small_torso(channels: tuple[int, int], spec: EnvSpec) -> dict[str, Any]:
-    return {
-        # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
-        "scale": 1 / 16 if spec.subtracts_background else 1 / 255,
-        # Windows that do not overlap read each pixel once.
-        "convolutions": ((channels[0], 4, 4, 0), (channels[1], 3, 3, 0)),
-    }
-
-
 @dataclass(frozen=True, kw_only=True)
-class QuickNetwork(QuantileSettings):
+class SmallNetwork(QNetworkSettings):
     channels: tuple[int, int] = option(
-        (16, 32), "pixels: the channels of the two convolutions", low=1, high=4096, fixed=True
+        (16, 32), "images: the channels of the two convolutions", low=1, high=4096, fixed=True
     )
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1, fixed=True)
 
     def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
-        return {**small_torso(self.channels, spec), "hidden": self.hidden, "layer_norm": True}
+        return self.torso(signature, spec) | {"hidden": self.hidden, "layer_norm": True}
+
+    def torso(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+        return {
+            # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
+            "scale": 1 / 16 if spec.subtracts_background else 1 / 255,
+            # Windows that do not overlap read each pixel once.
+            "convolutions": ((self.channels[0], 4, 4, 0), (self.channels[1], 3, 3, 0)),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuickNetwork(SmallNetwork, QuantileSettings):
+    """The small network, which may learn quantiles."""
 
 
 # Emulating and learning take about as long as each other, and more threads do not help so small a network.

@@ -9,7 +9,7 @@ import numpy as np
 from chainerdqn._support.seeds import global_seed
 from chainerdqn._support.state import State
 from chainerdqn.envs.maker import EnvMaker
-from chainerdqn.evaluation.games import LONGEST_GAME, Games
+from chainerdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
 from chainerdqn.loops.base import Loop, Record
 from chainerdqn.models import save_model
 from chainerdqn.networks import Network, as_network
@@ -18,31 +18,31 @@ from chainerdqn.recipes.groups.run import EvaluationSettings
 from chainerdqn.training.callbacks import Callback, LiveRun
 from chainerdqn.training.folder import writing_to
 
-# A game is given up after so many steps with no gain, or so many in all if nothing else limits it.
+# An episode is given up after so many steps with no gain, or so many in all if nothing else limits it.
 PATIENCE, ENDLESS = 1_000, 10_000
-# Where training's games are long, both rise to this many times their mean length.
+# Where training's episodes are long, both rise to this many times their mean length.
 MARGIN = 4
-# Each step that was spent in waiting for a game to end is followed by at least so many of training.
+# Each step that was spent in waiting for an episode to end is followed by at least so many of training.
 STEPS_PER_LOST_STEP = 10
 
 
 class Evaluator(Callback):
     """Plays in the maker's instance of the given number, whenever the steps cross a multiple of `eval_every`.
 
-    Games that never end are kept to a small share of the run. That goes by steps, not time, so a resume repeats it.
+    Episodes that never end are kept to a small share of the run. That goes by steps, not time, so a resume repeats it.
     """
 
     def __init__(
         self, settings: EvaluationSettings, maker: EnvMaker, instance: int, seed: int, lender: Loop | None = None
     ) -> None:
         """`lender` is the loop that trains in the same instance, if one does."""
-        self._every, self._games, self._seed = settings.eval_every, settings.eval_episodes, seed
+        self._every, self._count, self._seed = settings.eval_every, settings.eval_episodes, seed
         self._maker, self._instance, self._lender = maker, instance, lender
         spec, registered = maker.spec, getattr(maker.instance(instance), "spec", None)
         self._has_limit = spec.game or spec.max_steps or getattr(registered, "max_episode_steps", None)
         self._evaluated_at = 0
         self._best_score: float | None = None
-        # For each game that this evaluation gave up, the steps that it waited.
+        # For each episode that this evaluation gave up, the steps that it waited.
         self._waits: list[int] = []
 
     def on_step(self, run: LiveRun) -> None:
@@ -70,25 +70,25 @@ class Evaluator(Callback):
     on_start = on_step
 
     def mean_score(self, network: Network, run: LiveRun) -> float | None:
-        """None if the run was interrupted."""
-        usual = min(MARGIN * run.steps // run.episodes if run.episodes else 0, LONGEST_GAME // 2)
+        """The mean over the evaluation's episodes, or None if the run was interrupted."""
+        usual = min(MARGIN * run.steps // run.episodes if run.episodes else 0, LONGEST_EPISODE // 2)
         patience, longest = max(PATIENCE, usual), math.inf if self._has_limit else max(ENDLESS, usual)
         scores: list[float] = []
         self._waits = []
-        while len(scores) < self._games and self._steps_owed() < self._every:
-            games = Games(network, self._maker, self._seed, len(scores), self._games - len(scores), self._instance)
-            gained_at, steps = np.zeros(len(games.scores), int), 0
-            while not games.are_over:
+        while len(scores) < self._count and self._steps_owed() < self._every:
+            playing = Episodes(network, self._maker, self._seed, len(scores), self._count - len(scores), self._instance)
+            gained_at, steps = np.zeros(len(playing.scores), int), 0
+            while not playing.are_over:
                 if run.is_interrupted:
                     return None
-                before, steps = games.scores.copy(), steps + 1
-                games.step()
-                gained_at[games.scores > before] = steps
+                before, steps = playing.scores.copy(), steps + 1
+                playing.step()
+                gained_at[playing.scores > before] = steps
                 if steps >= min(patience, longest):
-                    stuck = games.is_open & ((steps - gained_at >= patience) | (steps >= longest))
+                    stuck = playing.is_open & ((steps - gained_at >= patience) | (steps >= longest))
                     self._waits += [steps if steps >= longest else patience] * int(np.count_nonzero(stuck))
-                    games.cut(stuck)
-            scores += games.scores.tolist()
+                    playing.cut(stuck)
+            scores += playing.scores.tolist()
         return statistics.fmean(scores)
 
     def _steps_owed(self) -> int:

@@ -12,7 +12,7 @@ from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.evaluation.games import ModelSource, named_spec, open_network
+from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
 

@@ -1,1 +1,1 @@
-"""Ape-X (Horgan et al. 2018) on Ray. Only `cluster` and `fleet` import Ray."""
+"""Ape-X (Horgan et al. 2018) on Ray. Only `fleet` imports Ray."""

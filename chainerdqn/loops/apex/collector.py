@@ -62,15 +62,13 @@ def initial_priorities(values: np.ndarray, steps: Columns, gamma: float, n_step:
 
 class Collector:
     def __init__(self, assignment: Assignment) -> None:
-        self._job = assignment
-        self._series: str | None = None
+        self._job, self._series = assignment, ""
 
     def collect(self, weights: dict[str, np.ndarray], request: int, afresh: bool) -> Chunk:
         """`request` counts up through the run and seeds a new series, so a replacement repeats no stored episode."""
         job = self._job
-        if afresh or self._series is None:
+        if afresh or not self._series:
             self._start_series(request)
-        assert self._series is not None
         restore(job.model, weights)
         actor, step = self._actor, request * job.chunk_steps * job.envs  # about as many as the run has made
         records, rounds, values = [*actor.begin()], [], [actor.policy.values()]

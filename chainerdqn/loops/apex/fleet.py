@@ -161,9 +161,8 @@ def _require_answer(address: str) -> None:
     if not match or int(match[2]) > 65535:
         raise InputError(f"address must be HOST:PORT or auto, not {address!r:.80}", "run on a node of the cluster")
     if problem := _problem_at(address):
-        raise InputError(
-            f"no Ray answers at {address} ({problem})", "give the address that `ray start` prints, or none"
-        )
+        remedy = "give the address that `ray start` prints, or none"
+        raise InputError(f"no Ray answers at {address} ({problem})", remedy)
 
 
 def _problem_at(address: str) -> str:
@@ -293,9 +292,8 @@ def _take(member: _Member) -> Chunk:
     try:
         answer = ray.get(member.requests.popleft())
     except ray.exceptions.RayError as error:
-        raise RunError(
-            f"actor {member.index} keeps dying ({type(error).__name__})", "see Ray's logs, and the free memory"
-        ) from error
+        cause = f"actor {member.index} keeps dying ({type(error).__name__})"
+        raise RunError(cause, "see Ray's logs, and the free memory") from error
     if isinstance(answer, Failure):
         raise RunError(f"actor {member.index} failed: {answer.summary}") from Exception(answer.traceback)
     member.heard_at = time.monotonic()

@@ -48,18 +48,18 @@ class ApexLoop(Loop):
     saved = (*Loop.saved, "learner", "updates", "_updates_made")
 
     def __init__(
-        self, source: Source, buffer: ReplayBuffer, learner: Learner, updates: ReplayUpdates, timing: FleetSettings
+        self, source: Source, buffer: ReplayBuffer, learner: Learner, updates: ReplayUpdates, settings: FleetSettings
     ) -> None:
         self._source, self.buffer, self.learner = source, buffer, learner
-        self.updates, self._timing = updates, timing
+        self.updates, self._settings = updates, settings
         self._updates_made = 0
         # An actor's number, its chunk, and the first row that is not stored yet.
         self._arriving: tuple[int, Chunk, int] | None = None
         self._publish()
 
     def advance(self, limit: Limit) -> list[Record]:
-        least, most = self._timing.steps_per_update
-        learnable = self.steps - self._timing.warmup
+        least, most = self._settings.steps_per_update
+        learnable = self.steps - self._settings.warmup
         may_learn = learnable >= least * (self._updates_made + 1) and len(self.buffer) > 0
         if not may_learn or learnable < most * (self._updates_made + 1):
             if self._arriving is None and (delivery := self._source.next_chunk(0 if may_learn else 0.1)):
@@ -69,13 +69,13 @@ class ApexLoop(Loop):
         if may_learn:
             self.updates.make(self.learner, self.buffer, self.steps)
             self._updates_made += 1
-            if self._updates_made % self._timing.publish_every == 0:
+            if self._updates_made % self._settings.publish_every == 0:
                 self._publish()
         return []
 
     def _store(self, actor: int, chunk: Chunk, start: int, limit: Limit) -> list[Record]:
-        """Up to the limit of steps, or to the end of a game."""
-        every = self._timing.target_every
+        """Store the chunk's rows from `start` on, up to the limit of steps or to the end of an episode."""
+        every = self._settings.target_every
         room = min(limit.steps - self.steps, every - self.steps % every)
         rows = select(chunk.rows, slice(start, None))
         steps = np.cumsum(~rows["begins"])

@@ -38,26 +38,30 @@ class EnvSettings(Settings):
         elif self.env_args:
             raise InputError("env_args are for an environment that is given by name", "pass them to your own yourself")
 
-    def build(self) -> EnvSpec:
-        return EnvSpec(id=self.env)
+    def protocol(self) -> AtariProtocol:
+        """How Atari games are played, apart from the settings that `spec` takes over."""
+        return AtariProtocol()
 
     def spec(self) -> EnvSpec:
-        """What `build` gives, with the settings that all recipes share."""
-        shared = {name: getattr(self, name) for name in ("env_args", "masks", "channel_axis", "goal_input")}
-        return dataclasses.replace(self.build(), **shared)
+        """A setting that has the name of a field of the spec, or if it is for Atari, of the protocol, is that field."""
+        for_atari = {name for name, (_, rule) in self.schema().items() if rule.atari_only}
+        changes = {name: getattr(self, name) for name in for_atari & AtariProtocol.schema().keys()}
+        fields = {name: getattr(self, name) for name in (vars(self).keys() - for_atari) & EnvSpec.schema().keys()}
+        return EnvSpec(id=self.env, atari=dataclasses.replace(self.protocol(), **changes), **fields)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TimeLimitSettings(EnvSettings):
     max_steps: int | None = option(None, "the time limit of an episode; none: the environment's own", low=1)
 
-    def build(self) -> EnvSpec:
-        return EnvSpec(id=self.env, max_steps=self.max_steps)
+
+@dataclass(frozen=True, kw_only=True)
+class StackSettings(EnvSettings):
+    stack: int = option(4, "frames in each observation", low=1, high=64, alias="agent_history_length", fixed=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AtariSettings(EnvSettings):
-    stack: int = option(4, "frames in each observation", low=1, high=64, fixed=True)
+class AtariSettings(StackSettings):
     subtract_background: bool = option(
         False,
         "Atari: show only how each screen differs from the game's opening",
@@ -68,12 +72,6 @@ class AtariSettings(EnvSettings):
     sticky: float = option(0.0, "Atari: the chance that a frame repeats the last action", high=1, atari_only=True)
     noops: int = option(30, "Atari: the most no-op frames at the start of a game", high=1000, atari_only=True)
     max_steps: int = option(27_000, "Atari: the time limit of a game", low=1, high=10**6, atari_only=True)
-
-    def build(self) -> EnvSpec:
-        atari = AtariProtocol(
-            subtract_background=self.subtract_background, sticky=self.sticky, noops=self.noops, max_steps=self.max_steps
-        )
-        return EnvSpec(id=self.env, stack=self.stack, atari=atari)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import Boltzmann, EpsilonGreedy, Exploration
 from chainerdqn.agent.objectives import Objective, QLearning
-from chainerdqn.agent.schedules import Exponential, Linear, Schedule, Tanh
-from chainerdqn.recipes.groups.run import SHORTEST
+from chainerdqn.agent.schedules import SHORTEST, Exponential, Linear, Schedule, Tanh
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,8 @@ import numpy as np
 
 from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.policy import Rewards
-from chainerdqn.agent.schedules import Linear, Schedule
+from chainerdqn.agent.schedules import SHORTEST, Linear, Schedule
 from chainerdqn.envs.signature import Signature
-from chainerdqn.recipes.groups.run import SHORTEST
 from chainerdqn.replay import ReplayBuffer
 
 

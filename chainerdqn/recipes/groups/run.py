@@ -11,8 +11,6 @@ from chainerdqn._support.schema import Settings, option
 from chainerdqn.loops.base import Limit
 
 LENGTHS = ("steps", "episodes")
-# A schedule shrinks with its run, but to no less than this share of its usual length: a few steps make no schedule.
-SHORTEST = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,10 @@
-"""A model playing whole games: the part that evaluation and playback share."""
+"""A model playing whole episodes, and its score over them. Playback and a run's evaluations play these too."""
 
+import contextlib
 import dataclasses
 import functools
 import os
+import statistics
 from typing import Any, TypeAlias
 
 import chainer
@@ -10,13 +12,15 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
+from chainerdqn._support.messages import ProgressBar, format_score
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn._support.seeds import generator
+from chainerdqn._support.seeds import generator, global_seed
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.own import try_network
 from chainerdqn.agent.policy import Actor, Policy
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.evaluation.display import Video, frame_rate, picture
 from chainerdqn.models import SHIPPED_AGENT, load_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict
@@ -26,7 +30,7 @@ from chainerdqn.ops.devices import working_on
 ModelSource: TypeAlias = chainer.Link | StrPath | None
 
 # For environments that have no time limit of their own.
-LONGEST_GAME = 100_000
+LONGEST_EPISODE = 100_000
 
 # Changes to a model's own Atari protocol, and the epsilon that goes with them.
 PROTOCOLS: dict[str, tuple[dict[str, Any], float]] = {
@@ -60,7 +64,7 @@ def named_spec(network: Network, env: str | None) -> EnvSpec:
 
 
 def played_spec(
-    network: Network, env: str | OwnEnv | None, protocol: str | None, epsilon: float | None, env_args: Any = None
+    network: Network, env: str | OwnEnv | None, protocol: str | None, epsilon: float | None, env_args: object = None
 ) -> tuple[EnvSpec, OwnEnv | None]:
     """The model's environment, with the caller's changes, and the caller's own if they gave one."""
     if env is None or isinstance(env, str):
@@ -79,10 +83,10 @@ def played_spec(
     return spec, own
 
 
-class Games:
-    """One game in each environment of an instance, which is one unless it is a vector. Call `step` until `are_over`.
+class Episodes:
+    """One episode in each environment of an instance, which is one unless it is a vector. Call `step` until `are_over`.
 
-    The games depend on the seed and on the `number` of the first, and not on any that were played before.
+    They depend on the seed and on the `number` of the first, and not on any that were played before.
     """
 
     def __init__(self, network: Network, maker: EnvMaker, seed: int, number: int, most: int, instance: int = 0) -> None:
@@ -97,10 +101,10 @@ class Games:
         envs = maker.batch(signature, [generator(seed, "game", number)], instance)
         exploration, rng = Exploration(EpsilonGreedy(spec.epsilon)), generator(seed, "player", number)
         self._actor = Actor(envs, Policy(signature, functools.partial(predict, network), envs.count, exploration, rng))
-        self._device, self._longest = network.device, max(LONGEST_GAME, spec.atari.max_steps, spec.max_steps or 0)
+        self._device, self._longest = network.device, max(LONGEST_EPISODE, spec.atari.max_steps, spec.max_steps or 0)
         count = min(envs.count, most)
         self.scores, self.lengths, self.goals = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
-        # Whether each game goes on, and whether a limit ended it before it ended by itself.
+        # Whether each episode goes on, and whether a limit ended it before it ended by itself.
         self.is_open, self.is_cut = np.ones(count, bool), np.zeros(count, bool)
         self.are_over, self._steps = False, 0
         self._choose()
@@ -114,7 +118,7 @@ class Games:
         self.actions = self._actor.act(self._steps, self.values)
 
     def step(self) -> None:
-        """The environments stay on their last screen once all games are over."""
+        """The environments stay on their last screen once all episodes are over."""
         record, is_open, count = self._actor.receive(), self.is_open, len(self.is_open)
         self._steps += 1
         np.copyto(self.scores, record["score"][:count], where=is_open)
@@ -129,7 +133,81 @@ class Games:
             self._choose()
 
     def cut(self, which: np.ndarray) -> None:
-        """End these games where they stand."""
+        """End these episodes where they stand."""
         self.is_cut |= self.is_open & which
         self.is_open = self.is_open & ~which
         self.are_over = not self.is_open.any()
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    mean: float
+    interval: tuple[float, float] | None
+    """The mean's 95% bootstrap confidence interval; None for a single game."""
+    scores: list[float]
+    lengths: list[int]
+    protocol: str
+    goals_reached: list[int] | None = None
+    cut: int = 0
+    """How many of the games a time limit ended, before they ended by themselves."""
+
+    def __str__(self) -> str:
+        bounds = " to ".join(map(format_score, self.interval or ()))
+        mean = format_score(self.mean) + (f" (95% confidence interval {bounds})" if bounds else "")
+        games = "1 game" if len(self.scores) == 1 else f"{len(self.scores)} games"
+        lines = [f"mean score {mean} over {games}, {self.cut or 'none'} cut by a time limit", self.protocol]
+        for goal in range(max(*self.goals_reached, 1) if self.goals_reached else 0):
+            count = sum(reached > goal for reached in self.goals_reached or [])
+            lines.append(f"{goal + 1} or more goals reached in {count} of {len(self.scores)} games")
+        return "\n".join(lines)
+
+
+def evaluate(
+    model: ModelSource = None,
+    episodes: int = 30,
+    *,
+    env: str | OwnEnv | None = None,
+    env_args: dict[str, Any] | None = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    protocol: str | None = None,
+    video: StrPath | None = None,
+    device: str = "cpu",
+) -> Evaluation:
+    """Play whole games one after another, so that short ones are not favoured, and count raw scores.
+
+    `model` is a chain, a path to load onto `device`, or None for the shipped agent. The environment and epsilon are
+    the model's own unless given. `protocol` is "sticky" or "nature". `video` records the first game.
+    """
+    episodes = convert("episodes", episodes, int, Rule(low=1, high=10**6))
+    seed = convert("seed", seed, int)
+    network = open_network(model, device)
+    maker = EnvMaker(*played_spec(network, env, protocol, epsilon, env_args), seed, render=video is not None)
+    played: list[tuple[float, int, int, bool]] = []
+    with contextlib.closing(maker), contextlib.ExitStack() as recording, global_seed(seed % 2**32):
+        film = recording.enter_context(Video(video, frame_rate(maker.instance()))) if video else None
+        for number in ProgressBar(range(0, episodes, maker.lanes or 1), unit="game", leave=False, disable=None):
+            playing = Episodes(network, maker, seed, number, episodes - number)
+            if film:
+                film.show(picture(maker.instance()))
+            while not playing.are_over:
+                is_filmed = film and playing.is_open[0]
+                playing.step()
+                if film and is_filmed:
+                    film.show(picture(maker.instance()))
+            columns = playing.scores, playing.lengths, playing.goals, playing.is_cut
+            played += zip(*(column.tolist() for column in columns), strict=True)
+            recording.close()
+            film = None
+        has_goals = maker.signature().goal_size > 0
+    scores, lengths, goals, cut = map(list, zip(*played, strict=True))
+    mean, interval = statistics.fmean(scores), _interval(scores)
+    return Evaluation(mean, interval, scores, lengths, maker.spec.describe(), goals if has_goals else None, sum(cut))
+
+
+def _interval(scores: list[float]) -> tuple[float, float] | None:
+    if len(scores) < 2:
+        return None
+    rng, values = np.random.default_rng(0), np.array(scores)
+    low, high = np.percentile([rng.choice(values, len(values)).mean() for _ in range(2000)], [2.5, 97.5])
+    return float(low), float(high)
