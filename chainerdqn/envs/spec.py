@@ -33,7 +33,7 @@ class EnvSpec(Checked):
     stack: int = option(1, low=1, high=64)
     # Applies if `id` is an Atari game.
     atari: AtariProtocol = AtariProtocol()
-    # In place of the registered limit, or of the protocol's.
+    # A time limit in place of the registered one, or of the protocol's.
     max_steps: int | None = option(None, low=1)
     goals: GoalSet | None = None
     goal_count: int | None = option(None, low=1)

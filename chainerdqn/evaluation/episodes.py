@@ -29,7 +29,7 @@ from chainerdqn.ops.devices import working_on
 # A chain, the path of a file or run, or None for the shipped agent.
 ModelSource: TypeAlias = chainer.Link | StrPath | None
 
-# For environments that have no time limit of their own.
+# The time limit for environments that have none of their own.
 LONGEST_EPISODE = 100_000
 
 # Changes to a model's own Atari protocol, and the epsilon that goes with them.

@@ -28,7 +28,7 @@ class Playback:
     score: float
     steps: int
     video: Path | None
-    """None if the game was shown in a window."""
+    """The file that was written, or None if the game was shown in a window."""
     cut: bool
     """True if the game did not end by itself."""
 

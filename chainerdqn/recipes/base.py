@@ -110,13 +110,13 @@ class Recipe(abc.ABC):
         return {}
 
     def learner(self, builder: Builder, signature: Signature, batch_size: int, index: int = 0) -> Learner:
-        """`index` tells apart the generators of several learners in one run."""
+        """A new learner. `index` tells apart the generators of several learners in one run."""
         network, optimizer = builder.network(self.network, signature, index), self.optimizer.build(batch_size)
         return builder.learner(LearnerParts(network, optimizer, self.loss.build(), signature, batch_size), index)
 
     @classmethod
     def groups(cls) -> dict[str, Settings]:
-        """With the recipe's defaults, in the order in which the recipe gives them."""
+        """The groups by name, with the recipe's defaults, in the order in which the recipe gives them."""
         names = [name for base in cls.__mro__ for name, value in vars(base).items() if isinstance(value, Settings)]
         return {name: getattr(cls, name) for name in names}
 

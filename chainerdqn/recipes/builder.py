@@ -71,7 +71,7 @@ class UserObjects:
 
 
 def _name(value: object, with_arguments: bool) -> str:
-    """As in `SGD(lr=0.1)`: the numbers and switches that an instance keeps under the names that its class takes."""
+    """A name such as `SGD(lr=0.1)`, with the numbers that an instance keeps under the names that its class takes."""
     if hasattr(value, "__name__"):
         return value.__name__
     if not with_arguments or hasattr(value, "get_state"):  # its numbers may move as it learns

@@ -8,7 +8,6 @@ from typing import Any, Self
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.envs.names import canonical_id
-from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec, GoalSet
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.curriculum import CurriculumLoop, CurriculumSettings, Stage
@@ -19,7 +18,7 @@ from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
-from chainerdqn.recipes.groups.network import QNetworkSettings
+from chainerdqn.recipes.groups.network import Layers, QNetworkSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
@@ -48,9 +47,9 @@ class GoalEnv(AtariSettings):
 class DuelingNetwork(QNetworkSettings):
     hidden: int = option(512, "the hidden units of each branch", low=1, fixed=True)
 
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self) -> Layers:
         torso = {"scale": 1 / 256, "convolutions": ((16, 5, 2, 0), (32, 5, 2, 0), (32, 5, 2, 0)), "batch_norm": True}
-        return {**torso, "branch": self.hidden, "slope": 0.01}
+        return super().layers() | torso | {"branch": self.hidden, "slope": 0.01}
 
 
 class Dueling(DqnRecipe):

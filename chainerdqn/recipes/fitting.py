@@ -177,7 +177,7 @@ class Survey(NamedTuple):
 
 
 def _survey(maker: EnvMaker, signature: Signature) -> Survey:
-    """Of a vector, only the first environment's rewards and episodes count."""
+    """Sum up some random play. Of a vector, only the first environment's rewards and episodes count."""
     rng, signature = np.random.default_rng(0), dataclasses.replace(signature, stack=1)
     envs, frame_bytes = maker.batch(signature, [rng]), signature.dtype.itemsize * math.prod(signature.frame_shape)
     actor = Actor(envs, random_policy(signature, envs.count, rng))

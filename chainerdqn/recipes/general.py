@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -34,24 +33,17 @@ class GeneralNetwork(QuantileSettings):
     )
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
 
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        """Its convolutions take images of any type as they are."""
         convolutions, side = [], min(signature.frame_shape[-2:])
         for channels in self.channels or ():
             # Windows that do not overlap shrink a large image cheaply.
             kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3, 1)
             convolutions.append((channels, kernel, stride, 0))
             side = (side - kernel) // stride + 1
-        return {
-            "scale": 1 / 255 if signature.dtype == np.uint8 and not self.standardize else 1.0,
-            "standardize": self.standardize,
-            "convolutions": tuple(convolutions),
-            "hidden": self.hidden,
-            "layer_norm": True,
-        }
-
-    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        """Its convolutions take images of any type as they are."""
-        return QNetwork(layout_for(signature, **self.head(), **self.layers(signature, spec)), rng)
+        scale = 1 / 255 if signature.dtype == np.uint8 and not self.standardize else 1.0
+        torso = {"scale": scale, "standardize": self.standardize, "convolutions": tuple(convolutions)}
+        return QNetwork(layout_for(signature, **self.layers(), **torso, hidden=self.hidden, layer_norm=True), rng)
 
 
 class General(DqnRecipe):

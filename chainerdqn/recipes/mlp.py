@@ -1,17 +1,19 @@
 """DQN for vector observations."""
 
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
+from chainerdqn.networks import Network
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import ParallelSettings, TimeLimitSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
-from chainerdqn.recipes.groups.network import QuantileSettings
+from chainerdqn.recipes.groups.network import QuantileSettings, q_network
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
@@ -20,11 +22,11 @@ from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 class MlpNetwork(QuantileSettings):
     hidden: tuple[int, ...] = option((128, 128), "the units of each hidden layer", low=1, fixed=True)
 
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
         if signature.dtype == "uint8":
             cause = f"mlp takes vectors, but {spec.id or 'the environment'} gives pixels"
             raise InputError(cause, "use the recipe quick")
-        return {"hidden": self.hidden}
+        return q_network(signature, spec, rng, **self.layers(), hidden=self.hidden)
 
 
 class Mlp(DqnRecipe):

@@ -1,29 +1,27 @@
 """The DQN of Mnih et al. 2015."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import chainer
 
 from chainerdqn import ops
 from chainerdqn._support.schema import option
-from chainerdqn.envs.signature import Signature
-from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.networks.qnetwork import NATURE_CONVOLUTIONS
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, QLearningSettings
-from chainerdqn.recipes.groups.network import QuantileSettings
+from chainerdqn.recipes.groups.network import Layers, QuantileSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class NatureNetwork(QuantileSettings):
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self) -> Layers:
         dense = {"branch": 512} if self.dueling else {"hidden": (512,)}
-        return {"scale": 1 / 255, "convolutions": NATURE_CONVOLUTIONS, **dense}
+        return super().layers() | {"scale": 1 / 255, "convolutions": NATURE_CONVOLUTIONS, **dense}
 
 
 @dataclass(frozen=True, kw_only=True)

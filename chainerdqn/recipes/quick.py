@@ -1,17 +1,19 @@
 """Our own recipe, for the best score per minute on two CPU cores."""
 
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from chainerdqn._support.schema import option
 from chainerdqn._support.system import usable_threads
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
+from chainerdqn.networks import Network
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, MunchausenLoss
-from chainerdqn.recipes.groups.network import QNetworkSettings, QuantileSettings
+from chainerdqn.recipes.groups.network import Layers, QNetworkSettings, QuantileSettings, q_network
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
@@ -23,10 +25,11 @@ class SmallNetwork(QNetworkSettings):
     )
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1, fixed=True)
 
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
-        return self.torso(signature, spec) | {"hidden": self.hidden, "layer_norm": True}
+    def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
+        layers = self.layers() | self.torso(signature, spec)
+        return q_network(signature, spec, rng, **layers, hidden=self.hidden, layer_norm=True)
 
-    def torso(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def torso(self, signature: Signature, spec: EnvSpec) -> Layers:
         return {
             # A few sprites on black are faint: at the usual scale, the biases' jitter would drown them.
             "scale": 1 / 16 if spec.subtracts_background else 1 / 255,

@@ -1,17 +1,14 @@
 """Data-efficient Rainbow (van Hasselt et al. 2019)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import CategoricalQLearning, Objective
-from chainerdqn.envs.signature import Signature
-from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.groups.environment import AtariSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings, LossSettings
-from chainerdqn.recipes.groups.network import QNetworkSettings
+from chainerdqn.recipes.groups.network import Layers, QNetworkSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
 
@@ -25,9 +22,10 @@ class RainbowNetwork(QNetworkSettings):
         (-10.0, 10.0), "the lowest and the highest of them", low=-1e9, high=1e9, fixed=True
     )
 
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
+    def layers(self) -> Layers:
         torso = {"scale": 1 / 255, "convolutions": ((32, 5, 5, 0), (64, 5, 5, 0))}
-        return {**torso, "branch": self.hidden, "noise": self.noise, "atoms": self.atoms, "support": self.support}
+        head = {"branch": self.hidden, "noise": self.noise, "atoms": self.atoms, "support": self.support}
+        return super().layers() | torso | head
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from chainerdqn.envs.names import atari_game
 
 
 def checkpoint_from_version_1(old: State) -> State:
-    """As version 2 has it."""
+    """A checkpoint of version 1, as version 2 has it."""
     attached = {
         "metrics": {"position": old["metrics_position"]},
         "evaluation": {"evaluated_at": old["evaluated_at"], "best_score": old["best_score"]},
@@ -32,7 +32,7 @@ def _loop_from_version_1(old: State) -> State:
 
 
 def checkpoint_from_version_2(old: State) -> State:
-    """An infinity among the env_args stood bare."""
+    """A checkpoint of version 2, as it is today. An infinity among the env_args stood bare then."""
     return old | {"settings": as_stored(old.get("settings", {})), "loop": _loop_from_version_2(old["loop"])}
 
 

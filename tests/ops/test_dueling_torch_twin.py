@@ -35,7 +35,7 @@ def twin(weights, statistics, pixels, goals, training):
 def test_forward_backward_and_statistics(kernels, training):
     ops.set_kernels(kernels)
     rng = np.random.default_rng(0)
-    layout = Layout(observation=(4, 84, 84), actions=6, goal_size=4, dueling=True, **Dueling.network.layers(None, None))
+    layout = Layout(observation=(4, 84, 84), actions=6, goal_size=4, **Dueling.network.layers())
     model = QNetwork(layout, rng)
     for norm in model.conv_torso.batch_norm:
         for array in norm.gamma.array, norm.beta.array, norm.avg_mean, norm.avg_var:

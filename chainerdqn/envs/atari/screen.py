@@ -12,7 +12,7 @@ _BACKGROUND_FRAMES = 63
 
 
 class ScreenReader:
-    """With no `size`, it gives the RGB screen reshaped, not transposed, to 3 x height x width."""
+    """Gives grey screens of `size`, or with none, the RGB screen reshaped, not transposed, to 3 x height x width."""
 
     def __init__(self, ale: ALEInterface, size: tuple[int, int] | None) -> None:
         self._ale = ale
@@ -26,7 +26,7 @@ class ScreenReader:
         self._shrinker = Shrinker(ale.getScreenDims(), size, self._greys) if size else None
 
     def observe(self, previous: np.ndarray | None = None) -> np.ndarray:
-        """With the `colours` of an earlier frame, each pixel is the brighter of the two."""
+        """The screen now. With the `colours` of an earlier frame, each pixel is the brighter of the two."""
         if self._shrinker is None:
             return self.without_background(self._ale.getScreenRGB().reshape(self.shape))
         self._ale.getScreen(current := self._current)

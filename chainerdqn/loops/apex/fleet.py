@@ -113,7 +113,7 @@ class HeadWatch:
     def __init__(self) -> None:
         self._address = ray.get_runtime_context().gcs_address
         self._closed, self._problem = threading.Event(), ""
-        self._heeds_signals = threading.current_thread() is threading.main_thread()
+        self._gets_signals = threading.current_thread() is threading.main_thread()
         # Through Ray Client, the head is out of our reach, and its end does not end us.
         if worker._global_node is not None:
             threading.Thread(target=self._watch, name="chainerdqn-ray-head", daemon=True).start()
@@ -135,7 +135,7 @@ class HeadWatch:
             missed = missed + 1 if problem else 0
         self._problem = f"Ray's head at {self._address} is gone ({problem})"
         # A learner that is in a long evaluation asks us nothing, but gives the evaluation up on a signal.
-        if not self._closed.wait(_CALLS * _CALL_SECONDS) and self._heeds_signals and ray.is_initialized():
+        if not self._closed.wait(_CALLS * _CALL_SECONDS) and self._gets_signals and ray.is_initialized():
             tell(f"{self._problem}, so the run stops")
             os.kill(os.getpid(), signal.SIGTERM)
 

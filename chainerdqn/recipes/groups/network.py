@@ -13,6 +13,9 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import Layout, Network, QNetwork
 from chainerdqn.networks.qnetwork import MAX_QUANTILES
 
+# Fields of a Layout, by name.
+Layers = dict[str, Any]
+
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings(Settings, abc.ABC):
@@ -25,20 +28,17 @@ class NetworkSettings(Settings, abc.ABC):
 class QNetworkSettings(NetworkSettings):
     dueling: bool = option(True, "separate branches for value and advantage", fixed=True)
 
-    @abc.abstractmethod
-    def layers(self, signature: Signature, spec: EnvSpec) -> dict[str, Any]:
-        """The fields of the network's Layout, beyond those that the environment decides."""
-
-    def head(self) -> dict[str, Any]:
+    def layers(self) -> Layers:
+        """The fields that the settings alone decide. A subclass adds its own."""
         return {"dueling": self.dueling}
 
     def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
-        return q_network(signature, spec, rng, **self.head(), **self.layers(signature, spec))
+        return q_network(signature, spec, rng, **self.layers())
 
 
 @dataclass(frozen=True, kw_only=True)
 class QuantileSettings(QNetworkSettings):
-    """For a network that may learn quantiles of each return in place of its mean."""
+    """The settings of a network that may learn quantiles of each return in place of its mean."""
 
     quantiles: int = option(
         0, "learn this many quantiles of each return (QR-DQN); 0: its mean", high=MAX_QUANTILES, fixed=True, formerly=0
@@ -47,8 +47,9 @@ class QuantileSettings(QNetworkSettings):
         False, "draw the quantiles' fractions at random (IQN); 8, unless quantiles is set", fixed=True, formerly=False
     )
 
-    def head(self) -> dict[str, Any]:
-        return super().head() | {"quantiles": self.quantiles or (8 if self.implicit else 0), "implicit": self.implicit}
+    def layers(self) -> Layers:
+        quantiles = self.quantiles or (8 if self.implicit else 0)
+        return super().layers() | {"quantiles": quantiles, "implicit": self.implicit}
 
 
 def q_network(signature: Signature, spec: EnvSpec, rng: np.random.Generator, **layers: Any) -> QNetwork:
@@ -62,9 +63,8 @@ def q_network(signature: Signature, spec: EnvSpec, rng: np.random.Generator, **l
 
 
 def layout_for(signature: Signature, **layers: Any) -> Layout:
-    return Layout(
-        observation=signature.observation_shape, actions=signature.actions, goal_size=signature.goal_size, **layers
-    )
+    shape = signature.observation_shape
+    return Layout(observation=shape, actions=signature.actions, goal_size=signature.goal_size, **layers)
 
 
 def require_pixels(signature: Signature, spec: EnvSpec) -> None:
