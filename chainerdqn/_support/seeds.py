@@ -39,11 +39,7 @@ class GlobalGenerators(Stateful):
 @contextlib.contextmanager
 def global_seed(seed: int) -> Iterator[GlobalGenerators]:
     """Seed the global generators for the block, and then put the caller's back as they were."""
-    bits, numpy_state, python_state = (
-        get_bit_generator(),
-        np.random.get_state(legacy=False),
-        random.getstate(),
-    )
+    bits, numpy_state, python_state = get_bit_generator(), np.random.get_state(legacy=False), random.getstate()
     if not isinstance(bits, np.random.MT19937):
         set_bit_generator(np.random.MT19937())
     np.random.seed(seed)
@@ -67,6 +63,10 @@ class SeparateGlobals:
         self._numpy, self._python = [np.random.MT19937(0) for _ in range(count)], [random.getstate()] * count
         self._numpy_twin, self._python_twin = np.random.RandomState(0), random.Random(0)
         self._current: int | None = None
+
+    @property
+    def switches(self) -> bool:
+        return self.switches_numpy or self.switches_python
 
     def _moved(self) -> tuple[bool, bool]:
         """Whether anything has drawn from each unswitched generator since the last call, which draws from them too."""

@@ -151,6 +151,27 @@ def signal_handlers_restored() -> Iterator[dict[signal.Signals, object]]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise TimeoutError in a block that takes longer, even if it waits in a system call. Only in the main thread."""
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "pthread_kill"):
+        yield
+        return
+
+    def expire(number: int, frame: FrameType | None) -> None:
+        raise TimeoutError(f"no answer within {seconds:.0f} seconds")
+
+    handler = signal.signal(signal.SIGUSR2, expire)
+    timer = threading.Timer(seconds, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR2])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGUSR2, signal.SIG_DFL if handler is None else handler)
+
+
 def on_parent_death(callback: Callable[[], object], parent: int | None = None) -> None:
     """Run `callback` in a daemon thread once the parent process has died, however it died.
 
@@ -215,6 +236,12 @@ def kill_session(leader: int) -> None:
     """Kill a process that was started in a session of its own, and whatever it has left running there."""
     with contextlib.suppress(OSError):
         os.killpg(leader, signal.SIGKILL) if hasattr(os, "killpg") else os.kill(leader, signal.SIGTERM)
+
+
+def kill_children() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
 
 
 def has_display() -> bool:

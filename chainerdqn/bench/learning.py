@@ -11,6 +11,8 @@ from typing import Any
 import chainerdqn
 from chainerdqn._support.errors import InputError, first_line
 from chainerdqn._support.messages import format_score, markdown
+from chainerdqn.envs.maker import make_env
+from chainerdqn.envs.spec import EnvSpec
 
 TARGETS = {
     "CartPole-v1": 475,
@@ -140,6 +142,8 @@ def run(
         if task not in known:
             lack = "no settings in the zoo" if task in TARGETS else "no target"
             raise InputError(f"{task!r:.80} has {lack}", f"choose among {', '.join(known)}")
+    for task in tasks or known:  # a missing package should not end the benchmark half way
+        make_env(EnvSpec(id=task)).close()
     for task in tasks or known:
         for seed in seeds:
             result = time_peer(peer, task, seed, steps, cap) if peer else time_ours(task, seed, steps)

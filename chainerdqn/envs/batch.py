@@ -84,11 +84,8 @@ class EnvBatch(abc.ABC):
         self.latest = Observations(signature, count, stack=1)
         self.scores, self.lengths = np.zeros(count), np.zeros(count, np.int64)
         self._rows, self._no_rows = np.arange(count), np.arange(0)
-        self._never, self._ones, self._actions = (
-            np.zeros(count, bool),
-            np.ones(count, np.int64),
-            np.zeros(count, np.int64),
-        )
+        self._never, self._ones = np.zeros(count, bool), np.ones(count, np.int64)
+        self._actions = np.zeros(count, np.int64)
         # The environments that wait for a new episode, and those that go on in theirs with a new goal.
         self._over = self._onward = self._no_rows
 
@@ -121,10 +118,8 @@ class EnvBatch(abc.ABC):
         """The steps that were sent for. A vector that resets by itself also has beginnings among them."""
         record = self._step()
         begins, ends = record.setdefault("begins", self._never), record["terminated"] | record["truncated"]
-        self.scores, self.lengths = (
-            self.scores + record["reward"],
-            self.lengths + (self._ones if begins is self._never else ~begins),
-        )
+        self.scores = self.scores + record["reward"]
+        self.lengths = self.lengths + (self._ones if begins is self._never else ~begins)
         record.update(self.latest.context, env=self._rows, action=self._actions)
         record.update(ends=ends, score=self.scores, length=self.lengths)
         if (reached := record.get("goal_reached")) is not None:
@@ -218,10 +213,8 @@ class SeededBatch(EnvBatch):
 
     def _replay(self, rows: np.ndarray) -> Columns:
         """Play these open episodes again, as far as the environments allow. Returns where all of them then stand."""
-        lengths, self.scores, self.lengths = (
-            self.lengths,
-            *(_with_rows(each, rows, 0) for each in (self.scores, self.lengths)),
-        )
+        lengths = self.lengths
+        self.scores, self.lengths = _with_rows(self.scores, rows, 0), _with_rows(lengths, rows, 0)
         last = {name: np.zeros((self.count, *shape), kind) for name, (shape, kind) in self.signature.outcome.items()}
         outcome, step = SeededBatch._reset(self, rows) if len(rows) else {}, 0
         while len(rows):
@@ -277,9 +270,7 @@ class Runner:
 
     def run(self, rows: list[int], arguments: list[int], resets: bool) -> Columns:
         results, pick, first = [], self.reader.pick, self.reader.signature.first_action
-        separate = (
-            self.separate if self.separate and (self.separate.switches_numpy or self.separate.switches_python) else None
-        )
+        separate = self.separate if self.separate and self.separate.switches else None
         try:
             for row, argument in zip(rows, arguments, strict=True):
                 if separate:

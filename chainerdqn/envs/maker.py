@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -85,23 +86,33 @@ class EnvMaker:
         self.copies = own is not None and not (inspect.isclass(own) or (callable(own) and not hasattr(own, "step")))
         # Set where episodes can be played again, and nothing else in the run relies on the global generators.
         self.is_lazy = False
+        # The most seconds that making an instance has taken.
+        self.slowest_start = 0.0
         self._made: dict[int, Any] = {}
         self._open = contextlib.ExitStack()
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process makes its own instances, and may not know an id that the user's program has registered."""
         registration = None if self.spec.game else gymnasium.registry.get(self.spec.id or "")
-        return vars(self) | {"_made": {}, "_open": registration}
+        return vars(self) | {"_made": {}, "_open": None, "registration": registration}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if registration := state["_open"]:
+        if registration := state.pop("registration"):
             gymnasium.registry[registration.id] = registration
         vars(self).update(state, _open=contextlib.ExitStack())
 
     def instance(self, number: int = 0) -> Any:
         if number not in self._made:
-            with seeds.global_seed(seeds.draw_seed(seeds.generator(self._seed, "making", number))):
-                self._made[number] = self._make(number)
+            start = time.monotonic()
+            try:
+                with seeds.global_seed(seeds.draw_seed(seeds.generator(self._seed, "making", number))):
+                    self._made[number] = self._make(number)
+            except Exception as error:
+                if len(self._made) < 2:
+                    raise
+                cause = f"only {len(self._made)} instances of the environment can be made ({first_line(error)})"
+                raise InputError(cause, "ask for fewer envs, and count one for the evaluations") from error
+            self.slowest_start = max(self.slowest_start, time.monotonic() - start)
         return self._made[number]
 
     def _make(self, number: int) -> Any:
@@ -111,7 +122,7 @@ class EnvMaker:
         given = (copy.deepcopy(own) if number else own) if self.copies else own()
         env = given if isinstance(given, VectorEnv) else modernised(given)
         if any(_innermost(env) is _innermost(earlier) for earlier in self._made.values()):
-            raise InputError("your function gave the same one again")
+            raise InputError("it gives the same one again")
         if given is not own:
             self._open.callback(env.close)
         if not self.spec.max_steps:

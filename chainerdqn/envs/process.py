@@ -4,6 +4,7 @@ A child is a fresh interpreter that is reached through its standard input and ou
 Each round is one message to each child, and one back with all of its rows.
 """
 
+import atexit
 import contextlib
 import io
 import os
@@ -57,7 +58,7 @@ class ProcessBatch(SeededBatch):
         self._children += [subprocess.Popen(command, **pipes) for _ in range(processes)]
         for child, start, end in zip(self._children, self._starts, self._starts[1:], strict=False):
             system.widen_pipe(child.stdout, (end - start + 1) * self._row_type.itemsize)
-            _send(child.stdin, (job, range(start, end)))
+            _send(child.stdin, (job, range(start, end), sys.argv))
 
     def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
         if self._asked:  # a request that was given up is still answered
@@ -73,8 +74,8 @@ class ProcessBatch(SeededBatch):
         answers = [_receive(child) for child in asked]
         self._slowest = max(self._slowest, time.monotonic() - start)
         for child, answer in zip(asked, answers, strict=True):
-            if not isinstance(answer, bytes):
-                raise RunError(answer or f"the environments' process ended with status {child.wait()}")
+            if not (answer and isinstance(answer, bytes)):
+                raise RunError(str(answer or "") or f"the environments' process ended with status {child.wait()}")
         rows = np.frombuffer(b"".join(answers), self._row_type)  # type: ignore[arg-type]
         return {name: rows[name].copy() for name in self.signature.outcome}
 
@@ -136,9 +137,11 @@ def serve(parent: int) -> None:
         system.kill_session(os.getpid())
 
     system.on_parent_death(end_if_stuck, parent)
+    atexit.register(system.kill_children)  # last of all, since a parent that was killed cannot see to it
+    printed.fileno = lambda: 1  # type: ignore[method-assign]  # for simulators that are handed sys.stdout
     output = io.TextIOWrapper(printed, "utf-8", "replace", write_through=True)
     with contextlib.redirect_stdout(output), contextlib.ExitStack() as envs, contextlib.suppress(EOFError):
-        job, numbers = pickle.load(requests)
+        job, numbers, sys.argv[:] = pickle.load(requests)  # a module may read its flags as it is imported
         runner = None
         while True:
             is_idle.set()
@@ -157,7 +160,7 @@ def serve(parent: int) -> None:
                 answer(rows.tobytes())
             except (InputError, RunError) as error:
                 answer(str(error))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 place = traceback.extract_tb(error.__traceback__)[-1]
-                where = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+                where = f"{type(error).__name__} in {place.name} at {place.filename}:{place.lineno}"
                 answer(f"the environment raised {where}: {first_line(error)}")

@@ -79,8 +79,8 @@ class Reader:
     and `goal_reached`.
     """
 
-    def __init__(self, signature: Signature, heeds_masks: bool) -> None:
-        self.signature, self._heeds_masks = signature, heeds_masks
+    def __init__(self, signature: Signature, reads_masks: bool) -> None:
+        self.signature, self._reads_masks = signature, reads_masks
         self.was_offered_masks = False
         parts = signature.encoding.parts
         if signature.goal_size:
@@ -94,7 +94,7 @@ class Reader:
         """
         observation, reward, terminated, truncated, info = result
         mask = None
-        if self._heeds_masks:
+        if self._reads_masks:
             if info and (type(info) is list or "action_mask" in info):
                 mask = column_of(info, "action_mask")
             if mask is None and ask_for_mask:

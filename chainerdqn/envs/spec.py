@@ -103,6 +103,9 @@ class EnvSpec(Checked):
             )
             cause = f"the model takes observations of {ours}, but {name} gives {theirs}"
             raise InputError(cause, "choose the environment that it was made for")
+        if self.signature and self.signature.actions and (first := self.signature.first_action) != actions.start:
+            cause = f"the model's actions start at {first}, but those of {name} at {actions.start}"
+            raise InputError(cause, "choose the environment that it was made for")
         choices: dict[str, Any] = {"actions": int(actions.n), "first_action": int(actions.start)}
         masks = self.masks and not self.game
         return Signature(encoding=encoding, stack=self.stack, has_masks=masks, goal_size=goal_size, **choices)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainerdqn._support.errors import InputError
+from chainerdqn.agent.losses import masked
 from chainerdqn.envs.maker import make_env
 from chainerdqn.envs.wrappers import preprocessed
 from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network, spec_of
@@ -77,8 +78,7 @@ class Agent:
             raise InputError(f"mask must have one flag for each of the {len(values)} actions, and allow at least one")
         if not ((allowed == 0) | (allowed == 1)).all():
             raise InputError("mask holds other values than flags", "give true or 1 for each action that is allowed")
-        choices = np.flatnonzero(allowed)
-        return int(choices[values[choices].argmax()])
+        return int(masked(values, allowed.astype(bool)).argmax())
 
     def _checked(self, observation: Any) -> np.ndarray:
         try:

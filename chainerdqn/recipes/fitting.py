@@ -19,7 +19,7 @@ from chainerdqn.agent.policy import Actor, random_policy
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
-from chainerdqn.envs.trial import Findings, try_environment
+from chainerdqn.envs.trial import Findings, Trial
 from chainerdqn.loops.replay import store
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.builder import Builder, UserObjects
@@ -79,24 +79,34 @@ def fitted(
         maker.spec = dataclasses.replace(spec, goal_input=recipe.spec().goal_input)
         if learnt and not resumes:
             _start_afresh_unless_it_fits(maker, recipe)
-        findings = try_environment(maker, _uses_several(recipe, maker))
+        several = _trains_on_several(recipe, maker)
+        trial = Trial(maker, several or bool(recipe.evaluation.eval_every))
+        findings, notices = trial.findings, []
+        if findings.varies and not several:
+            findings = findings._replace(alone="each one that is made is another task", varies=False)
         if resumes:
             findings = _as_before(findings, maker, learnt)
         elif findings.drifting:
             cause = f"{findings.drifting} keeps running statistics, which no model or checkpoint could take along"
             remedy = "leave that wrapper out: `train --env` standardizes inputs and scales rewards itself"
             raise InputError(cause, remedy)
-        alone = _for_one_instance(recipe, maker) if findings.alone else {}
         if reason and kind is General:
             choice, reason = _choose(maker, findings, recipe.run.steps if "steps" in given else None)
             chosen |= choice
+        recipe = kind(kinds | chosen, **given)
+        stays_spread = not (findings.alone and (resumes or _for_one_instance(recipe, maker)))
+        if recipe.settings.get("env_processes") and stays_spread and (obstacle := trial.why_no_child()):
+            notices.append(f"The environment steps in this process, and not in a child, since {obstacle}.")
+            given = {key: value for key, value in given.items() if key != "emulator_processes"} | {"env_processes": 0}
+            recipe = kind(kinds | chosen, **given)
+        alone = _for_one_instance(recipe, maker) if findings.alone else {}
         if not resumes:  # a resume keeps its settings, whatever they ask of the environment
             recipe = kind(kinds | chosen, **given | alone)
         maker.spec = dataclasses.replace(maker.spec, stack=recipe.spec().stack)
         maker.is_lazy = findings.repeats and not own.names().keys() - {"env"}
         has_lives = recipe.settings.get("life_loss", False)
         signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks, has_lives=has_lives)
-        notices = [] if resumes else _notices(signature, findings, alone)
+        notices += [] if resumes else _notices(signature, findings, alone, recipe)
         builder = Builder(recipe.run.seed, maker, signature, own=own)
         with builder.resources:
             is_alone = bool(findings.alone) and not (resumes and alone)
@@ -111,9 +121,9 @@ def _start_afresh_unless_it_fits(maker: EnvMaker, recipe: Recipe) -> None:
         maker.spec = dataclasses.replace(maker.spec, channel_axis=recipe.spec().channel_axis, signature=None)
 
 
-def _uses_several(recipe: Recipe, maker: EnvMaker) -> bool:
+def _trains_on_several(recipe: Recipe, maker: EnvMaker) -> bool:
     try:
-        return bool(recipe.evaluation.eval_every or _for_one_instance(recipe, maker))
+        return bool(_for_one_instance(recipe, maker)) or (recipe.settings.get("env_processes") or 0) > 1
     except InputError:  # it cannot do without copies
         return True
 
@@ -137,16 +147,20 @@ def _as_before(findings: Findings, maker: EnvMaker, learnt: EnvSpec | None) -> F
     return findings
 
 
-def _notices(signature: Signature, findings: Findings, changes: Mapping[str, Any]) -> list[str]:
+def _notices(signature: Signature, findings: Findings, changes: Mapping[str, Any], recipe: Recipe) -> list[str]:
     notices = []
     if signature.encoding.dropped:
         notices.append(f"The network does not see {' or '.join(signature.encoding.dropped)}, since it takes no text.")
     if not findings.repeats:
         cause = "The environment does not repeat itself from a seed"
         notices.append(f"{cause}, so neither can this run, nor a resume of it.")
+    if findings.varies:
+        cause = "Each instance of the environment is another task, and the agent learns them all"
+        notices.append(f"{cause}. To learn one, pass an instance.")
     if findings.alone:
         flags = f" ({_as_flags(changes)})" if changes else ""
-        notices.append(f"One instance of the environment does all the work{flags}, since {findings.alone}.")
+        where = " in each process" * bool(recipe.settings.get("env_processes"))
+        notices.append(f"One instance of the environment does all the work{where}{flags}, since {findings.alone}.")
     return notices
 
 

@@ -32,4 +32,4 @@ def test_a_task_needs_a_target(cli):
 def test_a_peer_needs_its_settings_and_its_package(cli, monkeypatch):
     cli("bench", "learning", "--peer", "sbx", "--tasks", "CartPole-v1", "Taxi-v4").refused("no settings in the zoo")
     monkeypatch.setitem(sys.modules, "torch", None)
-    cli("bench", "learning", "--peer", "sbx").refused("pip install sbx-rl")
+    cli("bench", "learning", "--peer", "sbx", "--tasks", "CartPole-v1").refused("pip install sbx-rl")

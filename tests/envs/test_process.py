@@ -14,6 +14,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn import RunError
+from chainerdqn.envs import trial
 from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
@@ -77,7 +78,7 @@ def test_requests_that_are_given_up_never_stall_and_output_and_failures_come_thr
             envs.send(np.zeros(256, int))
         assert os.getpid() not in envs.receive()["next_frame"]
         envs.send(np.full(256, 2))
-        with pytest.raises(RunError, match=r"ZeroDivisionError at .*:\d+"):
+        with pytest.raises(RunError, match=r"ZeroDivisionError in step at .*:\d+"):
             envs.receive()
         envs.send(np.zeros(256, int))
 
@@ -85,7 +86,7 @@ def test_requests_that_are_given_up_never_stall_and_output_and_failures_come_thr
 class Host(Clock):
     """Starts a simulator at its first reset in a child, keeps a log open, and takes its time to close."""
 
-    log = None
+    log, _steps_here = None, 0
 
     def __init__(self, parent, trouble=None):
         super().__init__(None)
@@ -104,7 +105,10 @@ class Host(Clock):
         return super().reset(**options)
 
     def step(self, action):
-        if self._is_child and self._trouble == "killed":
+        self._steps_here += self._is_child
+        if self._steps_here > trial.STEPS and self._trouble == "exits":
+            sys.exit(3)
+        if self._steps_here > trial.STEPS and self._trouble == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
         if self._is_child and self._trouble == "stuck":
             Path("stuck").touch()
@@ -138,14 +142,15 @@ def assert_all_end():
 
 def test_simulators_logs_and_slow_closes_are_as_in_one_process():
     chainerdqn.train("mlp", env=lambda parent=os.getpid(): Host(parent), envs=3, env_processes=1, steps=20, **SHORT)  # noqa: B008
-    assert Path("closed").read_text().split() == [str(-signal.SIGTERM)] * 6
-    assert Path("log").read_text() == "text" * 3 and not still_running()
+    assert Path("closed").read_text().split() == [str(-signal.SIGTERM)] * 8  # the trial has a child too
+    assert Path("log").read_text() == "text" * 4 and not still_running()
 
 
-def test_a_killed_child_is_noticed_and_leaves_nothing_behind():
+@pytest.mark.parametrize(("trouble", "words"), [("killed", "ended with status -9"), ("exits", "raised SystemExit")])
+def test_a_child_that_ends_is_noticed_and_leaves_nothing_behind(trouble, words):
     parent = os.getpid()
-    with pytest.raises(RunError, match=r"process ended with status -9.*saved at step 0"):
-        chainerdqn.train("mlp", env=lambda: Host(parent, "killed"), env_processes=1, **SHORT)
+    with pytest.raises(RunError, match=f"{words}.*saved at step {trial.STEPS}"):
+        chainerdqn.train("mlp", env=lambda: Host(parent, trouble), env_processes=1, **SHORT)
     assert_all_end()
 
 

@@ -1,6 +1,8 @@
 """Environments that break what training assumes of them. Each must be learnt as it was given."""
 
 import json
+import socket
+import sys
 import threading
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.utils import EzPickle
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import chainerdqn
 from chainerdqn.envs import trial
@@ -25,7 +27,7 @@ class Road(gymnasium.Env):
     """Shows how far it has come, and pays `prize` at its end, which a trial is too short to see."""
 
     observation_space, action_space = gymnasium.spaces.Box(0, 99, (1,)), gymnasium.spaces.Discrete(2)
-    steps = 0
+    steps, length = 0, 20
 
     def __init__(self):
         self.prize, self.world = 1.0, {}
@@ -38,7 +40,7 @@ class Road(gymnasium.Env):
     def step(self, action):
         Road.steps += 1
         self.world["at"] += 1
-        is_over = self.world["at"] == 20
+        is_over = self.world["at"] == self.length
         return np.float32([self.world["at"]]), self.prize * is_over, is_over, False, {}
 
 
@@ -111,7 +113,48 @@ def always_the_same_one():
     return lambda: wrappers.TimeLimit(env, 99)
 
 
+def closing_over_a_part():
+    env = rich()
+    world = env.world
+    return wrappers.TransformReward(env, lambda reward: 7.0 * (world["at"] == 20))
+
+
+def sharing_a_list_that_shows_late():
+    class Basket(Road):
+        items = []  # noqa: RUF012
+
+        def reset(self, **options):
+            self.items.clear()
+            return super().reset(**options)
+
+        def step(self, action):
+            self.items.append(action)
+            self.prize = len(self.items) - 13
+            return super().step(action)
+
+    return Basket
+
+
+def taken_over_by_a_second():
+    newest = []
+
+    class Rig(Road):
+        def __init__(self):
+            super().__init__()
+            self.prize, newest[:] = 7.0, [self]
+
+        def step(self, action):
+            if newest != [self]:
+                sys.exit("the connection was taken over")
+            return super().step(action)
+
+    return Rig
+
+
 CASES = {
+    "part": (closing_over_a_part, "a copy of it is not the same"),
+    "class": (sharing_a_list_that_shows_late, "stepping one moves the other"),
+    "taken over": (taken_over_by_a_second, "taken over"),
     "EzPickle": (rebuilt_by_its_constructor, "a copy of it is not the same"),
     "closure": (read_through_a_closure, "a copy of it is not the same"),
     "lock": (holding_a_lock, "it cannot be copied"),
@@ -149,6 +192,49 @@ def test_a_shared_world_is_noticed_through_noise(capsys):
     said = capsys.readouterr().err
     assert "moves the other" in said and "does not repeat itself" in said
     assert_the_task_was_learnt("run")
+
+
+def test_a_second_instance_that_waits_for_the_first_is_given_up(capsys, monkeypatch):
+    monkeypatch.setattr(trial, "PATIENCE_SECONDS", 0.1)
+    made, (silent, other_end) = [], socket.socketpair()
+
+    def make():
+        if made:
+            silent.recv(1)
+        made.append(rich())
+        return made[0]
+
+    with silent, other_end:
+        chainerdqn.train("mlp", env=make, steps=130, out="run", **SETTINGS)
+    assert "no answer within" in capsys.readouterr().err
+    assert_the_task_was_learnt("run")
+
+
+@pytest.mark.parametrize("envs", [1, 4])
+def test_a_function_that_makes_another_task_each_time(envs, capsys):
+    def make():
+        offset = np.random.random()  # noqa: NPY002
+        return wrappers.TransformReward(Road(), lambda reward: offset)
+
+    chainerdqn.train("mlp", env=make, steps=130, out="run", **SETTINGS | {"envs": envs})
+    assert ("learns them all" if envs > 1 else "is another task") in capsys.readouterr().err
+    assert len({round(each["score"], 6) for each in records("run") if "score" in each}) == (5 if envs > 1 else 1)
+
+
+def test_a_child_that_would_get_another_task_is_not_used(capsys, monkeypatch):
+    monkeypatch.setattr(Road, "length", 10)
+    chainerdqn.train("mlp", env=rich, steps=50, out="run", env_processes=2, **SETTINGS)
+    assert "Road.length is 20 there, not 10" in capsys.readouterr().err
+    assert {each["length"] for each in records("run", "episode")} == {10}
+
+
+@pytest.mark.parametrize("name", ["envs", "env", "routes", "mean_log"])
+def test_odd_attributes_do_no_harm(name, capsys):
+    env = wrappers.TimeLimit(rich(), 99)
+    odd = {"envs": 3, "env": env.unwrapped, "routes": np.array([np.zeros(2), np.zeros(3)], object), "mean_log": []}
+    setattr(env.unwrapped, name, odd[name])
+    chainerdqn.train("mlp", env=env, steps=4, **SETTINGS)
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("recipe", ["general", "quick", "pqn", "async", "mspacman", None])
@@ -197,6 +283,8 @@ class Centred(gymnasium.ObservationWrapper):
         (lambda env: wrappers.TimeLimit(wrappers.NormalizeReward(env), 50), "NormalizeReward"),
         (lambda env: wrappers.vector.NormalizeObservation(SyncVectorEnv([lambda: env])), "NormalizeObservation"),
         (lambda env: SyncVectorEnv([lambda: wrappers.NormalizeObservation(env)]), "NormalizeObservation"),
+        (lambda env: wrappers.NormalizeReward(Road()), "NormalizeReward"),
+        (lambda env: AsyncVectorEnv([lambda: wrappers.NormalizeReward(env)]), "a wrapper in the vector"),
         (Centred, "Centred"),
     ],
 )
