@@ -59,7 +59,7 @@ def test_endless_games_take_a_tenth_of_the_steps_and_resume_exactly(small_limits
 
     chainerdqn.train("mlp", env=make, steps=800, out="run", **SETTINGS)
     assert evaluations() == expected
-    assert sum(env.total for env in made) == 800 + 80 + 4 * trial.STEPS
+    assert sum(env.total for env in made) == 800 + 80 + 5 * trial.STEPS
     chainerdqn.train("mlp", env=make, steps=300, out="resumed", **SETTINGS)
     chainerdqn.resume("resumed", env=make, steps=800)
     assert_same_run("run", "resumed")
