@@ -52,6 +52,8 @@ class Network(chainer.Chain):
     support: tuple[float, float] | None = None
     # How many quantiles of each action's return `quantiles_of` gives, if it is written.
     quantiles: int = 0
+    # Turns the errors that a learner reports into the unit of the rewards.
+    value_scale: float = 1.0
 
     def __init__(self, **links: chainer.Link) -> None:
         super().__init__(**links)
