@@ -1,14 +1,17 @@
 """Choosing actions: a Policy does so for a batch of environments, and an Actor plays an EnvBatch by it."""
 
+import copy
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from chainerdqn._support.state import State, Stateful, indices
 from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration
 from chainerdqn.agent.losses import masked
 from chainerdqn.envs.batch import EnvBatch, Observations
+from chainerdqn.envs.caller import Caller
 from chainerdqn.envs.signature import Columns, Signature
 
 # Gives Q-values [rows, actions] for observations, their goals if any, and a generator for noisy layers if they draw.
@@ -31,7 +34,11 @@ def _clipped_or(rewards: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 class Policy(Stateful):
-    """A signature, a network, and what each of `count` environments has shown of late."""
+    """A signature, a network, and what each of `count` environments has shown of late.
+
+    An Actor feeds it records, and asks it to `act`. A user's program calls it with the environment's own observations,
+    and the `caller` says in which form those come.
+    """
 
     saved = ("_generator",)
 
@@ -43,11 +50,30 @@ class Policy(Stateful):
         exploration: Exploration,
         rng: np.random.Generator,
         noisy: bool = False,
+        caller: Caller | None = None,
     ) -> None:
         self.signature, self.explorer, self._random_steps = signature, exploration.explorer, exploration.random_steps
         self.seen = Observations(signature, count, signature.stack)
         self._predict, self._generator, self._noise = predict, rng, rng if noisy else None
         self._detours = Detours(exploration.detours, count, signature.actions) if exploration.detours else None
+        self._caller, self._begins = caller or Caller(signature, count), np.ones(count, bool)
+
+    def __call__(self, observation: Any, info: Any = None) -> Any:
+        """The action for an observation, or an array of them for a batch, as the environment takes it."""
+        actions = self.observe(observation, info).act(0) + self.signature.first_action
+        return actions if self._caller.envs else int(actions[0])
+
+    def reset(self, which: ArrayLike | None = None) -> None:
+        """The next observation begins an episode: in all environments, or in those of these flags or numbers."""
+        self._begins = self._begins | self._caller.flags(which)
+
+    def observe(self, observation: Any, info: Any = None) -> "Policy":
+        """Take in what a user's program passes. Returns the policy as it stands now, which no other thread changes."""
+        record, now = self._caller.read(observation, info), copy.copy(self)
+        now.seen = copy.copy(self.seen)
+        now.seen.update(record | {"begins": record["begins"] | self._begins})
+        self.seen, self._begins = now.seen, np.zeros_like(self._begins)
+        return now
 
     def values(self) -> np.ndarray:
         """Q-values [count, actions]. Forbidden actions have minus infinity."""

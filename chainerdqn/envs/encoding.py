@@ -21,7 +21,18 @@ Shape = tuple[int, ...]
 MOST_CHOICES = 2**16
 # An image of this side or more keeps its shape beside other parts, if those fill no more than so many planes.
 LEAST_SIDE, MOST_PLANES = 32, 64
-_AGREE = "make the two agree"
+
+
+class Misfit(RunError):
+    """What was `given` as an observation or a mask is not what is `wanted`. A policy words this anew for its caller."""
+
+    def __init__(self, given: str, wanted: str, remedy: str | None = None) -> None:
+        cause = f"the environment gave {given}" + ("" if remedy else f", but its observation_space says {wanted}")
+        super().__init__(cause, remedy or "make the two agree")
+        self.given, self.wanted = given, wanted
+
+    def __reduce__(self) -> tuple[type, tuple[str, str | None]]:
+        return RunError, (self.cause, self.remedy)
 
 
 @dataclass(frozen=True)
@@ -48,15 +59,21 @@ class Part:
         size = math.prod(self.shape)
         return np.broadcast_to(self.one_hot, size), np.broadcast_to(self.start, size)
 
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
     def pick(self, observation: Any) -> np.ndarray:
         """A copy of this part, since some environments write each observation into the same array."""
         try:
             for key in self.path:
                 observation = observation[key]
-            return np.array(observation)
         except (LookupError, TypeError, ValueError):
-            cause = f"the environment gave no {_name(self.path)} as its observation_space says"
-            raise RunError(cause, _AGREE) from None
+            raise Misfit(f"no {self.name}", f"one of shape {self.shape}") from None
+        try:
+            return np.array(observation)
+        except (TypeError, ValueError):
+            raise Misfit(f"an {self.name} that is no array", f"one of shape {self.shape}") from None
 
     def _checked(self, picked: Any) -> np.ndarray:
         """[rows, *shape]. A single value may come in an array of any shape."""
@@ -67,20 +84,18 @@ class Part:
             pass  # their shapes differ
         for row in picked:
             if row.shape != self.shape and not row.size == math.prod(self.shape) == 1:
-                cause = f"the environment gave an {_name(self.path)} of shape {row.shape}"
-                raise RunError(f"{cause}, but its observation_space says {self.shape}", _AGREE)
+                raise Misfit(f"an {self.name} of shape {row.shape}", str(self.shape))
         return np.array([row.reshape(self.shape) for row in picked])
 
     def encode(self, picked: Any, holds_pixels: bool) -> np.ndarray:
         """[rows, *encoded_shape], from what was picked of each environment, or of a vector."""
         given = self._checked(picked)
         if given.dtype.kind not in "fiub":
-            raise RunError(f"the environment gave an {_name(self.path)} that is no numbers", "mend it to give numbers")
+            raise Misfit(f"an {self.name} that is no numbers", f"numbers of shape {self.shape}")
         if self.one_hot:
             return self._flags(given.reshape(len(given), -1))
         if holds_pixels and given.dtype != np.uint8 and not np.isin(given, range(256)).all():
-            cause = f"the environment gave {given.dtype} values that are not whole numbers from 0 to 255"
-            raise RunError(f"{cause}, but its observation_space says uint8", _AGREE)
+            raise Misfit(f"an {self.name} of {given.dtype} values that are not whole numbers from 0 to 255", "uint8")
         return np.moveaxis(given, -1, -3) if self.channels_last else given if self.shape else given[:, None]
 
     def _flags(self, given: np.ndarray) -> np.ndarray:
@@ -91,10 +106,7 @@ class Part:
             fits &= choices == choices.round()
         if not fits.all():
             row, at = np.argwhere(~fits)[0]
-            cause = f"the environment gave the {_name(self.path)} {given[row, at]}"
-            raise RunError(
-                f"{cause}, but its observation_space says {starts[at]} to {(starts + counts)[at] - 1}", _AGREE
-            )
+            raise Misfit(f"the {self.name} {given[row, at]}", f"{starts[at]} to {(starts + counts)[at] - 1}")
         flags = np.zeros((len(given), *self.encoded_shape), np.float32)
         flags[np.arange(len(given))[:, None], counts.cumsum() - counts + choices.astype(np.intp)] = 1
         return flags
@@ -111,7 +123,7 @@ class Part:
             how += f" from {' or '.join(map(str, sorted(set(self.start))))}" if any(self.start) else ""
         else:
             how = f"of shape {self.shape}" + (", its channels moved first" if self.channels_last else "")
-        return f"{_name(self.path)} {how}" + (f", times {self.scale:g}" if self.scale != 1 else "")
+        return f"{self.name} {how}" + (f", times {self.scale:g}" if self.scale != 1 else "")
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,7 @@ class Encoding:
     def of(cls, space: gymnasium.Space, channel_axis: ChannelAxis = "auto", like: "Encoding | None" = None) -> Self:
         """With `like`, the parts take its order and its channels' places, so that an equal space gives an equal one."""
         leaves, known = dict(_leaves(space, ())), {part.path: part for part in like.parts} if like else {}
-        dropped = tuple(_name(path) for path, leaf in leaves.items() if _is_text(leaf))
+        dropped = tuple(name_of(path) for path, leaf in leaves.items() if _is_text(leaf))
         leaves = {path: leaves[path] for path in known | leaves if path in leaves and not _is_text(leaves[path])}
         if not leaves:
             raise InputError("observations hold no numbers", "give a Box, Discrete, or a Tuple or Dict of those")
@@ -153,6 +165,11 @@ class Encoding:
                 highest = max(highest, float(np.float32(np.max(getattr(leaf, "high", 1))) * np.float32(scale)))
         shape = parts[0].encoded_shape if len(parts) == 1 else (end, *screen)
         return cls(shape, "uint8" if is_bytes else "float32", tuple(placed), dropped, highest)
+
+    @classmethod
+    def plain(cls, shape: Shape, dtype: str) -> Self:
+        """Of observations that are frames already."""
+        return cls(shape or (1,), dtype, (Part((), shape, at=(0, (*shape, 1)[0])),))
 
     @property
     def is_image(self) -> bool:
@@ -177,7 +194,8 @@ class Encoding:
                 frames[:, slice(*part.at)] = array.reshape(rows, -1, *area) * np.float32(part.scale)
         # The sum of squares is the quickest test, though large values may fail it too.
         if not (is_bytes or math.isfinite(np.vdot(frames, frames)) or np.isfinite(frames).all()):
-            raise RunError("the environment gave an observation with NaN or infinity", "mend it to give finite ones")
+            part = next(part for part in self.parts if not np.isfinite(frames[:, slice(*part.at)]).all())
+            raise Misfit(f"an {part.name} with NaN or infinity", "finite numbers", "mend it to give finite ones")
         return frames
 
     def describe(self) -> str:
@@ -219,10 +237,10 @@ def _part(path: Path, space: gymnasium.Space, channel_axis: ChannelAxis, like: P
         return Part(path, shape, is_last)
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         remedy = "turn it into a Box of one size with gymnasium.wrappers.TransformObservation"
-        raise InputError(f"{_name(path)} is a {type(space).__name__}, which no network here can take", remedy)
+        raise InputError(f"{name_of(path)} is a {type(space).__name__}, which no network here can take", remedy)
     counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
     if sum(counts) > MOST_CHOICES:
-        cause = f"{_name(path)} has {sum(counts):,} choices, over the limit of {MOST_CHOICES:,}"
+        cause = f"{name_of(path)} has {sum(counts):,} choices, over the limit of {MOST_CHOICES:,}"
         raise InputError(cause, "split it into a MultiDiscrete of smaller parts, or make it a Box")
     one_hot, start = (
         tuple(each[:1] if len(set(each)) == 1 else each) for each in (counts, np.ravel(space.start).tolist())
@@ -235,7 +253,7 @@ def _is_text(space: gymnasium.Space) -> bool:
     return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) == "U"
 
 
-def _name(path: Path) -> str:
+def name_of(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 

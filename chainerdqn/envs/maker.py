@@ -17,13 +17,13 @@ from gymnasium.vector import VectorEnv
 
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError, first_line
-from chainerdqn.envs.batch import EnvBatch, LocalBatch, Runner
+from chainerdqn.envs.batch import EnvBatch, LocalBatch, Runner, mask_function
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.old_style import is_old_style, modernised
 from chainerdqn.envs.process import ProcessBatch
 from chainerdqn.envs.signature import Reader, Signature
 from chainerdqn.envs.spec import GOAL_SETS, EnvSpec
-from chainerdqn.envs.vector import VectorBatch, has_attribute
+from chainerdqn.envs.vector import VectorBatch, has_attribute, vector_mask_function
 
 OwnEnv = gymnasium.Env | VectorEnv | Callable[[], gymnasium.Env | VectorEnv]
 
@@ -155,8 +155,10 @@ class EnvMaker:
         if self.has("is_preprocessed"):
             spec = dataclasses.replace(spec, stack=1, channel_axis="first", signature=None)
         if isinstance(env, VectorEnv):
-            return spec.signature_of(env.single_observation_space, env.single_action_space)
-        return spec.signature_of(env.observation_space, env.action_space)
+            spaces, ask_for_mask = (env.single_observation_space, env.single_action_space), vector_mask_function(env)
+        else:
+            spaces, ask_for_mask = (env.observation_space, env.action_space), mask_function(env)
+        return dataclasses.replace(spec.signature_of(*spaces), has_mask_method=ask_for_mask is not None)
 
     def runner(self, signature: Signature, numbers: range, is_lazy: bool = False) -> Runner:
         # Our own games draw from no global generator.

@@ -10,7 +10,7 @@ import numpy as np
 
 from chainerdqn._support.errors import RunError
 from chainerdqn._support.schema import LARGEST, Checked, option
-from chainerdqn.envs.encoding import Encoding, Part, Shape
+from chainerdqn.envs.encoding import Encoding, Misfit, Part, Shape
 
 # Named arrays that have the same number of rows.
 Columns = dict[str, np.ndarray]
@@ -30,6 +30,8 @@ class Signature(Checked):
     actions: int = 0
     first_action: int = option(0, low=-LARGEST)
     has_masks: bool = False
+    # The environment has `action_masks()`, so a policy's caller must pass on what that gives.
+    has_mask_method: bool = False
     # The length of the goal vector that stands beside each observation, if any does.
     goal_size: int = 0
     has_lives: bool = False
@@ -46,6 +48,14 @@ class Signature(Checked):
     def observation_shape(self) -> Shape:
         """The shape of what a network takes."""
         return self.frame_shape if self.stack == 1 else (self.stack, *self.frame_shape)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """Where each array stands in an observation. The goal, if any, comes last."""
+        if not self.goal_size:
+            return self.encoding.parts
+        inner = (replace(part, path=("observation", *part.path)) for part in self.encoding.parts)
+        return *inner, Part(("goal",), (self.goal_size,))
 
     @functools.cached_property
     def context(self) -> ColumnTypes:
@@ -82,10 +92,7 @@ class Reader:
     def __init__(self, signature: Signature, reads_masks: bool) -> None:
         self.signature, self._reads_masks = signature, reads_masks
         self.was_offered_masks = False
-        parts = signature.encoding.parts
-        if signature.goal_size:
-            parts = (*(replace(part, path=("observation", *part.path)) for part in parts), Part(("goal",)))
-        self._first_pick, *self._other_picks = (part.pick for part in parts)
+        self._first_pick, *self._other_picks = (part.pick for part in signature.parts)
 
     def pick(self, result: Sequence[Any], ask_for_mask: Callable[[], Any] | None = None) -> tuple[Any, ...]:
         """Of what one environment's `step` gave, or a vector's: all but the observation, its mask, and its parts.
@@ -127,7 +134,7 @@ class Reader:
                 cause = "the environment gave an action mask only now, after steps without any"
                 raise RunError(cause, "let its reset give one too and train anew, or add --no-masks")
         if signature.has_masks:
-            columns["next_mask"] = _masks(masks, signature.actions, columns["terminated"] | columns["truncated"])
+            columns["next_mask"] = read_masks(masks, signature.actions, columns["terminated"] | columns["truncated"])
         if signature.goal_size:
             columns["next_goal"] = np.array(parts[-1], np.float32).reshape(rows, -1)
             columns["goal_reached"] = _numbers(column_of(infos, "goal_reached"), rows, bool)
@@ -144,7 +151,7 @@ def column_of(infos: Any, key: str) -> Any:
     if isinstance(infos, list | tuple):
         return _unless_all_none([info.get(key) if info else None for info in infos])
     values, given = infos.get(key), infos.get(f"_{key}")
-    if values is None or given is None or given.all():
+    if values is None or given is None or all(given):
         return values
     return _unless_all_none([value if is_given else None for value, is_given in zip(values, given, strict=True)])
 
@@ -186,7 +193,7 @@ def _rewards(given: Any, rows: int) -> np.ndarray:
     return rewards
 
 
-def _masks(given: Any, actions: int, is_last: np.ndarray) -> np.ndarray:
+def read_masks(given: Any, actions: int, is_last: np.ndarray) -> np.ndarray:
     """[rows, actions]. An environment that gives no mask allows everything."""
     if given is None:
         return np.ones((len(is_last), actions), bool)
@@ -194,16 +201,17 @@ def _masks(given: Any, actions: int, is_last: np.ndarray) -> np.ndarray:
         given = [np.ones(actions, bool) if mask is None else mask for mask in given]
     for shape in {given.shape[1:]} if isinstance(given, np.ndarray) else set(map(np.shape, given)):
         if shape != (actions,):
-            cause = f"the environment gave an action mask of shape {shape}"
-            raise RunError(cause, f"give one flag for each of its {actions} actions, or add --no-masks")
+            wanted = f"one flag for each of its {actions} actions"
+            raise Misfit(f"an action mask of shape {shape}", wanted, f"give {wanted}, or add --no-masks")
     given = np.asarray(given)
     masks = given.astype(bool)
     # Read as flags, a list of the allowed actions would lose action 0, and 0 or -inf would mean the opposite.
     if np.count_nonzero(wrong := masks != given):
-        cause = f"the environment gave an action mask that holds {given[wrong][0]}"
-        raise RunError(cause, "give 1 for each allowed action and 0 for each other, or add --no-masks")
+        wanted = "1 for each allowed action and 0 for each other"
+        raise Misfit(f"an action mask that holds {given[wrong][0]}", wanted, f"give {wanted}, or add --no-masks")
     if np.count_nonzero(empty := ~masks.any(axis=1)):
         if not is_last[empty].all():
-            raise RunError("the environment's action mask allows nothing", "end the episode there, or allow an action")
+            remedy = "end the episode there, or allow an action"
+            raise Misfit("an action mask that allows nothing", "one that allows an action", remedy)
         masks[empty] = True  # a target's maximum needs something to be taken over
     return masks

@@ -30,7 +30,7 @@ class VectorBatch(EnvBatch):
         # Gymnasium's own vectors share their metadata with all others of the same environment.
         declared = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
-        self._ask_for_masks, self._globals = _mask_function(vector), SeparateGlobals(1)
+        self._ask_for_masks, self._globals = vector_mask_function(vector), SeparateGlobals(1)
         self.restart()
 
     def restart(self, seed: int | None = None) -> None:
@@ -122,7 +122,7 @@ class VectorBatch(EnvBatch):
         return "the VectorEnv does not repeat itself from a seed, so its episodes restart"
 
 
-def _mask_function(vector: VectorEnv) -> Callable[[], Any] | None:
+def vector_mask_function(vector: VectorEnv) -> Callable[[], Any] | None:
     inner: Any = vector.unwrapped
     if own := getattr(vector, "action_masks", None) or getattr(inner, "action_masks", None):
         return own

@@ -1,6 +1,8 @@
-"""A trained model in the user's own loop."""
+"""A trained model in the user's own loop or service."""
 
 import contextlib
+import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainerdqn._support.errors import InputError
-from chainerdqn.agent.losses import masked
-from chainerdqn.envs.maker import make_env
+from chainerdqn._support.schema import Rule, convert
+from chainerdqn._support.seeds import global_seed
+from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.own import try_network
+from chainerdqn.agent.policy import Policy
+from chainerdqn.envs.caller import Caller
+from chainerdqn.envs.encoding import Encoding, Shape
+from chainerdqn.envs.maker import EnvMaker, OwnEnv, make_env
+from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.wrappers import preprocessed
 from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network, spec_of
 from chainerdqn.networks import Network
@@ -20,13 +29,17 @@ from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import working_on
 
 _USE_OURS = "take observations from agent.make_env() or agent.wrap(env)"
+_GIVE_ENV = "pass it to load_agent as env="
+# A file that tells nothing but this shape of input is taken to be for Atari, as ChainerRL's are.
+_ATARI_INPUT = (4, 84, 84)
+_GREEDY = Exploration(EpsilonGreedy(0.0))
 
 
-def load_agent(path: ModelSource = None, device: str = "cpu", *, env: str | None = None) -> "Agent":
+def load_agent(path: ModelSource = None, device: str = "cpu", *, env: str | OwnEnv | None = None) -> "Agent":
     """The agent in a model file or a run folder; with no path, the one that is shipped.
 
-    For a class of your own, pass the chain that `load_model(path, into=...)` returns. `env` names the environment
-    for `make_env`, where the file names none or you want another.
+    For a class of your own, pass the chain that `load_model(path, into=...)` returns. `env` is an id, an environment
+    or a function that makes one, for where the file does not tell its environment or you want another.
     """
     return Agent(open_network(path, device), env)
 
@@ -34,20 +47,32 @@ def load_agent(path: ModelSource = None, device: str = "cpu", *, env: str | None
 class Agent:
     """A model together with the preprocessing that it was trained on."""
 
-    def __init__(self, network: Network, env: str | None = None) -> None:
-        self._network, self._env_id = network, env
-        self._spec = spec_of(network) if env is None else named_spec(network, env)
+    def __init__(self, network: Network, env: str | OwnEnv | None = None) -> None:
+        self._network = network
+        self._env_id, self._own_env = (env, None) if isinstance(env, str) else (None, env)
+        self._spec = spec_of(network) if self._env_id is None else named_spec(network, self._env_id)
         # Screens with their background have the right shape, so only a look at one can tell.
         self._doubts_screens = self._spec.subtracts_background
+        self._unused_generator = np.random.default_rng(0)
 
     @property
     def model(self) -> chainer.Link:
         return self._network.chain
 
+    def policy(self, envs: int | None = None) -> Policy:
+        """The greedy policy, from the training environment's own observations to its actions.
+
+        With `envs`, it takes batches of that size, as a VectorEnv has them. An Atari agent's takes the observations
+        of `make_env` or `wrap`.
+        """
+        return self._greedy(self.caller(convert("envs", envs, int | None, Rule(low=1, high=2**20))))
+
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment that the model was trained in. `render_mode` is None, "rgb_array" or "human"."""
         if render_mode not in (None, "rgb_array", "human"):
             raise InputError(f"unknown render_mode {render_mode!r:.40}", 'use None, "rgb_array" or "human"')
+        if self._own_env is not None:
+            raise InputError("the agent was given an environment of your own", "pass that to agent.wrap")
         env = make_env(named_spec(self._network, self._env_id), render=render_mode is not None)
         return self.wrap(gymnasium.wrappers.HumanRendering(env) if render_mode == "human" else env)
 
@@ -61,46 +86,97 @@ class Agent:
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The value of each action, for one observation of an environment from `make_env` or `wrap`."""
-        goal = None
-        if isinstance(observation, Mapping) and observation.keys() == {"observation", "goal"}:
-            observation, goal = observation["observation"], np.asarray(observation["goal"], np.float32).reshape(1, -1)
-        frames = self._checked(observation)
-        with working_on(self._network.device):
-            return predict(self._network, frames[None], goal)[0]
+        return self._policy_for(observation).observe(observation).values()[0]
 
     def act(self, observation: Any, mask: ArrayLike | None = None) -> int:
-        """The best action, or the best of those for which `mask` is true."""
-        values = self.q_values(observation)
-        if mask is None:
-            return int(values.argmax())
-        allowed = np.asarray(mask)
-        if allowed.shape != values.shape or not allowed.any():
-            raise InputError(f"mask must have one flag for each of the {len(values)} actions, and allow at least one")
-        if not ((allowed == 0) | (allowed == 1)).all():
-            raise InputError("mask holds other values than flags", "give true or 1 for each action that is allowed")
-        return int(masked(values, allowed.astype(bool)).argmax())
+        """The best action for such an observation, or the best of those for which `mask` is true."""
+        return self._policy_for(observation, mask)(observation, {"action_mask": mask})
 
-    def _checked(self, observation: Any) -> np.ndarray:
+    def caller(self, envs: int | None = None) -> Caller:
+        """What a policy takes, and so what a raw export does."""
+        signature, is_guess = self._signature
+        spec, learnt = self._spec, self._spec.signature
+        if spec.game or (is_guess and signature.observation_shape == _ATARI_INPUT):
+            shown = _preprocessed(signature.observation_shape, signature.dtype.name, signature.goal_size)
+            shown = dataclasses.replace(shown, actions=signature.actions, has_masks=True)
+            return Caller(shown, envs, turns_images=is_guess, remedy=_USE_OURS)
+        needs_masks = bool(learnt and learnt.has_masks)
+        signature = dataclasses.replace(signature, has_masks=spec.masks, has_lives=False)
+        if is_guess:
+            remedy = f"the model's file does not describe its environment, so {_GIVE_ENV}"
+            return Caller(signature, envs, turns_images=True, remedy=remedy)
+        return Caller(signature, envs, needs_masks=needs_masks)
+
+    @functools.cached_property
+    def _signature(self) -> tuple[Signature, bool]:
+        """The signature of the environment, and whether it is only a guess from the network's shape."""
+        network, spec, learnt = self._network, self._spec, self._spec.signature
+        if self._env_id or self._own_env is not None:
+            return self._signature_in(self._own_env), False
+        if learnt and learnt.actions:
+            return learnt, False
+        if spec.id:  # an older file tells no more, and a service may lack that environment
+            with contextlib.suppress(InputError):
+                return self._signature_in(None), False
+        shape, actions = network.observation_shape, getattr(network.layout, "actions", 0)
+        if not (shape and actions):
+            raise InputError("the model does not say which environment it is for", _GIVE_ENV)
+        encoding = learnt.encoding if learnt else Encoding.plain(shape[spec.stack > 1 :], "float32")
+        return Signature(encoding=encoding, stack=spec.stack, actions=actions, goal_size=network.goal_size), not learnt
+
+    def _signature_in(self, own: OwnEnv | None) -> Signature:
+        spec = named_spec(self._network, self._env_id) if own is None else self._spec.for_env(own)
+        with contextlib.closing(EnvMaker(spec, own)) as maker, global_seed(0):
+            if own is not None and self._spec.game and not maker.has("is_preprocessed"):
+                return self._signature_in(None)  # its observations will come from `wrap`
+            try_network(self._network, signature := maker.signature(), maker.name)
+        return signature
+
+    def _policy_for(self, observation: Any, mask: ArrayLike | None = None) -> Policy:
+        """A policy for observations like this one, which are preprocessed already. Any chain may take any shape."""
+        has_goal = isinstance(observation, Mapping) and observation.keys() == {"observation", "goal"}
         try:
-            frames = np.asarray(observation)
-            frames = frames if frames.dtype == np.uint8 else frames.astype(np.float32)
-        except (TypeError, ValueError):
+            frames = np.asarray(observation["observation"] if has_goal else observation)
+            goal_size, flags = np.size(observation["goal"]) if has_goal else 0, np.size(mask)
+        except ValueError:
             raise InputError(f"the observation is a {type(observation).__name__}, not an array", _USE_OURS) from None
-        expected = self._network.observation_shape
-        if expected not in (None, frames.shape):
-            raise InputError(f"the agent takes one observation of shape {expected}, not {frames.shape}", _USE_OURS)
-        if frames.dtype != np.uint8:
-            if not np.isfinite(frames).all():
-                raise InputError("the observation is not finite", "mend the environment")
-            if self._spec.game and not self._spec.shows_ram and 0 < frames.max() <= 1:
-                warnings.warn(f"this agent takes pixels from 0 to 255, and will play badly; {_USE_OURS}", stacklevel=3)
+        shape, dtype = (
+            self._network.observation_shape or frames.shape,
+            "uint8" if frames.dtype == np.uint8 else "float32",
+        )
+        actions = 0 if mask is None else getattr(self._network.layout, "actions", flags)
+        return self._greedy(_single_caller(shape, dtype, goal_size, actions))
+
+    def _greedy(self, caller: Caller) -> Policy:
+        values = functools.partial(self._values, caller.signature.actions)
+        return Policy(caller.signature, values, caller.rows, _GREEDY, self._unused_generator, caller=caller)
+
+    def _values(self, actions: int, frames: np.ndarray, goals: np.ndarray | None, _: object) -> np.ndarray:
+        self._warn_of_other_screens(frames)
+        with working_on(self._network.device):
+            values = predict(self._network, frames, goals)
+        if actions not in (0, values.shape[1]):
+            raise InputError(f"the mask has {actions} flags", f"give one for each of the {values.shape[1]} actions")
+        return values
+
+    def _warn_of_other_screens(self, frames: np.ndarray) -> None:
+        if frames.dtype != np.uint8 and self._spec.game and not self._spec.shows_ram and 0 < frames.max() <= 1:
+            warnings.warn(f"this agent takes pixels from 0 to 255, and will play badly; {_USE_OURS}", stacklevel=2)
         if self._doubts_screens:
             self._doubts_screens = False
-            if self._shows_background(frames):
+            with contextlib.closing(self._spec.make_game()) as game:
+                shows_background = game.screen.without_background(frames).mean() < frames.mean() / 2
+            if shows_background:
                 message = f"this agent learnt from screens without their background, and will play badly; {_USE_OURS}"
-                warnings.warn(message, stacklevel=3)
-        return frames
+                warnings.warn(message, stacklevel=2)
 
-    def _shows_background(self, frames: np.ndarray) -> bool:
-        with contextlib.closing(self._spec.make_game()) as game:
-            return bool(game.screen.without_background(frames).mean() < frames.mean() / 2)
+
+def _preprocessed(shape: Shape, dtype: str, goal_size: int) -> Signature:
+    """The signature of an environment from `make_env` or `wrap`, whose observations are a network's input."""
+    return Signature(encoding=Encoding.plain(shape, dtype), goal_size=goal_size)
+
+
+@functools.lru_cache(maxsize=64)
+def _single_caller(shape: Shape, dtype: str, goal_size: int, flags: int) -> Caller:
+    signature = dataclasses.replace(_preprocessed(shape, dtype, goal_size), actions=flags, has_masks=flags > 0)
+    return Caller(signature, remedy=_USE_OURS)

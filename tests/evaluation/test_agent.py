@@ -109,7 +109,7 @@ def test_values_masks_and_wrong_observations(cli):
     assert type(best) is int and best == agent.q_values(observation).argmax()
     assert agent.act(observation, mask=np.arange(2) != best) == 1 - best
     for mask in ([0, 0], [1, 1, 1]):
-        with pytest.raises(InputError, match="mask must have"):
+        with pytest.raises(InputError, match="action mask"):
             agent.act(observation, mask)
     for wrong in ([observation], (observation, {})):
         with pytest.raises(InputError, match=r"agent\.make_env"):
@@ -145,9 +145,9 @@ def test_mistakes_that_would_only_lower_the_score_are_named():
     observation, _ = agent.make_env().reset(seed=0)
     with pytest.raises(InputError, match="9 actions, but the environment has 6"):
         agent.wrap(atari("Pong"))
-    with pytest.raises(InputError, match="other values than flags"):
+    with pytest.raises(InputError, match="mask that holds -inf"):
         agent.act(observation, mask=[0, -np.inf, *[0] * 7])
-    with pytest.raises(InputError, match="not finite"):
+    with pytest.raises(InputError, match="NaN"):
         agent.act(observation * np.nan)
     with pytest.warns(UserWarning, match="from 0 to 255"):
         agent.act(observation / 255)
