@@ -102,7 +102,7 @@ def _loop(recipe: Any, gpu: Device, peer: Any) -> Iterator[Any]:
             twin = loop.learner = kind(ours.model, ours.optimizer, ours.objective, channels_last, device)
             twin.model, twin.sample, twin.sweep = ours.model, ours.sample, ours.sweep
             if hasattr(loop, "actor"):
-                loop.actor.predict = lambda observations, *_: twin.values(observations)
+                loop.actor.policy._predict = lambda observations, *_: twin.values(observations)
         yield loop
 
 

@@ -1,7 +1,8 @@
 """The errors that the command line shows as one line, without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class _CauseAndRemedy(Exception):
@@ -18,6 +19,16 @@ class InputError(_CauseAndRemedy, ValueError):
 
 class RunError(_CauseAndRemedy, RuntimeError):
     """Training cannot go on. The last good checkpoint is intact."""
+
+
+@contextlib.contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """For imports of the libraries that this extra of the package brings."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        remedy = f'run pip install ".[{extra}]" in chainerdqn\'s folder'
+        raise InputError(f"{error.name} is not installed", remedy) from None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:

@@ -5,14 +5,14 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import chainer
 import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, needing_extra
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import global_seed
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
@@ -27,6 +27,9 @@ from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.ops.devices import working_on
+
+if TYPE_CHECKING:
+    import torch
 
 _USE_OURS = "take observations from agent.make_env() or agent.wrap(env)"
 _GIVE_ENV = "pass it to load_agent as env="
@@ -66,6 +69,12 @@ class Agent:
         of `make_env` or `wrap`.
         """
         return self._greedy(self.caller(convert("envs", envs, int | None, Rule(low=1, high=2**20))))
+
+    def to_torch(self) -> "torch.nn.Module":
+        """A PyTorch module with the model's inputs and outputs and a copy of its weights, in evaluation mode."""
+        with needing_extra("torch"):
+            from chainerdqn.evaluation.pytorch.conversion import to_torch
+        return to_torch(self._network)
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env:
         """The environment that the model was trained in. `render_mode` is None, "rgb_array" or "human"."""

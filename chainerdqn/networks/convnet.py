@@ -18,7 +18,7 @@ from chainerdqn.ops.dispatch import Tensor
 
 SCREEN = (210, 160)
 ORIGINAL_ENVIRONMENT = EnvSpec(id="MsPacman", atari=GYM_V0)
-_SLOPE = 0.2
+SLOPE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +61,10 @@ class ConvNet(Network):
         return self.forward(observations)
 
     def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:
-        h = ops.conv_block(x, self.c1, slope=_SLOPE, pool=(6, 3))
-        h = ops.conv_block(h, self.c2, slope=_SLOPE, pool=(7, 3))
-        h = ops.dense(h, self.l3, slope=_SLOPE)
-        return ops.dense(h, self.l4, slope=_SLOPE)
+        h = ops.conv_block(x, self.c1, slope=SLOPE, pool=(6, 3))
+        h = ops.conv_block(h, self.c2, slope=SLOPE, pool=(7, 3))
+        h = ops.dense(h, self.l3, slope=SLOPE)
+        return ops.dense(h, self.l4, slope=SLOPE)
 
 
 def pooled_features(screen: tuple[int, int]) -> int:

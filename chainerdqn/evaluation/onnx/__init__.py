@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, needing_extra
 from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn.envs.maker import EnvMaker
@@ -28,12 +28,8 @@ def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence
     path = as_path(out)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
-    try:
+    with needing_extra("onnx"):
         from chainerdqn.evaluation.onnx.conversion import to_onnx
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"{error.name} is not installed", 'run pip install ".[onnx]" in chainerdqn\'s folder'
-        ) from None
     network = snapshot(open_network(model, "cpu")).to_device("@numpy")
     network.freeze_statistics(True)
     content = to_onnx(network, _examples(network, observation_shape), _metadata(network.environment))

@@ -1,0 +1,1 @@
+"""The built-in networks in PyTorch. Importing either module here needs the extra `torch`."""

@@ -1,0 +1,139 @@
+"""The modules that `to_torch` builds from. They need no Chainer, and TorchScript can compile them."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class QNetwork(nn.Module):
+    """Maps observations [batch, ...] of any number type, and goals [batch, goals] if it takes any, to Q-values."""
+
+    def __init__(
+        self,
+        preprocess: nn.Module,
+        convolutions: nn.Module,
+        hidden: nn.Module,
+        head: nn.Module,
+        expectation: nn.Module,
+        takes_goals: bool = False,
+    ) -> None:
+        super().__init__()
+        self.preprocess, self.convolutions, self.hidden, self.head = preprocess, convolutions, hidden, head
+        self.expectation, self.takes_goals = expectation, takes_goals
+        # It follows the module's `to`, and so tells which type the weights have.
+        self.register_buffer("like_weights", torch.zeros(()), persistent=False)
+
+    def forward(self, observations: Tensor, goals: Tensor | None = None) -> Tensor:
+        return self.expectation(self.outputs(self.preprocess(observations.to(self.like_weights.dtype)), goals))
+
+    def outputs(self, preprocessed: Tensor, goals: Tensor | None = None) -> Tensor:
+        """What a loss learns from: values [batch, actions], or logits or quantiles [batch, actions, atoms]."""
+        features = self.convolutions(preprocessed).flatten(1)
+        if self.takes_goals:
+            assert goals is not None, "this network takes goals as its second argument"
+            features = torch.cat([features, goals.to(features.dtype)], 1)
+        return self.head(self.hidden(features))
+
+
+class AgentPerGoal(nn.Module):
+    """Network k answers where the one-hot goal is k."""
+
+    def __init__(self, agents: list[nn.Module]) -> None:
+        super().__init__()
+        self.agents = nn.ModuleList(agents)
+
+    def forward(self, observations: Tensor, goals: Tensor) -> Tensor:
+        values = torch.stack([agent(observations) for agent in self.agents], 1)
+        return (values * goals[:, : len(self.agents), None].to(values.dtype)).sum(1)
+
+
+class Scale(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factor
+
+
+class Standardize(nn.Module):
+    """Shifts and scales each feature or channel by fixed amounts."""
+
+    def __init__(self, mean: Tensor, factor: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("factor", factor)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) * self.factor
+
+
+class ChannelNorm(nn.Module):
+    """LayerNorm over the channels of each pixel."""
+
+    def __init__(self, norm: nn.LayerNorm) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class NoisyLinear(nn.Module):
+    """Draws factorised Gaussian noise in training mode, and uses its means otherwise."""
+
+    def __init__(self, mu: nn.Linear, sigma: nn.Linear) -> None:
+        super().__init__()
+        self.mu, self.sigma = mu, sigma
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return self.mu(x)
+        sizes = [self.mu.out_features, self.mu.in_features]
+        draws = torch.randn(sum(sizes), dtype=x.dtype, device=x.device)
+        noise_out, noise_in = draws.abs().sqrt_().copysign_(draws).split(sizes)
+        weight = torch.addcmul(self.mu.weight, self.sigma.weight, torch.outer(noise_out, noise_in))
+        return functional.linear(x, weight, torch.addcmul(self.mu.bias, self.sigma.bias, noise_out))
+
+
+class Dueling(nn.Module):
+    def __init__(self, value: nn.Module, advantage: nn.Module) -> None:
+        super().__init__()
+        self.value, self.advantage = value, advantage
+
+    def forward(self, features: Tensor) -> Tensor:
+        advantage = self.advantage(features)
+        return advantage + (self.value(features) - advantage.mean(1, keepdim=True))
+
+
+class ImplicitQuantiles(nn.Module):
+    """Gives `count` quantiles: at random fractions in training mode, and otherwise amid equal shares."""
+
+    def __init__(self, embedding: nn.Linear, head: nn.Module, count: int) -> None:
+        super().__init__()
+        self.embedding, self.head, self.count = embedding, head, count
+        self.register_buffer("middles", (torch.arange(count) + 0.5) / count, persistent=False)
+        self.register_buffer("frequencies", torch.arange(embedding.in_features) * math.pi, persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        fractions = torch.rand_like(self.middles) if self.training else self.middles
+        mixed = features[:, None] * self.embedding(torch.outer(fractions, self.frequencies).cos()).relu()
+        return self.head(mixed.flatten(0, 1)).unflatten(0, (-1, self.count)).transpose(1, 2)
+
+
+class MeanOfQuantiles(nn.Module):
+    def forward(self, quantiles: Tensor) -> Tensor:
+        return quantiles.mean(2)
+
+
+class MeanOfCategories(nn.Module):
+    """From the logits of returns that are spaced evenly from `low` to `high`."""
+
+    def __init__(self, low: float, high: float, atoms: int) -> None:
+        super().__init__()
+        self.register_buffer("support", torch.linspace(low, high, atoms))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits.softmax(2) @ self.support
