@@ -14,7 +14,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.networks.base import BaseLayout, Composed, Noise, Quantiles
 from chainerdqn.networks.heads import COSINES, CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
-from chainerdqn.networks.torsos import ConvTorso, DenseTorso, Standardizer
+from chainerdqn.networks.torsos import Activation, ConvTorso, DenseTorso, Standardizer
 from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.dispatch import Tensor, align
 
@@ -46,6 +46,8 @@ class Layout(BaseLayout):
     branch: int = 0
     # Of the ReLUs after dense layers.
     slope: float = option(0.0, high=1)
+    # If given, one for each hidden layer in place of its ReLU.
+    activations: tuple[Activation, ...] = ()
     dueling: bool = False
     # The head's initial noise (Fortunato et al. 2018); None for plain layers.
     noise: float | None = None
@@ -63,6 +65,8 @@ class Layout(BaseLayout):
             raise InputError(f"support must go from a lower value to a higher, not {self.support}")
         if self.batch_norm and self.channel_norm:
             raise InputError("convolutions have either batch_norm or channel_norm", "leave one out")
+        if self.activations and (self.layer_norm or len(self.activations) != len(self.hidden)):
+            raise InputError("activations must name one for each hidden layer, and go without layer_norm")
         if self.quantiles and self.atoms > 1:
             raise InputError("a head has either atoms or quantiles", "leave one out")
         if self.implicit and not self.quantiles:
@@ -136,7 +140,8 @@ class QNetwork(Composed):
                 self.standardizer = Standardizer(self._input_shape)
             norms = {"batch_norm": layout.batch_norm, "channel_norm": layout.channel_norm}
             self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, scale=layout.scale, **norms)
-            self.dense_torso = DenseTorso(layout.shared_widths(), rng, layer_norm=layout.layer_norm, slope=layout.slope)
+            dense = {name: getattr(layout, name) for name in ("layer_norm", "slope", "activations")}
+            self.dense_torso = DenseTorso(layout.shared_widths(), rng, **dense)
             self.head = _head(layout, rng)
         align(self.params())
 

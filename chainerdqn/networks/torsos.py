@@ -1,9 +1,12 @@
 """Torsos turn observations into features."""
 
 import itertools
+import math
 from collections.abc import Sequence
+from typing import Literal
 
 import chainer
+import chainer.functions as F
 import chainer.links as L
 import numpy as np
 
@@ -12,6 +15,18 @@ from chainerdqn._ext import kernels
 from chainerdqn.networks.base import initial_weights
 from chainerdqn.ops.autograd.plans import compiled_as
 from chainerdqn.ops.dispatch import Tensor
+
+# Those that other libraries' networks come with, under the names and with the defaults of PyTorch's modules.
+Activation = Literal["ReLU", "LeakyReLU", "Tanh", "Sigmoid", "ELU", "SiLU", "GELU"]
+_ACTIVATIONS = {
+    "ReLU": F.relu,
+    "LeakyReLU": lambda h: F.leaky_relu(h, 0.01),
+    "Tanh": F.tanh,
+    "Sigmoid": F.sigmoid,
+    "ELU": F.elu,
+    "SiLU": lambda h: h * F.sigmoid(h),
+    "GELU": lambda h: h * (1 + F.erf(h / math.sqrt(2))) / 2,
+}
 
 
 def standardization(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -97,15 +112,24 @@ class ConvTorso(chainer.Chain):
 
 
 class DenseTorso(chainer.Chain):
-    """Dense layers from `widths[0]` inputs through the other widths, each with a ReLU of the given slope."""
+    """Dense layers from `widths[0]` inputs through the other widths, each with a ReLU of the given slope.
+
+    With `activations`, each has its own of those instead.
+    """
 
     is_recordable = True
 
     def __init__(
-        self, widths: Sequence[int], rng: np.random.Generator | None, *, layer_norm: bool = False, slope: float = 0.0
+        self,
+        widths: Sequence[int],
+        rng: np.random.Generator | None,
+        *,
+        layer_norm: bool = False,
+        slope: float = 0.0,
+        activations: Sequence[Activation] = (),
     ) -> None:
         super().__init__()
-        self.slope, self._normalises = slope, layer_norm
+        self.slope, self._normalises, self._activations = slope, layer_norm, tuple(activations)
         with self.init_scope():
             self.hidden, self.layer_norm = chainer.ChainList(), chainer.ChainList()
         for inputs, outputs in itertools.pairwise(widths):
@@ -117,6 +141,8 @@ class DenseTorso(chainer.Chain):
         for index, link in enumerate(self.hidden):
             if self._normalises:
                 h = ops.layer_norm(ops.dense(h, link), self.layer_norm[index], slope=self.slope)
+            elif self._activations:
+                h = _ACTIVATIONS[self._activations[index]](ops.dense(h, link))
             else:
                 h = ops.dense(h, link, slope=self.slope)
         return h

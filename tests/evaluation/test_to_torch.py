@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from typing import get_args
 
 import chainer
 import chainer.links as L
@@ -11,6 +12,7 @@ from chainerdqn import InputError, load_agent
 from chainerdqn.networks import AgentPerGoal, ConvNet, Layout, QNetwork
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.networks.torsos import Activation
 
 from ..models.test_files import CHAINERRL, chainerrl_weights
 from ..support import DATA, LEGACY, SHORT_RUNS
@@ -26,6 +28,7 @@ LAYOUTS = [
     PIXELS | {"branch": 6, "dueling": True, "noise": 0.5, "atoms": 11, "observation": (2, 3, 12, 13)},
     PIXELS | {"channel_norm": True, "hidden": (8,), "dueling": True, "quantiles": 5, "standardize": True},
     PIXELS | {"hidden": (8,), "dueling": True, "quantiles": 5, "implicit": True},
+    {"observation": (3,), "hidden": (9,) * 7, "activations": get_args(Activation)},
 ]
 
 

@@ -36,6 +36,8 @@ class Agent:
         )
         for module in self.target.modules():
             module.training = not isinstance(module, nn.BatchNorm2d)
+        for module in self.online.preprocess.modules():
+            module.inplace = True  # the pixels that it scales are a copy
         self._device = device
         self._objective = objective
         self._parameters = list(self.online.parameters())
@@ -102,8 +104,8 @@ class Agent:
         return loss.detach()
 
     def _prepared(self, observations: Any) -> torch.Tensor:
-        pixels = _on(self._device, observations).to(torch.float32, memory_format=self._memory_format)
-        return self.online.preprocess(pixels)
+        x = _on(self._device, observations)
+        return self.online.preprocess(x.to(torch.float32, memory_format=self._memory_format, copy=x.ndim > 2))
 
     def _train_statistics(self, training: bool) -> None:
         for norm in self._norms:

@@ -274,7 +274,7 @@ _CONVERTERS: dict[str, Converter] = {
     "Clip": lambda graph, call: graph.add("Clip", *call.inputs, float(call.function.x_min), float(call.function.x_max)),
     "Square": lambda graph, call: graph.add("Mul", *call.inputs, *call.inputs),
     "Absolute": _plain("Abs"),
-    **{name: _plain(name) for name in ("Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Sin", "Cos", "Neg")},
+    **{name: _plain(name) for name in ("Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "Neg")},
     **{name: _elementwise(name) for name in ("Add", "Sub", "Mul", "Div")},
     "AddConstant": _elementwise("Add"),
     "MulConstant": _elementwise("Mul"),

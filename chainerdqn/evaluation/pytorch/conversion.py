@@ -87,12 +87,12 @@ def _convolutions(model: QNetwork) -> nn.Module:
 
 
 def _hidden(model: QNetwork) -> nn.Module:
-    torso, layers = model.dense_torso, nn.Sequential()
+    layout, torso, layers = model.layout, model.dense_torso, nn.Sequential()
     for index, link in enumerate(torso.hidden):
         layers.append(_linear(link))
-        if model.layout.layer_norm:
+        if layout.layer_norm:
             layers.append(_layer_norm(torso.layer_norm[index]))
-        layers.append(_relu(model.layout.slope))
+        layers.append(getattr(nn, layout.activations[index])() if layout.activations else _relu(layout.slope))
     return layers
 
 

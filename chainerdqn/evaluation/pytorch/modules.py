@@ -52,10 +52,10 @@ class AgentPerGoal(nn.Module):
 class Scale(nn.Module):
     def __init__(self, factor: float) -> None:
         super().__init__()
-        self.factor = factor
+        self.factor, self.inplace = factor, False
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.factor
+        return x.mul_(self.factor) if self.inplace else x * self.factor
 
 
 class Standardize(nn.Module):
