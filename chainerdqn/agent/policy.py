@@ -78,7 +78,7 @@ class Policy(Stateful):
     def values(self) -> np.ndarray:
         """Q-values [count, actions]. Forbidden actions have minus infinity."""
         context = self.seen.context
-        return masked(self._predict(self.seen.frames, context.get("goal"), self._noise), context.get("mask"))
+        return masked(self._predict(self.seen.inputs, context.get("goal"), self._noise), context.get("mask"))
 
     def act(self, step: int, values: np.ndarray | None = None) -> np.ndarray:
         """An allowed action for each environment. Pass `values` if they are known already."""

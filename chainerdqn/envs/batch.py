@@ -40,7 +40,7 @@ class Observations:
     """What each environment shows now: its last `stack` frames, and its context. No array is changed once set."""
 
     def __init__(self, signature: Signature, count: int, stack: int) -> None:
-        self._stack = stack
+        self._stack, self._joined = stack, signature.observation_shape if signature.joins_frames else None
         self.frames = np.zeros((count, *[stack] * (stack > 1), *signature.frame_shape), signature.dtype)
         self.context: Columns = {
             name: np.zeros((count, *shape), kind) for name, (shape, kind) in signature.context.items()
@@ -50,10 +50,15 @@ class Observations:
     def newest(self) -> np.ndarray:
         return self.frames if self._stack == 1 else self.frames[:, -1]
 
+    @property
+    def inputs(self) -> np.ndarray:
+        """The frames as a network takes them."""
+        return self.frames.reshape(-1, *self._joined) if self._joined else self.frames
+
     def update(self, record: Columns) -> None:
         rows, frames = record["env"], record["next_frame"]
         if len(rows) < len(self.frames):  # only beginnings come for a few
-            self.frames = _with_rows(self.frames, rows, frames if self._stack == 1 else frames[:, None])
+            self.frames = _with_rows(self.frames, rows, frames if self._stack == 1 else self._opening(frames))
             self.context = {name: _with_rows(each, rows, record[f"next_{name}"]) for name, each in self.context.items()}
             return
         if self.context:
@@ -63,7 +68,13 @@ class Observations:
             return
         self.frames = np.concatenate([self.frames[:, 1:], frames[:, None]], axis=1)
         if np.count_nonzero(begins := record["begins"]):
-            self.frames[begins] = frames[begins, None]
+            self.frames[begins] = self._opening(frames[begins])
+
+    def _opening(self, frames: np.ndarray) -> np.ndarray:
+        """The stacks that these first frames of episodes make."""
+        if not self._joined:
+            return frames[:, None]
+        return np.stack([*[np.zeros_like(frames)] * (self._stack - 1), frames], axis=1)
 
 
 def _with_rows(column: np.ndarray, rows: np.ndarray, values: np.ndarray | int) -> np.ndarray:

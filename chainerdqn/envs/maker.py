@@ -17,6 +17,7 @@ from gymnasium.vector import VectorEnv
 
 from chainerdqn._support import seeds
 from chainerdqn._support.errors import InputError, first_line
+from chainerdqn.envs.atari.game import Started
 from chainerdqn.envs.batch import EnvBatch, LocalBatch, Runner, mask_function
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.old_style import is_old_style, modernised
@@ -32,6 +33,7 @@ def make_env(spec: EnvSpec, render: bool = False) -> gymnasium.Env:
     assert spec.id is not None
     name = canonical_id(spec.id)
     env = spec.make_game() if spec.game else _make_registered(name, spec, render)
+    env = Started(env) if spec.game and spec.atari.fire else env
     if spec.goals is None:
         return env
     home, wrap = GOAL_SETS[spec.goals]

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +27,8 @@ class Signature(Checked):
 
     encoding: Encoding
     stack: int = option(1, low=1, high=64)
+    # As in Stable-Baselines3: stacked frames share the axis of channels, and zeros precede the first.
+    joins_frames: bool = False
     # The number of actions, which is 0 if a version 2 model does not tell, and the environment's name for the first.
     actions: int = 0
     first_action: int = option(0, low=-LARGEST)
@@ -47,6 +50,8 @@ class Signature(Checked):
     @property
     def observation_shape(self) -> Shape:
         """The shape of what a network takes."""
+        if self.joins_frames:
+            return self.stack * math.prod(self.frame_shape[:-2]), *self.frame_shape[-2:]
         return self.frame_shape if self.stack == 1 else (self.stack, *self.frame_shape)
 
     @property

@@ -31,6 +31,8 @@ class EnvSpec(Checked):
     # None: the file does not say, or the environment was the caller's own object.
     id: str | None = None
     stack: int = option(1, low=1, high=64)
+    # In place of `stack`, for a model of Stable-Baselines3: as many frames are joined as fill so many channels.
+    channels: int | None = option(None, low=1, high=4096)
     # Applies if `id` is an Atari game.
     atari: AtariProtocol = AtariProtocol()
     # A time limit in place of the registered one, or of the protocol's.
@@ -108,7 +110,10 @@ class EnvSpec(Checked):
             raise InputError(cause, "choose the environment that it was made for")
         choices: dict[str, Any] = {"actions": int(actions.n), "first_action": int(actions.start)}
         masks = self.masks and not self.game
-        return Signature(encoding=encoding, stack=self.stack, has_masks=masks, goal_size=goal_size, **choices)
+        stack: dict[str, Any] = {"stack": self.stack}
+        if self.channels and encoding.is_image:
+            stack = {"stack": max(self.channels // math.prod(encoding.shape[:-2]), 1), "joins_frames": True}
+        return Signature(encoding=encoding, has_masks=masks, goal_size=goal_size, **stack, **choices)
 
     def seen_as_by(self, learnt: "EnvSpec") -> "EnvSpec":
         """This environment, encoded as for a model that learnt in another."""
@@ -152,6 +157,8 @@ class EnvSpec(Checked):
             frame = self.atari.describe_screen()
         else:
             frame = self._encoding.describe() if self._encoding else _AS_GIVEN
+        if self.channels:
+            return f"{self.channels} channels of the last frames, oldest first and zeros before the first, each {frame}"
         return frame if self.stack == 1 else f"the last {self.stack} frames, oldest first, each {frame}"
 
     def observations_as_json(self) -> dict[str, Any]:

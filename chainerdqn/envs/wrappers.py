@@ -9,6 +9,7 @@ from ale_py.env import AtariEnv
 from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError
+from chainerdqn.envs.atari.game import Started
 from chainerdqn.envs.batch import Observations, mask_function
 from chainerdqn.envs.old_style import modernised
 from chainerdqn.envs.signature import Reader
@@ -23,8 +24,10 @@ def preprocessed(env: gymnasium.Env, spec: EnvSpec) -> gymnasium.Env:
         return env
     env = modernised(env)
     # A model that names no game may have learnt on the user's own preprocessing, which is then left alone.
-    if isinstance(env.unwrapped, AtariEnv) and (spec.game or (spec.stack > 1 and _shows_the_screen(env))):
+    takes_frames = spec.stack > 1 or spec.channels
+    if isinstance(env.unwrapped, AtariEnv) and (spec.game or (takes_frames and _shows_the_screen(env))):
         env = AtariFrames(env, spec.for_env(env.unwrapped._game + ("-ram" if spec.shows_ram else "")))
+        env = Started(env) if spec.atari.fire else env
     if spec.goals and not has_goal(env.observation_space):
         env = GOAL_SETS[spec.goals][1](env, spec.goal_count)
     return ModelView(env, spec)
@@ -98,7 +101,7 @@ class ModelView(gymnasium.Wrapper):
     def _view(self, result: tuple[Any, Any, Any, Any, Any], begins: bool) -> Any:
         row, seen = self._reader.read_each([self._reader.pick(result, self._ask_for_mask)]), self._seen
         seen.update(row | {"env": np.arange(1), "begins": row.get("goal_reached", False) | np.array([begins])})
-        frames, info = seen.frames[0].copy(), result[4] or {}
+        frames, info = seen.inputs[0].copy(), result[4] or {}
         observation = {"observation": frames, "goal": seen.context["goal"][0]} if "goal" in seen.context else frames
         if self._reader.was_offered_masks:  # as int8, which `action_space.sample` takes too
             info = {**info, "action_mask": seen.context["mask"][0].astype(np.int8)}

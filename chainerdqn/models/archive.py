@@ -42,9 +42,7 @@ class Archive:
         members = archive.infolist()
         if any(member.filename.endswith("data.pkl") for member in members):
             raise InputError(f"{path} is a PyTorch file", _CONVERT)
-        if (unpacked := sum(member.file_size for member in members)) > max(MAX_BYTES, size):
-            remedy = "if you trust it, save it again with no compression"
-            raise InputError(f"{path} unpacks to {unpacked:,} bytes, over the limit of {MAX_BYTES:,}", remedy)
+        require_bounded(path, archive, size)
         self._members = {member.filename[:-4]: member for member in members if member.filename.endswith(".npy")}
         if not self._members:
             raise InputError(f"{path} is a zip archive with no arrays in it", f"unpack it, or {_CONVERT}")
@@ -62,12 +60,9 @@ class Archive:
     @contextlib.contextmanager
     def _open(self, name: str) -> Iterator[tuple[IO[bytes], Header]]:
         member = self._members[name]
-        with _as_damage(self.path), warnings.catch_warnings():
+        with as_damage(self.path), warnings.catch_warnings():
             # NumPy warns of headers written by Python 2, and reads them well.
             warnings.simplefilter("ignore")
-            # Python inflates bzip2 and LZMA without bound.
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ValueError("NumPy does not write this compression")
             with self._zip.open(member) as entry:
                 first_version = npy.read_magic(entry) == (1, 0)
                 shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(entry)
@@ -80,7 +75,13 @@ class Archive:
 
 @contextlib.contextmanager
 def open_archive(path: StrPath) -> Iterator[Archive]:
-    """Open an .npz, or say what kind of file it is instead."""
+    with open_zip(path) as (archive, size):
+        yield Archive(path, archive, size)
+
+
+@contextlib.contextmanager
+def open_zip(path: StrPath) -> Iterator[tuple[zipfile.ZipFile, int]]:
+    """Open a zip archive and tell its size, or say what kind of file it is instead."""
     with open_regular(path) as file:
         start = file.read(32)
         if not start:
@@ -88,10 +89,20 @@ def open_archive(path: StrPath) -> Iterator[Archive]:
         if not start.startswith(b"PK"):
             known = (what for magic, what in _FOREIGN.items() if start.startswith(magic))
             raise InputError(f"{path} {next(known, f'is not an .npz file; {_CONVERT}')}")
-        with _as_damage(path):
+        with as_damage(path):
             archive = zipfile.ZipFile(file)
         with archive:
-            yield Archive(path, archive, os.fstat(file.fileno()).st_size)
+            yield archive, os.fstat(file.fileno()).st_size
+
+
+def require_bounded(name: object, archive: zipfile.ZipFile, size: int) -> None:
+    """Refuse an archive of `size` bytes that could unpack to more than MAX_BYTES and that size."""
+    if (unpacked := sum(member.file_size for member in archive.infolist())) > max(MAX_BYTES, size):
+        remedy = "if you trust it, save it again with no compression"
+        raise InputError(f"{name} unpacks to {unpacked:,} bytes, over the limit of {MAX_BYTES:,}", remedy)
+    # Python inflates bzip2 and LZMA without bound.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise InputError(f"{name} is damaged, or has a compression that is not read", "copy or save it again")
 
 
 def require_weights(name: str, array: np.ndarray) -> None:
@@ -104,7 +115,7 @@ def require_weights(name: str, array: np.ndarray) -> None:
 
 
 @contextlib.contextmanager
-def _as_damage(path: StrPath) -> Iterator[None]:
+def as_damage(path: StrPath) -> Iterator[None]:
     try:
         yield
     except InputError:

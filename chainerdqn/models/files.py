@@ -1,7 +1,9 @@
 """Saving a model, and loading one: ours, or an old one."""
 
 import contextlib
+import io
 import math
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +13,8 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.seeds import global_seed
-from chainerdqn.models.archive import MAX_BYTES, Archive, open_archive, require_weights
+from chainerdqn.models import sb3
+from chainerdqn.models.archive import MAX_BYTES, Archive, as_damage, open_zip, require_bounded, require_weights
 from chainerdqn.models.description import ENTRY, LOAD_INTO, Arrays, Description, candidates, find_prefix, why_unknown
 from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.serialization import arrays_of, restore
@@ -38,12 +41,12 @@ def save_model(model: chainer.Link, path: StrPath) -> None:
 
 
 def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None = None) -> chainer.Link:
-    """The `chainer.Chain` in an .npz file or a run folder, recognised from the file alone.
+    """The `chainer.Chain` in an .npz file, a run folder or a zip of Stable-Baselines3, recognised from the file alone.
 
     For a class of your own, pass an instance as `into`. It is left untouched if the file does not fit.
     """
     place = select_device(device)
-    with open_archive(model_file(path)) as archive, _errors_naming(archive.path):
+    with _open_model(model_file(path)) as archive, _errors_naming(archive.path):
         description = _description(archive)
         if into is not None:
             model, arrays = into, _with_quantiles_of(into, _arrays_for(into, archive, description), description)
@@ -65,7 +68,7 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
 
 def read_model(path: StrPath) -> tuple[Description, Arrays]:
     """What a file holds, without building it, so also for a user's own class."""
-    with open_archive(model_file(path)) as archive, _errors_naming(archive.path):
+    with _open_model(model_file(path)) as archive, _errors_naming(archive.path):
         return _contents(archive, _description(archive))
 
 
@@ -80,6 +83,19 @@ def model_file(path: StrPath) -> Path:
                 raise InputError(f"the folder {path} has no model.npz", remedy)
             return path / "model.npz"
     return path
+
+
+@contextlib.contextmanager
+def _open_model(path: Path) -> Iterator[Archive]:
+    """A file of Stable-Baselines3 becomes one of ours in memory, and then meets the same checks."""
+    with open_zip(path) as (archive, size):
+        if sb3.is_saved_by_sb3(archive):
+            require_bounded(path, archive, size)
+            with _errors_naming(path), as_damage(path):
+                description, arrays = sb3.read(path, archive)
+            np.savez(content := io.BytesIO(), **arrays, **{ENTRY: np.array(description.to_json())})  # type: ignore[arg-type]
+            archive = zipfile.ZipFile(content)
+        yield Archive(path, archive, size)
 
 
 @contextlib.contextmanager

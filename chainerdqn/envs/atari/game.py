@@ -34,6 +34,8 @@ class AtariProtocol(Checked):
     three_paddle_actions: bool = False
     # The console's memory is shown as bytes, as Gym shows it, and not from 0 to 1.
     ram_as_bytes: bool = False
+    # The game is started for the agent, and again after each lost life: see `Started`.
+    fire: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,7 +56,8 @@ class AtariProtocol(Checked):
         noops = f"up to {self.noops} no-ops" if self.noops else "no no-ops"
         skip = "-".join(map(str, sorted(set(self.skip))))
         background = ", background subtracted" if self.subtract_background else ""
-        return f"{sticky}, {noops}, frame skip {skip}, at most {self.max_steps:,} steps{background}"
+        fire = ", FIRE pressed for each life" if self.fire else ""
+        return f"{sticky}, {noops}, frame skip {skip}, at most {self.max_steps:,} steps{background}{fire}"
 
     def describe_screen(self) -> str:
         if self.screen == "raw":
@@ -160,6 +163,31 @@ class Atari(gymnasium.Env):
 
     def render(self) -> Any:
         return self._start_rgb.copy() if self._at_start else self.ale.getScreenRGB()
+
+
+class Started(gymnasium.Wrapper):
+    """Presses what Stable-Baselines3's wrappers press at the start of each life, which its agents never learn to."""
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        names = env.get_wrapper_attr("action_names")
+        self._opening, self._lives = [1, 2] if len(names) > 2 and names[1] == "FIRE" else [], 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._press(self._opening, (observation, 0.0, False, False, info))[::4]
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return self._press([0, *self._opening] if 0 < result[4]["lives"] < self._lives else [], result)
+
+    def _press(self, actions: list[int], result: Any) -> Any:
+        for action in actions:
+            if not (result[2] or result[3]):
+                observation, reward, *rest = self.env.step(action)
+                result = observation, result[1] + reward, *rest
+        self._lives = result[4]["lives"]
+        return result
 
 
 def _load(game: str, arguments: AtariArguments) -> ALEInterface:
