@@ -176,7 +176,7 @@ def no_long_work(home, monkeypatch):
 
     monkeypatch.setattr(os, "environ", dict(os.environ))
     monkeypatch.setattr(os, "execv", lambda python, words: exists(words[1]))
-    monkeypatch.setattr("chainerdqn.studies.seeds._Workers.finish", lambda self, run: exists(run / "config.json"))
+    monkeypatch.setattr("chainerdqn.studies.workers.LocalPool.finish", lambda _, run, job: exists(run / "config.json"))
     monkeypatch.setattr("chainerdqn.training.curves.draw", lambda *arguments: None)
     monkeypatch.setattr("chainerdqn.training.curves.save", lambda figure, path: path.touch())
     monkeypatch.setattr("chainerdqn.bench.replay.main", lambda json, **paths: [path.touch() for path in paths.values()])

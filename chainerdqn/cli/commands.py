@@ -3,9 +3,7 @@
 import argparse
 import dataclasses
 import functools
-import os
 import platform
-import signal
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,9 @@ from chainerdqn._support.bootstrap import require_chainer
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import as_path, json_text
 from chainerdqn._support.messages import printable, show
-from chainerdqn._support.system import on_parent_death
 from chainerdqn.cli.parsing import Parser
+
+_ADDRESS_HELP = "send a study's runs to this Ray cluster; auto: the one that has a node here"
 
 
 def run(parser: Parser, argv: list[str]) -> None:
@@ -53,6 +52,10 @@ def train(parser: Parser, argv: list[str]) -> None:
     parser.add_path("--out", metavar="RUN", help="a new folder for the run (default: runs/RECIPE-TIME)")
     parser.add_path("--config", metavar="FILE", help="repeat a run from its config.json; flags override it")
     parser.add_argument("--seeds", metavar="N", nargs="+", help="a study: one run for each seed, in RUN/seed-N")
+    grid = "a study of each value, as in learning-rate=1e-3,1e-4 or hidden=64x64,256; several make a grid"
+    parser.add_argument("--vary", metavar="NAME=A,B", nargs="+", action="extend", help=grid)
+    if name is None or "address" not in find_recipe(name).rules():
+        parser.add_argument("--address", metavar="HOST:PORT", help=_ADDRESS_HELP)
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     if name is None:
         parser.list_choices("recipes (each has its own --help)", {key: r.__doc__ or "" for key, r in RECIPES.items()})
@@ -74,9 +77,14 @@ def train(parser: Parser, argv: list[str]) -> None:
 
 
 def _train(recipe: str | None, **arguments: Any) -> str:
+    from chainerdqn.recipes import RECIPES
+
     if "seeds" in arguments:
         arguments["seeds"] = " ".join(arguments["seeds"])
+    if arguments.keys() & {"seeds", "vary"}:
         return _study_report(chainerdqn.train_seeds(recipe, **arguments))
+    if "address" in arguments and not (recipe and "address" in RECIPES[recipe].rules()):
+        raise InputError("--address is for the runs of a study", "add --seeds, as in --seeds 1 2 3")
     return printable(chainerdqn.train(recipe, **arguments))
 
 
@@ -84,9 +92,11 @@ def _add_flags_of_any_choice(parser: Parser, flags: list[str]) -> None:
     """Add the flags of every recipe that may be chosen. --help is answered first, as they have no defaults yet."""
     from chainerdqn.recipes import RECIPES
     from chainerdqn.recipes.fitting import CHOSEN_AMONG
+    from chainerdqn.studies.grid import by_name
 
     parser.add_argument("--env", metavar="ID", help="with no RECIPE: choose one and its settings for this")
-    if not vars(parser.parse_known_args(flags)[0]).keys() & {"env", "config"}:
+    given = vars(parser.parse_known_args(flags)[0])
+    if not {*given, *by_name(given.get("vary"))} & {"env", "config", "recipe"}:
         raise InputError("give --env ID, or name a recipe right after `train`: one of " + ", ".join(RECIPES))
     parser.conflict_handler = "resolve"
     for recipe in CHOSEN_AMONG:
@@ -118,16 +128,18 @@ def resume(parser: Parser, argv: list[str]) -> None:
     parser.add_argument("--episodes", metavar="N", help="the new total of episodes")
     parser.add_argument("--device", help="auto, cpu, cuda or cuda:N (default: as before)")
     parser.add_argument("--threads", metavar="N", help="CPU threads for the networks (default: as before)")
+    parser.add_argument("--address", metavar="HOST:PORT", help=_ADDRESS_HELP)
     parser.add_argument("--quiet", action="store_true", help="show no progress")
-    # A study gives its process id to its workers, which save and exit if it is killed.
+    # A study starts its workers in this way, with its process id.
     parser.add_argument("--parent", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse(argv)
-    if "parent" in arguments:
-        on_parent_death(lambda: os.kill(os.getpid(), signal.SIGTERM), arguments.pop("parent"))
     require_chainer()
     from chainerdqn.studies.comparison import runs_within
+    from chainerdqn.studies.workers import work
 
-    if runs_within(arguments["run"]):
+    if "parent" in arguments:
+        show(printable(work(**arguments)))
+    elif "address" in arguments or runs_within(arguments["run"]):
         show(_study_report(chainerdqn.resume_seeds(arguments.pop("run"), **arguments)))
     else:
         show(printable(chainerdqn.resume(**arguments)))

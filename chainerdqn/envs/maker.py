@@ -76,6 +76,14 @@ def _takes_a_render_mode(name: str) -> bool:
     return True
 
 
+def registration_of(name: str | None) -> gymnasium.envs.registration.EnvSpec | None:
+    """What another process must register to know this id. Its `__main__` is not this program's."""
+    found = gymnasium.registry.get(name or "")
+    if found and isinstance(found.entry_point, str) and found.entry_point.startswith("__main__:"):
+        return dataclasses.replace(found, entry_point=load_env_creator(found.entry_point))
+    return found
+
+
 class EnvMaker:
     """Numbered instances of one environment, each made when it is first asked for, and open until `close`.
 
@@ -95,7 +103,7 @@ class EnvMaker:
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process makes its own instances, and may not know an id that the user's program has registered."""
-        registration = None if self.spec.game else gymnasium.registry.get(self.spec.id or "")
+        registration = None if self.spec.game else registration_of(self.spec.id)
         return vars(self) | {"_made": {}, "_open": None, "registration": registration}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -22,6 +22,9 @@ Noise = np.random.Generator | None
 # Quantiles [batch, actions, N], and the fractions from 0 to 1 at which they stand, [batch or 1, N].
 Quantiles = tuple[chainer.Variable, Array]
 
+# Chainer makes its links' metaclass on the fly. Unless pickle finds it by name, a script's own chain cannot travel.
+chainer.utils.meta.base_metaclass = type(chainer.Chain)
+
 
 def initial_weights(rng: np.random.Generator | None) -> chainer.Initializer:
     """Uniform within 1 / sqrt(inputs), as in Torch, on which the published agents were tuned."""

@@ -1,50 +1,95 @@
-"""A study: one run for each of several seeds, each in a process and a folder of its own.
+"""A study: one run for each seed and each cell of a grid, each in a process and a folder of its own.
 
 The runs' own files are all of its state, so any folder of runs can be resumed as a study.
 """
 
 import contextlib
 import dataclasses
+import importlib.util
+import io
 import itertools
-import math
-import os
-import subprocess
+import shlex
+import shutil
 import sys
 import tempfile
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import printable, tell
-from chainerdqn._support.schema import MOST_VALUES, convert
-from chainerdqn._support.system import free_memory, on_signals, usable_cores
-from chainerdqn.models.files import read_model
-from chainerdqn.studies.comparison import find_runs
-from chainerdqn.training import Callback, Interrupted, train
-from chainerdqn.training.callbacks import LiveRun
-from chainerdqn.training.folder import CONFIG, default_folder, read_config, require_unused, resume_command, writing_to
+from chainerdqn._support.schema import MOST_VALUES, convert, require_known
+from chainerdqn._support.system import on_signals
+from chainerdqn.envs.maker import registration_of
+from chainerdqn.recipes import RECIPES
+from chainerdqn.studies import grid, objects
+from chainerdqn.studies.comparison import compare, find_runs, runs_within
+from chainerdqn.studies.workers import STOPPED, Job, LocalPool, Outcome, Pool
+from chainerdqn.training import Callback, Interrupted, resume, train
+from chainerdqn.training.callbacks import LiveRun, by_name
+from chainerdqn.training.checkpoints import saved_step
+from chainerdqn.training.folder import (
+    CONFIG,
+    Config,
+    default_folder,
+    read_config,
+    require_unused,
+    resume_command,
+    writing_to,
+)
 
-_OWN = ("model", "loss", "explorer", "optimizer", "callbacks")
-
-
-class _StopAtOnce(Callback):
-    def on_start(self, run: LiveRun) -> None:
-        run.stop()
+_CHANGES = ("steps", "episodes", "device", "threads")
 
 
 def train_seeds(
-    recipe: str | None = None, *, seeds: Iterable[int], out: StrPath | None = None, quiet: bool = False, **settings: Any
+    recipe: str | None = None,
+    *,
+    seeds: Iterable[int] | None = None,
+    vary: grid.Vary | None = None,
+    address: str | None = None,
+    out: StrPath | None = None,
+    quiet: bool = False,
+    **settings: Any,
 ) -> Path:
-    """`train` once for each seed, into `out`/seed-N, as many at a time as the cores and the memory allow.
+    """`train` once for each seed and each combination of the values in `vary`, as in `{"n_step": [1, 3]}`.
+
+    `settings` are the arguments of `train`. Each run gets its own copy of your objects, and a model whose weights
+    follow from its seed; `model` may also be a class, or a function that makes one. As many run at a time as the
+    cores and the memory allow, here or on the Ray cluster at `address`.
 
     Returns the study's folder, which `compare` and `resume_seeds` take.
     """
+    vary, callbacks = grid.by_name(vary), list(by_name(settings.pop("callbacks", None)).values())
+    numbers = _seed_numbers(seeds, settings)
+    cells, address = grid.cells(vary, {"recipe": recipe, **settings}), convert("address", address, str | None)
+    folder = default_folder(recipe or "study") if out is None else as_path(out)
+    if runs_within(folder):
+        remedy = f"choose another --out, or go on with: {resume_command(folder)}"
+        raise InputError(f"{folder} holds runs already", remedy)
+    require_unused(folder)
+    if address and all(_spreads_itself(_asked_of(cell)) for cell in cells):
+        cells, address = [cell._replace(arguments=cell.arguments | {"address": address}) for cell in cells], None
+    for cell in cells:
+        objects.pack(objects.among(cell.arguments) | {"callbacks": callbacks})
+        if address:
+            _require_portable(_asked_of(cell))
+    with _connection(address):
+        # The study's folder appears only when every cell has been tried.
+        with tempfile.TemporaryDirectory() as scratch:
+            _lay_out(Path(scratch), cells, numbers, quiet)
+            with writing_to(folder):
+                for part in Path(scratch).iterdir():
+                    shutil.copytree(part, folder / part.name, copy_function=shutil.copyfile)
+        own = objects.among(settings)
+        return resume_seeds(folder, vary=vary, address=address, quiet=quiet, callbacks=callbacks, **own)
+
+
+def _seed_numbers(seeds: object, settings: Mapping[str, Any]) -> tuple[int, ...]:
+    if seeds is None:
+        stored = read_config(settings["config"]).settings if settings.get("config") else {}
+        return (convert("seed", settings.get("seed", stored.get("seed", 0)), int),)
     if isinstance(seeds, Iterable) and not isinstance(seeds, str):
         seeds = list(itertools.islice(seeds, MOST_VALUES + 1))  # it may be endless
     try:
@@ -55,87 +100,198 @@ def train_seeds(
         raise InputError(f"the seeds are {list(numbers)}", "give one or more, each once")
     if "seed" in settings:
         raise InputError("both seed and seeds are given", "leave one out")
-    if settings.keys() & _OWN or not isinstance(settings.get("env", ""), str):
-        raise InputError("objects of your own cannot go to other processes", "call train once for each seed")
-    if len(numbers) == 1 and not quiet:
-        tell(f"warning: this study has the one seed {numbers[0]}; for several, list each, as in --seeds 1 2 3")
-    folder = default_folder(recipe or "study") if out is None else as_path(out)
-    require_unused(folder)
-    # Setting the first run up refuses what is wrong, and settles what is chosen, once for all.
-    first = folder / f"seed-{numbers[0]}"
-    train(recipe, out=first, seed=numbers[0], callbacks=_StopAtOnce(), quiet=True, **settings)
-    config = read_config(first)
-    if recipe is None and "config" not in settings and not quiet:
-        tell(f"Chose the recipe {config.recipe}, with the settings in {first / CONFIG}")
-    for seed in numbers[1:]:
-        with writing_to(run := folder / f"seed-{seed}"):
-            run.mkdir()
+    return numbers
+
+
+def _asked_of(cell: grid.Cell) -> Config:
+    """What is known of a cell's runs before one is set up."""
+    stored = read_config(cell.arguments["config"]) if cell.arguments.get("config") else Config()
+    return Config(cell.arguments["recipe"] or stored.recipe, stored.settings | cell.arguments)
+
+
+def _lay_out(study: Path, cells: Sequence[grid.Cell], seeds: Sequence[int], quiet: bool) -> None:
+    """Setting a cell's first run up refuses what is wrong, and settles what is chosen, once for all its seeds."""
+    if len(cells) > 1 and not quiet:
+        tell(f"Trying each of {len(cells)} cells: " + ", ".join(cell.folder.as_posix() for cell in cells))
+    configs: list[Config] = []
+    told = set[str]()
+    for cell in cells:
+        first, notices = study / cell.folder / f"seed-{seeds[0]}", io.StringIO()
+        try:
+            with contextlib.redirect_stderr(notices):
+                config = _set_up(first, cell.arguments | {"seed": seeds[0]})
+        except InputError as error:
+            if len(cells) == 1:
+                raise
+            raise InputError(f"with {' '.join(cell.folder.parts)}, {error.cause}", error.remedy) from error
+        for line in notices.getvalue().splitlines():
+            if line not in told:
+                told.add(line)
+                tell(line)
+        if config in configs:
+            twin = cells[configs.index(config)].folder
+            remedy = "give each value once, and make each object of yours by a function or class with a name of its own"
+            raise InputError(f"nothing would tell the runs of {twin} from those of {cell.folder}", remedy)
+        configs.append(config)
+        for seed in seeds[1:]:
+            (run := first.with_name(f"seed-{seed}")).mkdir()
             dataclasses.replace(config, settings=config.settings | {"seed": seed}).write(run)
-    return resume_seeds(folder, quiet=quiet)
+    if not (quiet or cells[0].arguments["recipe"] or "config" in cells[0].arguments):
+        chosen = " and ".join(dict.fromkeys(str(config.recipe) for config in configs))
+        tell(f"Chose the recipe {chosen}, with the settings in each run's {CONFIG}")
+    if len(seeds) == 1 and not quiet:
+        tell(f"warning: this study has the one seed {seeds[0]}; for several, list each, as in --seeds 1 2 3")
 
 
-def resume_seeds(study: StrPath, *, quiet: bool = False, **changes: Any) -> Path:
-    """Finish every run in a folder. `changes` are those of `resume`: steps, episodes, device and threads."""
-    folder, runs = as_path(study), find_runs(study)
-    width = min(len(runs), *(_runs_that_fit(run) for run in runs))
-    workers = _Workers([f"--{name}={value}" for name, value in changes.items()], max(usable_cores() // width, 1), quiet)
-    if not quiet:
-        tell(f"runs in {printable(folder)}: {len(runs)}, {width} at a time")
-    with on_signals(workers.stop), ThreadPoolExecutor(width) as pool:
-        failures = [failure for failure in pool.map(workers.finish, runs) if failure]
-    if workers.is_stopping:
-        raise Interrupted(f"The runs are saved. To continue: {resume_command(folder)}")
+class _Ready(Exception):
+    """The run could begin, and is saved at step 0."""
+
+
+class _StopAtOnce(Callback):
+    def on_start(self, run: LiveRun) -> None:
+        raise _Ready
+
+
+def _set_up(run: Path, arguments: dict[str, Any]) -> Config:
+    own = objects.among(arguments)
+    copies = objects.for_trial(own, arguments["seed"])
+    with contextlib.suppress(_Ready):
+        train(**arguments | copies, out=run, callbacks=_StopAtOnce(), quiet=True)
+    objects.require_same_task_elsewhere(config := read_config(run), own.get("env"))
+    return config
+
+
+def resume_seeds(
+    study: StrPath, *, vary: grid.Vary | None = None, address: str | None = None, quiet: bool = False, **changes: Any
+) -> Path:
+    """Finish every run in a folder, here or on the Ray cluster at `address`.
+
+    `changes` are those of `resume`: steps, episodes, device and threads, and the objects of your own that the study
+    began with. If it varied any of those, give `vary` again.
+    """
+    require_known(changes, [*_CHANGES, *objects.ARGUMENTS, "callbacks"])
+    folder, address = as_path(study), convert("address", address, str | None)
+    # Seed by seed, so that a study which is stopped early has run every cell.
+    configs = {run: read_config(run) for run in sorted(find_runs(study), key=lambda run: (len(run.name), run.name))}
+    varied, callbacks = grid.varied_objects(vary), list(by_name(changes.get("callbacks")).values())
+    own = _objects_by_run(configs, objects.among(changes), varied)
+    given = {name: changes[name] for name in _CHANGES if changes.get(name) is not None}
+    jobs, pack = {}, _pack_once()
+    for run, config in configs.items():
+        registration = registration_of(str(config.settings.get("env")))
+        jobs[run] = Job(given, pack(**own[run], callbacks=callbacks), pack(env=registration), sys.argv)
+    names = [*objects.among(changes), *["callbacks"] * bool(callbacks), *["vary"] * bool(varied)]
+    how = _how_to_resume(folder, given | ({"address": address} if address else {}), names)
+    with _connection(address):
+        pool = _cluster_pool(configs, own, given) if address else LocalPool(list(configs))
+        failures = _finish(folder, jobs, pool, quiet)
     if failures:
-        cause = f"{len(failures)} of {len(runs)} runs failed, the first with {failures[0]}"
-        raise RunError(cause, f"mend that, then go on with: {resume_command(folder)}")
+        if len(failures) < len(jobs) and not quiet:
+            with contextlib.suppress(InputError):  # one cell that diverges must not hide what the others found
+                tell(str(compare(folder)))
+        cause = f"{len(failures)} of {len(jobs)} runs failed, the first with {failures[0]}"
+        raise RunError(cause, f"mend that, then go on with: {how}")
+    if pool.is_stopping:
+        raise Interrupted(f"The runs are saved. To continue: {how}")
     return folder
 
 
-def _runs_that_fit(run: Path) -> int:
-    """How many runs like this one the cores and the memory hold, each with a full replay and no compression."""
-    settings, observation = read_config(run).settings, tuple[int, ...]()
-    with contextlib.suppress(InputError):  # it has not started, or the network is the user's
-        observation = read_model(run)[0].build().observation_shape or ()
-    frame = math.prod(observation) * (4 if len(observation) == 1 else 1) // settings.get("stack", 1)
-    memory = psutil.Process().memory_info().rss + settings.get("capacity", 0) * (frame + 64)
-    cores = max(settings.get("actors", 1), settings.get("threads") or 1, settings.get("env_processes") or 1)
-    return max(min(usable_cores() // cores, free_memory() // memory), 1)
+def _objects_by_run(
+    configs: Mapping[Path, Config], fixed: dict[str, Any], varied: Mapping[str, dict[str, Any]]
+) -> dict[Path, dict[str, Any]]:
+    """The user's objects for each run. A varied one goes to the runs in the folder that is named after it."""
+    own = {run: dict(fixed) for run in configs}
+    for run in configs:
+        for part in run.absolute().parts:
+            own[run] |= varied.get(part, {})
+    for argument in fixed:
+        began = sorted({str(config.own[argument]) for config in configs.values() if argument in config.own})
+        if len(began) > 1:
+            cause = f"these runs began with different objects as {argument}: {', '.join(began):.200}"
+            raise InputError(cause, "give vary= as train_seeds had it, or resume each folder with its own")
+    lacking = [sorted(config.own.keys() - own[run].keys()) for run, config in configs.items()]
+    if all(lacking):
+        cause = f"these runs need your own {' and '.join(lacking[0])}, since no code is stored"
+        raise InputError(cause, "call chainerdqn.resume_seeds in Python, with the objects that train_seeds had")
+    return own
 
 
-class _Workers:
-    """The processes of a study, each of which resumes one run on so many cores."""
+def _pack_once() -> Callable[..., bytes]:
+    """Runs that have the same objects share one pickle of them, which may be large."""
+    known: dict[object, tuple[bytes, object]] = {}
 
-    def __init__(self, flags: Sequence[str], cores: int, quiet: bool) -> None:
-        self._flags, self._quiet, self.is_stopping = ["--quiet", f"--parent={os.getpid()}", *flags], quiet, False
-        # A run imports what we would: the module of an environment, say, that lies beside the user's script.
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._variables = os.environ | {"PYTHONPATH": path, "PYTHON_CPU_COUNT": str(cores)}
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._starting = threading.RLock()
+    def pack(**own: Any) -> bytes:
+        key = tuple((name, id(value)) for name, value in own.items())
+        if key not in known:
+            known[key] = objects.pack(own), own  # kept alive, so that no id comes again
+        return known[key][0]
 
-    def finish(self, run: Path) -> str | None:
-        """Train `run` to its end, and return what went wrong, if anything did."""
-        command = [sys.executable, "-P", "-m", "chainerdqn", "resume", *self._flags, "--", str(run)]
-        # Unlike a pipe, a file still takes the output of a run that saves itself after our death.
-        with tempfile.TemporaryFile("w+", errors="replace") as output:
-            with self._starting:
-                if self.is_stopping:
-                    return None
-                # In a session of its own, a run hears of a Ctrl-C only once, from us.
-                process = subprocess.Popen(
-                    command, env=self._variables, stdout=output, stderr=output, start_new_session=True
-                )
-                self._processes.append(process)
-            process.wait()
-            output.seek(0)
-            lines = output.read().splitlines() or [f"exit status {process.returncode}"]
-        if not self._quiet:
-            for line in [line for line in lines[:-1] if line.startswith("warning")] + lines[-1:]:
-                tell(printable(f"{run.name}: {line}"))
-        return f"{run}: {lines[-1]}" if process.returncode else None
+    return pack
 
-    def stop(self) -> None:
-        with self._starting:
-            self.is_stopping = True
-            for process in self._processes:
-                process.terminate()
+
+def _how_to_resume(folder: Path, values: Mapping[str, Any], own: Sequence[str]) -> str:
+    """Runs that have not begun know nothing of the changes, so the command repeats them."""
+    if own:
+        arguments = [f"{name}={value!r}" for name, value in values.items()] + [f"{name}=..." for name in own]
+        return f"chainerdqn.resume_seeds({str(folder)!r}, {', '.join(arguments)})"
+    flags = [f"--{name} {shlex.quote(str(value))}" for name, value in values.items()]
+    return " ".join([resume_command(folder), *flags])
+
+
+def _finish(folder: Path, jobs: Mapping[Path, Job], pool: Pool, quiet: bool) -> list[str]:
+    """Returns what went wrong, for each run that failed."""
+
+    def finish(run: Path) -> str | None:
+        try:
+            outcome = pool.finish(run, jobs[run])
+        except (InputError, RunError) as error:
+            outcome = Outcome(1, [f"error: {error}"])
+        if outcome is None or (pool.is_stopping and outcome.status in STOPPED):
+            return None
+        for line in [] if quiet else outcome.lines:
+            tell(printable(f"{run.name if run == folder else run.relative_to(folder)}: {line}"))
+        return f"{run}: {outcome.lines[-1]}" if outcome.status else None
+
+    if not quiet:
+        tell(f"runs in {printable(folder)}: {len(jobs)}, {pool.describe()}")
+    with contextlib.closing(pool), on_signals(pool.stop), ThreadPoolExecutor(pool.width) as threads:
+        return [failure for failure in threads.map(finish, jobs) if failure]
+
+
+# On a cluster
+
+
+def _connection(address: str | None) -> contextlib.AbstractContextManager[None]:
+    if address is None:
+        return contextlib.nullcontext()
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("a study with an address needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
+    from chainerdqn.loops.apex.fleet import connection
+
+    return connection(address, actors=0)
+
+
+def _spreads_itself(config: Config) -> bool:
+    """Whether the recipe has an address of its own. Its runs stay here, and send their actors there."""
+    return config.recipe in RECIPES and "address" in RECIPES[config.recipe].rules()
+
+
+def _require_portable(config: Config) -> None:
+    if _spreads_itself(config):
+        raise InputError(f"runs of {config.recipe} have their own address in {CONFIG}", "leave the address out")
+    if config.settings.get("tensorboard_dir"):
+        remedy = "leave it out: the events come back in each run's folder"
+        raise InputError("tensorboard_dir would be a folder on another machine", remedy)
+
+
+def _cluster_pool(configs: Mapping[Path, Config], own: Mapping[Path, dict[str, Any]], changes: dict[str, Any]) -> Pool:
+    from chainerdqn.studies.cluster import ClusterPool
+
+    for run, config in configs.items():
+        _require_portable(config)
+        if config.settings.get("init") and saved_step(run) is None:
+            # The file of initial weights is on this machine alone, and a checkpoint takes them along.
+            copies = objects.for_trial(own[run], config.settings["seed"])
+            with contextlib.suppress(_Ready), contextlib.redirect_stderr(io.StringIO()):
+                resume(run, **copies, callbacks=_StopAtOnce(), quiet=True)
+    return ClusterPool(configs, changes)

@@ -13,7 +13,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn._support.system import usable_cores
-from chainerdqn.studies import seeds
+from chainerdqn.studies import workers
 from chainerdqn.training import folder
 from chainerdqn.training.checkpoints import saved_step
 from chainerdqn.training.folder import claim
@@ -31,6 +31,7 @@ def test_an_interrupted_study_resumes_and_each_seed_is_the_run_that_it_would_be_
         study.send_signal(signal.SIGINT)
         assert "chainerdqn resume study" in study.communicate()[1]
     assert study.returncode == 130
+    cli(*command[len(COMMAND) :]).refused("holds runs already", "chainerdqn resume study")
     total = max(int(path.name.rpartition("-")[2]) for path in Path("study").glob("*/checkpoints/[0-9]*")) + 500
     assert "|    2 |" in cli("resume", "study", "--steps", total).out
     for seed in (1, 2):
@@ -78,16 +79,16 @@ def test_one_runs_failure_is_named_and_the_others_finish():
 
 def test_runs_share_the_cores_and_the_memory(monkeypatch):
     run = chainerdqn.train("mlp", steps=1, capacity=10**6, quiet=True).folder
-    monkeypatch.setattr(seeds, "usable_cores", lambda: 8)
-    for free, width in ((10**12, 8), (0, 1)):
-        monkeypatch.setattr(seeds, "free_memory", lambda free=free: free)
-        assert seeds._runs_that_fit(run) == width
+    monkeypatch.setattr(workers, "usable_cores", lambda: 8)
+    for free, width in ((10**12, 8), (10**9, 3), (0, 1)):
+        monkeypatch.setattr(workers, "free_memory", lambda free=free: free)
+        assert workers.LocalPool([run] * 10).width == width
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="one core gets no child processes anyway")
 def test_runs_that_fill_the_cores_start_no_emulators_besides(monkeypatch):
-    monkeypatch.setattr(seeds, "usable_cores", lambda: 2)
-    monkeypatch.setattr(seeds, "free_memory", lambda: 10**12)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 2)
+    monkeypatch.setattr(workers, "free_memory", lambda: 10**12)
     children, wait = [], subprocess.Popen.wait
 
     def watch(worker, *timeout, **options):
@@ -107,8 +108,7 @@ def test_refusals_leave_nothing_behind(cli):
     cli("train", "mlp", "--seeds", "one").refused("seeds must be")
     cli("train", "mlp", "--seeds", 1, "--seed", 2).refused("leave one out")
     cli("train", "mlp", "--seeds", 1, 2, "--env", "Pendulum-v1").refused()
-    with pytest.raises(chainerdqn.InputError, match="once for each seed"):
-        chainerdqn.train_seeds("mlp", seeds=range(2), env=lambda: None)
+    cli("train", "mlp", "--address", "auto").refused("add --seeds")
     assert not list(Path().iterdir())
 
 

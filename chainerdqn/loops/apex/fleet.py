@@ -19,7 +19,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from unittest import mock
 
-import chainer
 import numpy as np
 import psutil
 import ray
@@ -44,9 +43,6 @@ _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 REQUESTS_PER_ACTOR = 2
 _PATIENCE_SECONDS = 60
 _TRIES_ON_ONE_MACHINE = 5
-
-# Chainer makes its links' metaclass on the fly. Unless pickle finds it by name, a script's own chain cannot travel.
-chainer.utils.meta.base_metaclass = type(chainer.Chain)
 
 
 @contextlib.contextmanager
