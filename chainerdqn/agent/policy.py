@@ -56,20 +56,20 @@ class Policy(Stateful):
         self.seen = Observations(signature, count, signature.stack)
         self._predict, self._generator, self._noise = predict, rng, rng if noisy else None
         self._detours = Detours(exploration.detours, count, signature.actions) if exploration.detours else None
-        self._caller, self._begins = caller or Caller(signature, count), np.ones(count, bool)
+        self.caller, self._begins = caller or Caller(signature, count), np.ones(count, bool)
 
     def __call__(self, observation: Any, info: Any = None) -> Any:
         """The action for an observation, or an array of them for a batch, as the environment takes it."""
         actions = self.observe(observation, info).act(0) + self.signature.first_action
-        return actions if self._caller.envs else int(actions[0])
+        return actions if self.caller.envs else int(actions[0])
 
     def reset(self, which: ArrayLike | None = None) -> None:
         """The next observation begins an episode: in all environments, or in those of these flags or numbers."""
-        self._begins = self._begins | self._caller.flags(which)
+        self._begins = self._begins | self.caller.flags(which)
 
     def observe(self, observation: Any, info: Any = None) -> "Policy":
         """Take in what a user's program passes. Returns the policy as it stands now, which no other thread changes."""
-        record, now = self._caller.read(observation, info), copy.copy(self)
+        record, now = self.caller.read(observation, info), copy.copy(self)
         now.seen = copy.copy(self.seen)
         now.seen.update(record | {"begins": record["begins"] | self._begins})
         self.seen, self._begins = now.seen, np.zeros_like(self._begins)

@@ -16,6 +16,7 @@ from chainerdqn._support.messages import printable, show
 from chainerdqn.cli.parsing import Parser
 
 _ADDRESS_HELP = "send a study's runs to this Ray cluster; auto: the one that has a node here"
+_MODEL_HELP = "an .npz, a run, or a zip of Stable-Baselines3 (default: the shipped agent)"
 
 
 def run(parser: Parser, argv: list[str]) -> None:
@@ -169,7 +170,7 @@ def play(parser: Parser, argv: list[str]) -> None:
 
 
 def _add_game_arguments(parser: Parser) -> None:
-    parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
+    parser.add_path("model", metavar="MODEL", nargs="?", help=_MODEL_HELP)
     parser.add_argument("--env", metavar="ID", help="an Atari game or a Gymnasium id (default: the model's own)")
     parser.add_argument(
         "--env-arg", dest="env_args", action="append", metavar="KEY=VALUE", help="add to or change the model's own"
@@ -209,10 +210,12 @@ def compare(parser: Parser, argv: list[str]) -> None:
 
 def export(parser: Parser, argv: list[str]) -> None:
     """Write a model as an ONNX file."""
-    parser.add_path("model", metavar="MODEL", nargs="?", help="an .npz or a run (default: the shipped agent)")
+    parser.add_path("model", metavar="MODEL", nargs="?", help=_MODEL_HELP)
     parser.add_path("--out", metavar="FILE.onnx", required=True, help="the file to write")
+    parser.add_argument("--raw", action="store_true", help="take the environment's observation, and give its action")
+    parser.add_argument("--env", metavar="ID", help="the environment, if the model's file does not name it")
     arguments = parser.parse(argv)
-    show(printable(chainerdqn.export_onnx(arguments.get("model"), arguments["out"])))
+    show(printable(chainerdqn.export_onnx(arguments.pop("model", None), **arguments)))
 
 
 def info(parser: Parser, argv: list[str]) -> None:

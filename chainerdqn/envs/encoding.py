@@ -50,11 +50,11 @@ class Part:
     @functools.cached_property
     def encoded_shape(self) -> Shape:
         if self.one_hot:
-            return (int(self._choices[0].sum()),)
+            return (int(self.choices[0].sum()),)
         return (*self.shape[:-3], self.shape[-1], *self.shape[-3:-1]) if self.channels_last else self.shape or (1,)
 
     @functools.cached_property
-    def _choices(self) -> tuple[np.ndarray, np.ndarray]:
+    def choices(self) -> tuple[np.ndarray, np.ndarray]:
         """The number of choices of each value, and the lowest."""
         size = math.prod(self.shape)
         return np.broadcast_to(self.one_hot, size), np.broadcast_to(self.start, size)
@@ -99,7 +99,7 @@ class Part:
         return np.moveaxis(given, -1, -3) if self.channels_last else given if self.shape else given[:, None]
 
     def _flags(self, given: np.ndarray) -> np.ndarray:
-        counts, starts = self._choices
+        counts, starts = self.choices
         choices = given - starts
         fits = (choices >= 0) & (choices < counts)
         if choices.dtype.kind == "f":
@@ -181,6 +181,9 @@ class Encoding:
         part = self.parts[0]
         return not (part.path or part.one_hot or part.channels_last) and part.shape == self.shape
 
+    def holds_pixels(self, part: Part) -> bool:
+        return part.scale < 1 or (self.dtype == "uint8" and part.scale == 1)
+
     def join(self, picked: Sequence[Any]) -> np.ndarray:
         """Frames [rows, *shape], from what each part has picked."""
         is_bytes, rows = self.dtype == "uint8", len(picked[0])
@@ -189,7 +192,7 @@ class Encoding:
         else:
             frames, screen = np.empty((rows, *self.shape), self.dtype), self.shape[1:]
             for part, given in zip(self.parts, picked, strict=True):
-                array = part.encode(given, holds_pixels=part.scale < 1 or (is_bytes and part.scale == 1))
+                array = part.encode(given, self.holds_pixels(part))
                 area = screen if part.encoded_shape[-2:] == screen else (1,) * len(screen)
                 frames[:, slice(*part.at)] = array.reshape(rows, -1, *area) * np.float32(part.scale)
         # The sum of squares is the quickest test, though large values may fail it too.

@@ -68,7 +68,7 @@ class Agent:
         With `envs`, it takes batches of that size, as a VectorEnv has them. An Atari agent's takes the observations
         of `make_env` or `wrap`.
         """
-        return self._greedy(self.caller(convert("envs", envs, int | None, Rule(low=1, high=2**20))))
+        return self._greedy(self._caller(convert("envs", envs, int | None, Rule(low=1, high=2**20))))
 
     def to_torch(self) -> "torch.nn.Module":
         """A PyTorch module with the model's inputs and outputs and a copy of its weights, in evaluation mode."""
@@ -101,15 +101,14 @@ class Agent:
         """The best action for such an observation, or the best of those for which `mask` is true."""
         return self._policy_for(observation, mask)(observation, {"action_mask": mask})
 
-    def caller(self, envs: int | None = None) -> Caller:
-        """What a policy takes, and so what a raw export does."""
-        signature, is_guess = self._signature
-        spec, learnt = self._spec, self._spec.signature
+    def _caller(self, envs: int | None) -> Caller:
+        (signature, is_guess), spec = self._signature, self._spec
         if spec.game or (is_guess and signature.observation_shape == _ATARI_INPUT):
             shown = _preprocessed(signature.observation_shape, signature.dtype.name, signature.goal_size)
             shown = dataclasses.replace(shown, actions=signature.actions, has_masks=True)
             return Caller(shown, envs, turns_images=is_guess, remedy=_USE_OURS)
-        needs_masks = bool(learnt and learnt.has_masks)
+        # A model that learnt without any mask heeds one too, as it does in evaluation.
+        needs_masks = signature.has_masks
         signature = dataclasses.replace(signature, has_masks=spec.masks, has_lives=False)
         if is_guess:
             remedy = f"the model's file does not describe its environment, so {_GIVE_ENV}"
@@ -120,7 +119,7 @@ class Agent:
     def _signature(self) -> tuple[Signature, bool]:
         """The signature of the environment, and whether it is only a guess from the network's shape."""
         network, spec, learnt = self._network, self._spec, self._spec.signature
-        if self._env_id or self._own_env is not None:
+        if self._env_id or (self._own_env is not None and not spec.game):
             return self._signature_in(self._own_env), False
         if learnt and learnt.actions:
             return learnt, False
@@ -136,10 +135,15 @@ class Agent:
     def _signature_in(self, own: OwnEnv | None) -> Signature:
         spec = named_spec(self._network, self._env_id) if own is None else self._spec.for_env(own)
         with contextlib.closing(EnvMaker(spec, own)) as maker, global_seed(0):
-            if own is not None and self._spec.game and not maker.has("is_preprocessed"):
-                return self._signature_in(None)  # its observations will come from `wrap`
             try_network(self._network, signature := maker.signature(), maker.name)
-        return signature
+            if spec.signature and spec.signature.actions:
+                return dataclasses.replace(signature, has_masks=spec.signature.has_masks)
+            # Older files do not say whether there were masks. The user's own instance is not ours to reset.
+            envs = maker.batch(signature, [np.random.default_rng(0)])
+            if signature.has_masks and not maker.copies:
+                envs.begin()
+        has_masks = signature.has_masks and (signature.has_mask_method or envs.reader.was_offered_masks)
+        return dataclasses.replace(signature, has_masks=has_masks)
 
     def _policy_for(self, observation: Any, mask: ArrayLike | None = None) -> Policy:
         """A policy for observations like this one, which are preprocessed already. Any chain may take any shape."""

@@ -44,12 +44,12 @@ class Noise(gymnasium.Env):
 
 
 def agent_for(space, stack=1):
-    """As its file gives it. Each input's weights sum to nothing, so that the actions vary."""
+    """As its file gives it. Each action's weights sum to little, so that the actions vary."""
     spec = EnvSpec(stack=stack, channel_axis="auto", goal_input=False)
     signature = dataclasses.replace(spec.signature_of(space, Noise(space).action_space), has_masks=False)
     model = QNetwork(Layout(observation=signature.observation_shape, actions=5), np.random.default_rng(0))
     weights = model.head.advantage[0].W.array
-    weights -= weights.mean(axis=int(weights.shape[1] > 1), keepdims=True)
+    weights -= 0.99 * weights.mean(axis=int(weights.shape[1] > 1), keepdims=True)
     model.environment = dataclasses.replace(spec, signature=signature)
     chainerdqn.save_model(model, "agent.npz")
     return chainerdqn.load_agent("agent.npz")

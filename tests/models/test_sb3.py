@@ -87,6 +87,7 @@ def test_it_takes_the_same_actions(name):
             expected = their_values(model, observation)
             np.testing.assert_allclose(ours.values()[0], expected, atol=1e-5 * max(abs(expected).max(), 1))
     assert chainerdqn.evaluate("dqn.zip", 1, env=env).lengths == [12]
+    chainerdqn.export_onnx("dqn.zip", "dqn.onnx", raw=True, env=env)  # which compares the file with the policy
 
 
 @pytest.mark.parametrize("name", ["Acrobot-v1", "Taxi"])
@@ -110,7 +111,7 @@ def breakout(**options):
 
 
 @pytest.mark.parametrize(("stack", "side"), [(4, 84), (1, 40)])
-def test_an_atari_agent_sees_the_screens_of_its_wrappers(stack, side, cli):
+def test_an_atari_agent_sees_the_screens_of_its_wrappers(stack, side):
     theirs = VecFrameStack(DummyVecEnv([lambda: breakout(screen_size=side)]), stack)
     model = saved(theirs, "CnnPolicy", features_extractor_kwargs={"features_dim": 8})
     agent, raw = load_agent("dqn.zip", env="Breakout"), gymnasium.make("BreakoutNoFrameskip-v4")
@@ -124,10 +125,15 @@ def test_an_atari_agent_sees_the_screens_of_its_wrappers(stack, side, cli):
         assert unnamed(expected) == action and (since_loss < stack or policy(observation) == action)
         (expected, _, (is_lost,), _), observation = theirs.step(action), env.step(action[0])[0]
         lives, since_loss = lives + is_lost, 1 if is_lost else since_loss + 1
-    # The agent need never press FIRE for the game to end.
+
+
+def test_an_atari_agent_that_never_presses_fire_ends_its_games(cli):
+    model = saved(breakout(screen_size=40), "CnnPolicy", features_extractor_kwargs={"features_dim": 8})
+    model.q_net.q_net[0].bias.data[0] = 100
+    model.save("dqn")
     assert "none cut" in cli("eval", "dqn.zip", "--env", "Breakout", "--episodes", 1).out
     assert cli("play", "dqn.zip", "--env", "Breakout", "--steps", 2, "--video", "game.gif").status == 0
-    assert chainerdqn.evaluate("dqn.zip", 1, env=lambda: breakout(screen_size=side)).cut == 0
+    assert chainerdqn.evaluate("dqn.zip", 1, env=lambda: breakout(screen_size=40)).cut == 0
 
 
 def test_frames_of_another_environment_are_stacked_as_vecframestack_does():
@@ -139,6 +145,7 @@ def test_frames_of_another_environment_are_stacked_as_vecframestack_does():
         np.testing.assert_allclose(policy.values()[0], stacked_values, atol=1e-6)
         stacked, _, ended, _ = theirs.step(actions)
         policy.reset(ended)
+    chainerdqn.export_onnx("dqn.zip", "dqn.onnx", raw=True, env=Noise(IMAGE, ACTIONS))
 
 
 class Halved(FlattenExtractor):

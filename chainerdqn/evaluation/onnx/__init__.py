@@ -10,8 +10,9 @@ import numpy as np
 from chainerdqn._support.errors import InputError, needing_extra
 from chainerdqn._support.files import StrPath, as_path, atomic_write
 from chainerdqn._support.schema import Rule, convert
-from chainerdqn.envs.maker import EnvMaker
+from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.evaluation.agent import Agent
 from chainerdqn.evaluation.episodes import ModelSource, named_spec, open_network
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import snapshot
@@ -19,26 +20,46 @@ from chainerdqn.networks.inference import snapshot
 _TRIAL_ROWS = 3
 
 
-def export_onnx(model: ModelSource, out: StrPath, *, observation_shape: Sequence[int] | None = None) -> Path:
+def export_onnx(
+    model: ModelSource,
+    out: StrPath,
+    *,
+    raw: bool = False,
+    env: str | OwnEnv | None = None,
+    observation_shape: Sequence[int] | None = None,
+) -> Path:
     """Write a model as an ONNX file that maps float32 `observations`, in a batch of any size, to `q_values`.
 
-    `model` is a file, a run folder, a chain, or None for the shipped agent. `observation_shape` is needed only for
-    a chain of your own that was not trained here on a named environment. The file is tried in ONNX Runtime first.
+    With `raw`, it maps the environment's own observations to its `action`, as `agent.policy()` does.
+    `model` is a file, a run folder, a chain, or None for the shipped agent. One that does not say what it takes needs
+    `env`, as in `load_agent`, or `observation_shape`. The file is tried in ONNX Runtime first.
     """
     path = as_path(out)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"cannot export to a file named {path}", "end the name in .onnx")
     with needing_extra("onnx"):
         from chainerdqn.evaluation.onnx.conversion import to_onnx
+        from chainerdqn.evaluation.onnx.raw import with_policy
     network = snapshot(open_network(model, "cpu")).to_device("@numpy")
     network.freeze_statistics(True)
-    content = to_onnx(network, _examples(network, observation_shape), _metadata(network.environment))
+    spec = named_spec(network, env) if isinstance(env, str) else network.environment
+    if raw and observation_shape is not None:
+        raise InputError("a raw export takes its shapes from the environment", "pass env= for observation_shape=")
+    if raw or env is not None:
+        policy = Agent(network, env).policy(_TRIAL_ROWS)
+        examples = _examples(policy.signature.observation_shape, policy.signature.goal_size)
+    else:
+        examples = _examples(*_input_sizes(network, observation_shape))
+    content = to_onnx(network, examples, _metadata(spec, raw))
+    if raw:
+        content = with_policy(content, policy)
     with atomic_write(path) as file:
         file.write(content)
     return path
 
 
-def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.ndarray]:
+def _input_sizes(network: Network, shape: Sequence[int] | None) -> tuple[Sequence[int], int]:
+    """The shape of an observation, and the length of a goal."""
     spec, goals = network.environment or EnvSpec(), network.goal_size
     if shape is not None:
         shape = convert("observation_shape", shape, tuple[int, ...], Rule(low=1, high=2**16))
@@ -51,17 +72,26 @@ def _examples(network: Network, shape: Sequence[int] | None) -> dict[str, np.nda
             shape, goals = (signature := maker.signature()).observation_shape, signature.goal_size
     else:
         raise InputError("the chain does not say what it takes", "pass observation_shape=")
+    return shape, goals
+
+
+def _examples(shape: Sequence[int], goals: int) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(0)
     examples = {"observations": rng.uniform(*((0, 255) if len(shape) > 1 else (-1, 1)), (_TRIAL_ROWS, *shape))}
     examples |= {"goals": rng.random((_TRIAL_ROWS, goals))} if goals else {}
     return {name: rows.astype(np.float32) for name, rows in examples.items()}
 
 
-def _metadata(spec: EnvSpec | None) -> dict[str, str]:
+def _metadata(spec: EnvSpec | None, is_raw: bool) -> dict[str, str]:
     """What tells a reader of the file how to make its inputs, and what its outputs stand for."""
     if spec is None:
         return {"preprocessing": "The model does not say how its observations were made."}
     entries = {"environment": json.dumps(spec.to_mapping())}
+    if is_raw and not spec.game:
+        return {
+            "preprocessing": "The inputs are the parts of an observation, as the environment gives them.",
+            **entries,
+        }
     entries["observations"] = json.dumps(spec.observations_as_json())
     sentences = [f"An input is {spec.describe_observations()}."]
     if spec.stack > 1:

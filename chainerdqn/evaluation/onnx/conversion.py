@@ -61,10 +61,8 @@ def _serialized(trace: Trace, shapes: Mapping[str, tuple[int, ...]], metadata: M
 
 def _require_agreement(content: bytes, trials: Sequence[Mapping[str, np.ndarray]], expected: list[np.ndarray]) -> None:
     """The trials have other batch sizes than the trace, which may have taken its own for a constant."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _ERRORS_ONLY
     try:
-        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        session = session_of(content)
         found = [session.run(None, dict(inputs))[0] for inputs in trials]
     except Exception as error:
         raise InputError(f"the exported network does not run on other inputs ({first_line(error)})", PLAIN) from error
@@ -74,14 +72,21 @@ def _require_agreement(content: bytes, trials: Sequence[Mapping[str, np.ndarray]
             raise InputError("the exported network gives other Q-values than the model", PLAIN)
 
 
+def session_of(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def add(self, operator: str, *operands: Any, output: str | None = None, **attributes: Any) -> str:
         """An operand is a name, a placeholder, a constant, or a list of sizes or places."""
-        output = output or f"t{len(self.nodes)}"
+        output = output or f"{self._prefix}t{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, list(map(self._name, operands)), [output], **attributes))
         return output
 
@@ -91,7 +96,7 @@ class Graph:
         if type(operand) is Placeholder:
             return operand.name
         array = np.asarray(operand, np.int64 if isinstance(operand, list) else np.float32)
-        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"{self._prefix}c{len(self.constants)}"))
         return self.constants[-1].name
 
 
