@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 import shlex
@@ -25,6 +26,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 )
 def test_the_python_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    blocks = [block for block in blocks if "import torch" not in block or importlib.util.find_spec("torch")]
     assert blocks
     exec("\n".join(blocks), {"__name__": "example"})
 

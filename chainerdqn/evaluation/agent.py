@@ -52,7 +52,8 @@ class Agent:
 
     def __init__(self, network: Network, env: str | OwnEnv | None = None) -> None:
         self._network = network
-        self._env_id, self._own_env = (env, None) if isinstance(env, str) else (None, env)
+        self._env_id = env if isinstance(env, str) else None
+        self._own_env = None if isinstance(env, str) else env
         self._spec = spec_of(network) if self._env_id is None else named_spec(network, self._env_id)
         # Screens with their background have the right shape, so only a look at one can tell.
         self._doubts_screens = self._spec.subtracts_background
@@ -150,14 +151,14 @@ class Agent:
         has_goal = isinstance(observation, Mapping) and observation.keys() == {"observation", "goal"}
         try:
             frames = np.asarray(observation["observation"] if has_goal else observation)
-            goal_size, flags = np.size(observation["goal"]) if has_goal else 0, np.size(mask)
+            goal_size, flags = np.size(observation["goal"]) if has_goal else 0, 0 if mask is None else np.size(mask)
         except ValueError:
             raise InputError(f"the observation is a {type(observation).__name__}, not an array", _USE_OURS) from None
         shape, dtype = (
             self._network.observation_shape or frames.shape,
             "uint8" if frames.dtype == np.uint8 else "float32",
         )
-        actions = 0 if mask is None else getattr(self._network.layout, "actions", flags)
+        actions = 0 if mask is None else getattr(self._network.layout, "actions", max(flags, 1))
         return self._greedy(_single_caller(shape, dtype, goal_size, actions))
 
     def _greedy(self, caller: Caller) -> Policy:

@@ -22,7 +22,7 @@ from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError, needing_extra
 from chainerdqn.envs.atari.game import AtariProtocol
-from chainerdqn.envs.encoding import Encoding, Shape
+from chainerdqn.envs.encoding import ChannelAxis, Encoding, Shape
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models.archive import MAX_BYTES, require_bounded
@@ -35,7 +35,7 @@ _EXTRACTORS = r"<class 'stable_baselines3\.common\.torch_layers\.(FlattenExtract
 _CNN = {f"features_extractor.cnn.{2 * index}": f"conv/{index}" for index in range(3)}
 _CNN_OUTPUT = "features_extractor.linear.0"
 _STAY = "run it with Stable-Baselines3 itself"
-_MAX_DATA_BYTES = 2**27
+_MAX_DATA_BYTES = 2**26
 # The largest screens that our games can give.
 _LARGEST_SIDE = 160
 
@@ -131,10 +131,12 @@ def _space(entry: Mapping[str, Any]) -> Any:
         return _leaf(kind, sizes, entry.get("start", 0))
     # The text is a dict's or an OrderedDict's, with the `repr` of each space.
     _, *pieces = re.split(r"'([^'\\]*)'[:,] (\w+)\(", entry["spaces"])
-    leaves = collections.OrderedDict()
+    leaves, size = collections.OrderedDict(), 0
     for key, kind, text in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
         sizes, _, start = re.sub(r"dtype=\w+", "", text).partition("start=")
         leaves[key] = _leaf(kind, re.findall(r"\([\d, ]*\)", text)[0] if kind == "Box" else sizes, start)
+        if (size := size + spaces.flatdim(leaves[key])) > MAX_ACTIVATIONS:
+            raise InputError(f"its observations have over {MAX_ACTIVATIONS:,} values", _STAY)
     return spaces.Dict(leaves)
 
 
@@ -143,10 +145,10 @@ def _leaf(kind: str, sizes: object, start: object) -> spaces.Space:
     if re.search("[1-9]", str(start)):
         raise InputError(f"its {kind} space does not start at 0, which Stable-Baselines3 does not heed", _STAY)
     if kind == "Discrete":
-        return spaces.Discrete(*numbers)
+        return spaces.Discrete(numbers[0])
     if kind == "MultiDiscrete" and "..." not in str(sizes):
-        return spaces.MultiDiscrete(numbers)
-    if kind in ("Box", "MultiBinary") and math.prod(numbers) <= MAX_ACTIVATIONS:
+        return spaces.MultiDiscrete(list(numbers))
+    if kind in ("Box", "MultiBinary") and len(numbers) <= 8 and math.prod(numbers) <= MAX_ACTIVATIONS:
         return spaces.Box(0, 1, numbers)
     raise InputError(f"its {kind!r:.40} space cannot be read", _STAY)
 
@@ -168,14 +170,14 @@ def _is_image(box: Mapping[str, Any]) -> bool:
 def _spec_for_box(shape: Shape, is_image: bool) -> EnvSpec:
     """An image is saved with its channels first, wherever the environment had them and however many were stacked."""
     if not is_image or shape[0] == shape[1]:
-        return _spec(channel_axis="first")
+        return _spec()
     if max(shape[1:]) > _LARGEST_SIDE:
         return _spec(channel_axis="auto")
-    return _spec(channel_axis="auto", channels=shape[0], atari=AtariProtocol(size=shape[1:], fire=True))
+    return _spec(channel_axis="auto", channels=shape[0], atari=AtariProtocol(size=(shape[1], shape[2]), fire=True))
 
 
-def _spec(**fields: Any) -> EnvSpec:
-    return EnvSpec(masks=False, goal_input=False, **{"channel_axis": "first"} | fields)
+def _spec(channel_axis: ChannelAxis = "first", **fields: Any) -> EnvSpec:
+    return EnvSpec(masks=False, goal_input=False, channel_axis=channel_axis, **fields)
 
 
 def _require_no_normalization(path: Path, data: Mapping[str, Any]) -> None:

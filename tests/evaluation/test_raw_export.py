@@ -46,7 +46,9 @@ def assert_acts_as_the_policy(agent, make, masks=lambda envs, infos: infos.get("
         actions = service(observations, mask := masks(envs, infos))
         assert np.array_equal(actions, policy(observations, {"action_mask": mask}))
         allowed = np.isfinite(values := policy.values())
-        np.testing.assert_allclose(service.values[allowed], values[allowed], atol=1e-4 * abs(service.values).max(initial=1))
+        np.testing.assert_allclose(
+            service.values[allowed], values[allowed], atol=1e-4 * abs(service.values).max(initial=1)
+        )
         observations, *_, infos = envs.step(actions)
         if step == 2 and service.state:
             service.state[0][1] = 0
