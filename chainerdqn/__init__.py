@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from chainerdqn.evaluation.playback import play
     from chainerdqn.models import load_model, save_model
     from chainerdqn.studies.comparison import compare
+    from chainerdqn.studies.plots import plot
     from chainerdqn.studies.seeds import resume_seeds, train_seeds
     from chainerdqn.training import Callback, resume, train
 
@@ -27,6 +28,7 @@ __all__ = [
     "load_agent",
     "load_model",
     "play",
+    "plot",
     "resume",
     "resume_seeds",
     "save_model",
@@ -44,6 +46,7 @@ _HOMES = {
     "load_agent": "evaluation.agent",
     "load_model": "models",
     "play": "evaluation.playback",
+    "plot": "studies.plots",
     "resume": "training",
     "resume_seeds": "studies.seeds",
     "save_model": "models",

@@ -64,6 +64,9 @@ class Learner(Stateful):
         self._generator = rng or np.random.default_rng()
         self._loss_sum: float | Array = 0.0
         self._loss_count = 0
+        # The last update's errors, and its sizes once they have been measured.
+        self._errors: Array | None = None
+        self._sizes: dict[str, float] = {}
         self._plans, self._planned_parameters = PlanCache(), list[chainer.Parameter]()
 
     def update(self, batch: Batch) -> Array:
@@ -87,7 +90,7 @@ class Learner(Stateful):
         else:
             self._step()
         self._loss_sum = self._loss_sum + (float(value) if xp is np else value.astype(np.float64))
-        self._loss_count += 1
+        self._loss_count, self._errors = self._loss_count + 1, errors
         return errors
 
     def _learn(
@@ -170,6 +173,25 @@ class Learner(Stateful):
             raise Diverged
         return total / count if count else None
 
+    def statistics(self) -> dict[str, float | None]:
+        """The mean loss since the last call, and of the last update its mean TD error and its gradient's norm.
+
+        Measuring that one alone costs the other updates nothing.
+        """
+        loss = self.mean_loss()
+        return {"loss": loss, **({} if loss is None else self._last_sizes())}
+
+    def _last_sizes(self) -> dict[str, float]:
+        if self._errors is not None:
+            gradients = [to_host(each).ravel() for each in self._gradients() if each is not None]
+            norm = math.sqrt(sum(np.einsum("i,i", each, each, dtype=np.float64) for each in gradients))
+            error = float(np.mean(to_host(self._errors), dtype=np.float64)) * self.model.value_scale
+            self._errors, self._sizes = None, {"td_error": error, "gradient_norm": norm}
+        return self._sizes
+
+    def _gradients(self) -> list[Array | None]:
+        return [parameter.grad for parameter in self.model.params(include_uninit=False)]
+
     def get_state(self) -> State:
         arrays = {name: arrays_of(getattr(self, name)) for name in ("model", "target", "optimizer")}
         loss_sum = float(self._loss_sum)
@@ -178,6 +200,7 @@ class Learner(Stateful):
             raise Diverged
         changes = changed_settings(self.optimizer, self._given)
         state = {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}
+        state |= {"sizes": sizes} if (sizes := self._last_sizes()) else {}
         return state | ({"optimizer_changes": changes} if changes else {})
 
     def set_state(self, state: State) -> None:
@@ -196,6 +219,7 @@ class Learner(Stateful):
         self._given |= repeat_changes(self.optimizer, state.get("optimizer_changes", {}))
         super().set_state(state)
         self._loss_sum, self._loss_count = float(state["loss"][0]), int(state["loss"][1])
+        self._errors, self._sizes = None, {name: float(size) for name, size in state.get("sizes", {}).items()}
 
 
 def checked_priorities(errors: Array) -> np.ndarray:

@@ -122,7 +122,7 @@ class Actor(Stateful):
     def __init__(
         self, envs: EnvBatch, policy: Policy, rewards: Rewards = "raw", limit_is_terminal: bool = False
     ) -> None:
-        self.envs, self.policy = envs, policy
+        self.envs, self.policy, self.rewards = envs, policy, rewards
         self._shape_rewards, self._limit_is_terminal = REWARDS[rewards], limit_is_terminal
         # Those that were sent, until their steps are received.
         self.actions: np.ndarray | None = None

@@ -186,11 +186,9 @@ def plot(parser: Parser, argv: list[str]) -> None:
     parser.add_path("--out", metavar="FILE", default="curves.png", help=".png, .svg or .pdf (default: curves.png)")
     parser.add_argument("--axis", choices=("steps", "minutes"), help="what runs left to right (default: steps)")
     parser.add_argument("--mark", dest="marks", metavar="NAME=SCORE", action="append", help="add a named level line")
+    parser.add_argument("--panel", dest="panels", metavar="KEY", action="append", help="draw this key of the metrics")
     arguments = parser.parse(argv)
-    require_chainer()
-    from chainerdqn.studies import comparison
-
-    comparison.plot(**arguments)
+    chainerdqn.plot(**arguments)
     show(printable(arguments["out"]))
 
 
@@ -202,7 +200,7 @@ def compare(parser: Parser, argv: list[str]) -> None:
     arguments = parser.parse(argv)
     comparison = chainerdqn.compare(arguments["runs"])
     if "plot" in arguments:
-        from chainerdqn.studies.comparison import plot_comparison
+        from chainerdqn.studies.plots import plot_comparison
 
         plot_comparison(comparison, arguments["plot"])
     show(json_text(dataclasses.asdict(comparison)) if "json" in arguments else comparison)

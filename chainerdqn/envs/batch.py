@@ -21,7 +21,7 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.seeds import SeparateGlobals, draw_seed
 from chainerdqn._support.state import State, indices
-from chainerdqn.envs.signature import Columns, Reader, Signature
+from chainerdqn.envs.signature import Columns, Reader, Signature, numbers_in
 
 # The actions of longer episodes are not kept, so that memory stays flat.
 LONGEST_RESTORABLE = 200_000
@@ -42,8 +42,9 @@ class Observations:
     def __init__(self, signature: Signature, count: int, stack: int) -> None:
         self._stack, self._joined = stack, signature.observation_shape if signature.joins_frames else None
         self.frames = np.zeros((count, *[stack] * (stack > 1), *signature.frame_shape), signature.dtype)
+        # Ones, so that the mask of an environment that has not yet begun allows an action.
         self.context: Columns = {
-            name: np.zeros((count, *shape), kind) for name, (shape, kind) in signature.context.items()
+            name: np.ones((count, *shape), kind) for name, (shape, kind) in signature.context.items()
         }
 
     @property
@@ -88,6 +89,9 @@ class EnvBatch(abc.ABC):
 
     A call in which an environment fails changes nothing that `get_state` gives, so a resume can make it again.
     """
+
+    # How many child processes step the environments.
+    processes = 0
 
     def __init__(self, reader: Reader, count: int) -> None:
         signature = reader.signature
@@ -140,10 +144,26 @@ class EnvBatch(abc.ABC):
             self._end(ends.nonzero()[0])
         return record
 
+    def has_infos(self) -> bool:
+        """Whether the steps that were just received came with any info."""
+        return any(self.reader.infos)
+
+    def numbers(self, row: int) -> dict[str, float]:
+        """The numbers in the info of one of those steps."""
+        return numbers_in(self.reader.infos[row])
+
     def restart(self) -> None:
         """Give up the open episodes, as after the environments were used for something else."""
         self._onward = self._no_rows
         self._end(self._rows)
+
+    @abc.abstractmethod
+    def reseed(self, generators: Sequence[np.random.Generator]) -> None:
+        """Start over, as a new batch with these generators would."""
+
+    @abc.abstractmethod
+    def play_only(self, which: np.ndarray) -> None:
+        """Let the other environments rest, if they can. One that is named again begins a new episode."""
 
     def _end(self, rows: np.ndarray) -> None:
         self.scores, self.lengths = _with_rows(self.scores, rows, 0), _with_rows(self.lengths, rows, 0)
@@ -183,10 +203,21 @@ class SeededBatch(EnvBatch):
 
     def __init__(self, reader: Reader, generators: Sequence[np.random.Generator]) -> None:
         super().__init__(reader, len(generators))
-        self._generators, self._seeds = generators, np.zeros(self.count, np.int64)
+        self._seeds = np.zeros(self.count, np.int64)
         # [step, env]. Only the pages that are written take memory, and the last row takes what is past the limit.
         self._taken = np.zeros((LONGEST_RESTORABLE + 1, self.count), np.int32)
-        self._end(self._rows)
+        self.reseed(generators)
+
+    def reseed(self, generators: Sequence[np.random.Generator]) -> None:
+        self._generators, self._is_playing, self._playing = generators, ~self._never, self._rows
+        self.restart()
+
+    def play_only(self, which: np.ndarray) -> None:
+        is_due, woken = self._never.copy(), which & ~self._is_playing
+        is_due[self._over] = True
+        self._end(woken.nonzero()[0])
+        self._over, self._onward = (which & (is_due | woken)).nonzero()[0], self._onward[which[self._onward]]
+        self._is_playing, self._playing = which.copy(), which.nonzero()[0]
 
     @abc.abstractmethod
     def _ask(self, rows: np.ndarray, arguments: np.ndarray, resets: bool) -> None:
@@ -198,12 +229,21 @@ class SeededBatch(EnvBatch):
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = actions
-        self._ask(self._rows, actions, False)
+        self._ask(self._playing, actions if self._playing is self._rows else actions[self._playing], False)
 
     def _step(self) -> Columns:
         outcome = self._answer()
         self._taken.put(self.lengths * self.count + self._rows, self._actions, mode="clip")
-        return outcome
+        return outcome if len(self._playing) == self.count else self._with_resting(outcome)
+
+    def _with_resting(self, outcome: Columns) -> Columns:
+        """The row of a resting environment is no step: it shows its last frame again, as a beginning."""
+        latest = {f"next_{name}": each for name, each in ({"frame": self.latest.frames} | self.latest.context).items()}
+        whole = {"begins": ~self._is_playing}
+        for name, column in outcome.items():
+            whole[name] = latest[name].copy() if name in latest else np.zeros(self.count, column.dtype)
+            whole[name][self._playing] = column
+        return whole
 
     def _reset(self, rows: np.ndarray) -> Columns:
         self._ask(rows, self._seeds[rows], True)
@@ -239,7 +279,7 @@ class SeededBatch(EnvBatch):
         return last
 
     def _restorable(self) -> np.ndarray:
-        return np.setdiff1d(np.flatnonzero(self.lengths <= LONGEST_RESTORABLE), self._over)
+        return np.setdiff1d(np.flatnonzero(self._is_playing & (self.lengths <= LONGEST_RESTORABLE)), self._over)
 
     def get_state(self) -> State:
         kept = np.minimum(self.lengths, LONGEST_RESTORABLE).tolist()

@@ -175,6 +175,9 @@ class EnvMaker:
         separate = None if self.spec.game else seeds.SeparateGlobals(len(numbers), is_lazy)
         return Runner([self.instance(number) for number in numbers], Reader(signature, self.spec.masks), separate)
 
+    def _runner_from(self, first: int, signature: Signature, rows: range) -> Runner:
+        return self.runner(signature, range(first + rows.start, first + rows.stop))
+
     def batch(
         self, signature: Signature, generators: Sequence[np.random.Generator], first: int = 0, processes: int = 0
     ) -> EnvBatch:
@@ -183,7 +186,7 @@ class EnvMaker:
         if self.lanes:
             return VectorBatch(self.instance(first), reader, generators[0])
         if processes:
-            return ProcessBatch(reader, generators, functools.partial(self.runner, signature), processes)
+            return ProcessBatch(reader, generators, functools.partial(self._runner_from, first, signature), processes)
         numbers = range(first, first + len(generators))
         return LocalBatch(self.runner(signature, numbers, self.is_lazy), generators)
 

@@ -7,6 +7,7 @@ Each round is one message to each child, and one back with all of its rows.
 import atexit
 import contextlib
 import io
+import itertools
 import os
 import pickle
 import subprocess
@@ -23,13 +24,16 @@ import numpy as np
 from chainerdqn._support import system
 from chainerdqn._support.errors import InputError, RunError, first_line
 from chainerdqn.envs.batch import Runner, SeededBatch
-from chainerdqn.envs.signature import Columns, Reader, Signature
+from chainerdqn.envs.signature import Columns, Reader, Signature, numbers_in
 
 # A child that is told to leave is killed after so long with no sign of life, beyond the time of its slowest round.
 PATIENCE_SECONDS = 15.0
 # A child whose parent has died is given so long to get out of a step.
 _ORPHAN_SECONDS = 2.0
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; from chainerdqn.envs.process import serve; serve(int(sys.argv[1]))"
+
+# A child's rows, and the numbers in each one's info.
+Rows = tuple[bytes, list[dict[str, float]]]
 
 
 class ProcessBatch(SeededBatch):
@@ -43,6 +47,7 @@ class ProcessBatch(SeededBatch):
         processes: int,
     ) -> None:
         super().__init__(reader, generators)
+        self.processes = processes
         self._starts = [self.count * index // processes for index in range(processes + 1)]
         self._row_type, self._slowest = _row_type(reader.signature), 0.0
         self._children: list[subprocess.Popen[bytes]] = []
@@ -74,9 +79,10 @@ class ProcessBatch(SeededBatch):
         answers = [_receive(child) for child in asked]
         self._slowest = max(self._slowest, time.monotonic() - start)
         for child, answer in zip(asked, answers, strict=True):
-            if not (answer and isinstance(answer, bytes)):
+            if not isinstance(answer, tuple):
                 raise RunError(str(answer or "") or f"the environments' process ended with status {child.wait()}")
-        rows = np.frombuffer(b"".join(answers), self._row_type)  # type: ignore[arg-type]
+        blocks, infos = zip(*answers, strict=True)
+        rows, self.reader.infos = np.frombuffer(b"".join(blocks), self._row_type), list(itertools.chain(*infos))
         return {name: rows[name].copy() for name in self.signature.outcome}
 
     def close(self) -> None:
@@ -109,7 +115,7 @@ def _send(pipe: IO[bytes] | None, message: object) -> None:
         pipe.flush()
 
 
-def _receive(child: subprocess.Popen[bytes]) -> bytes | str | None:
+def _receive(child: subprocess.Popen[bytes]) -> Rows | str | None:
     """A child's rows, or the words for its failure, or None if it has ended. What it has printed is printed here."""
     try:
         answer, printed = pickle.load(child.stdout)  # type: ignore[arg-type]
@@ -126,7 +132,7 @@ def serve(parent: int) -> None:
     system.outlast_stop_signals()  # a scheduler signals every process of a job
     printed, is_idle = io.BytesIO(), threading.Event()
 
-    def answer(content: bytes | str) -> None:
+    def answer(content: Rows | str) -> None:
         _send(answers, (content, printed.getvalue()))
         printed.seek(0)
         printed.truncate()
@@ -152,12 +158,12 @@ def serve(parent: int) -> None:
                     runner = pickle.loads(job)(numbers)
                     row_type = _row_type(runner.reader.signature)
                     for env in runner.envs:
-                        envs.callback(answer, b"")  # a sign of life
+                        envs.callback(answer, "")  # a sign of life
                         envs.callback(env.close)
                 rows = np.empty(len(request[0]), row_type)
                 for name, column in runner.run(*request).items():
                     rows[name] = column
-                answer(rows.tobytes())
+                answer((rows.tobytes(), [numbers_in(info) for info in runner.reader.infos]))
             except (InputError, RunError) as error:
                 answer(str(error))
             except (Exception, SystemExit) as error:

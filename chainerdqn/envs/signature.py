@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ Columns = dict[str, np.ndarray]
 ColumnTypes = dict[str, tuple[Shape, Any]]
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +91,15 @@ class Signature(Checked):
 class Reader:
     """Checks what environments return, and makes the columns of a signature's `outcome` of it.
 
-    These are all the keys of `info` that are ever read: `action_mask`, and if the signature asks for them, `lives`
-    and `goal_reached`.
+    These are all the keys of `info` that ever reach an agent: `action_mask`, and if the signature asks for them,
+    `lives` and `goal_reached`.
     """
 
     def __init__(self, signature: Signature, reads_masks: bool) -> None:
         self.signature, self._reads_masks = signature, reads_masks
         self.was_offered_masks = False
+        # What was read last, for the metrics: a list of dicts, or a vector's dict of arrays.
+        self.infos: Any = ()
         self._first_pick, *self._other_picks = (part.pick for part in signature.parts)
 
     def pick(self, result: Sequence[Any], ask_for_mask: Callable[[], Any] | None = None) -> tuple[Any, ...]:
@@ -124,7 +127,7 @@ class Reader:
 
     def read(self, rewards: Any, terminated: Any, truncated: Any, infos: Any, masks: Any, *parts: Any) -> Columns:
         """A row for each environment, from what was picked of a vector."""
-        signature = self.signature
+        signature, self.infos = self.signature, infos
         frames = signature.encoding.join(parts[:-1] if signature.goal_size else parts)
         rows = len(frames)
         columns = {
@@ -159,6 +162,20 @@ def column_of(infos: Any, key: str) -> Any:
     if values is None or given is None or all(given):
         return values
     return _unless_all_none([value if is_given else None for value, is_given in zip(values, given, strict=True)])
+
+
+def numbers_in(info: Any, depth: int = 2) -> dict[str, float]:
+    """The finite numbers and flags in one environment's info. Those in an inner dict are named `outer/inner`."""
+    numbers = {}
+    for key, value in info.items() if type(info) is dict or isinstance(info, Mapping) else ():
+        if isinstance(value, _NUMBERS) or (type(value) is np.ndarray and not value.ndim and value.dtype.kind in "fiub"):
+            number = value if isinstance(value, int) else float(value)  # an int may be too large for a float
+            if -1e300 < number < 1e300:
+                numbers[str(key)] = float(number)
+        elif depth and isinstance(value, dict):
+            numbers |= {f"{key}/{name}": number for name, number in numbers_in(value, depth - 1).items()}
+            numbers.pop("episode/t", None)  # the clock of RecordEpisodeStatistics would make equal runs differ
+    return numbers
 
 
 def _unless_all_none(values: Sequence[Any]) -> Sequence[Any] | None:

@@ -1,6 +1,6 @@
 """A user's VectorEnv as an EnvBatch, in whichever way it starts new episodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from chainerdqn._support.seeds import SeparateGlobals, draw_seed
 from chainerdqn._support.state import State, indices
 from chainerdqn.envs import batch
 from chainerdqn.envs.batch import EnvBatch, select
-from chainerdqn.envs.signature import Columns, Reader
+from chainerdqn.envs.signature import Columns, Reader, numbers_in
 
 
 def has_attribute(env: Any, name: str) -> bool:
@@ -26,12 +26,22 @@ class VectorBatch(EnvBatch):
 
     def __init__(self, vector: VectorEnv, reader: Reader, generator: np.random.Generator) -> None:
         super().__init__(reader, vector.num_envs)
-        self.vector, self._generator = vector, generator
+        self.vector = vector
         # Gymnasium's own vectors share their metadata with all others of the same environment.
         declared = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
         self._ask_for_masks, self._globals = vector_mask_function(vector), SeparateGlobals(1)
+        self.reseed([generator])
+
+    def reseed(self, generators: Sequence[np.random.Generator]) -> None:
+        self._generator, self._is_resting = generators[0], False
         self.restart()
+
+    def play_only(self, which: np.ndarray) -> None:
+        """A vector's environments step together, so they rest only all at once."""
+        if self._is_resting and which.any():
+            self.restart()
+        self._is_resting = not which.any()
 
     def restart(self, seed: int | None = None) -> None:
         self._seed = draw_seed(self._generator) if seed is None else seed
@@ -61,6 +71,7 @@ class VectorBatch(EnvBatch):
         outcome = self._read(observations, rewards, terminated, truncated, infos)
         if self._mode is AutoresetMode.SAME_STEP:
             self._put_last_frames(outcome, infos)
+            self.reader.infos = infos
         elif self._resetting is not self._never:
             outcome["begins"], self._resetting = self._resetting, self._never
             for name in outcome.keys() & {"reward", "terminated", "truncated", "goal_reached"}:
@@ -69,6 +80,13 @@ class VectorBatch(EnvBatch):
         if len(self._taken) * self.count < batch.LONGEST_RESTORABLE:
             self._taken.append(self._actions.astype(np.int32))
         return outcome
+
+    def has_infos(self) -> bool:
+        return bool(self.reader.infos)
+
+    def numbers(self, row: int) -> dict[str, float]:
+        info = _of_env(self.reader.infos, row)
+        return numbers_in(info.get("final_info") if "final_obs" in info else info)
 
     def _call(self, method: Callable[..., Any], global_seed: int | None, *arguments: Any, **options: Any) -> Any:
         try:
@@ -132,6 +150,7 @@ def vector_mask_function(vector: VectorEnv) -> Callable[[], Any] | None:
 def _of_env(infos: Any, row: int) -> Any:
     """One environment's share of a vector's infos. Beside each key, `_key` says which environments gave it."""
     if not isinstance(infos, Mapping):
-        return infos[row]
+        # A vector of the user's own making may also give one value for all.
+        return infos[row] if isinstance(infos, list | tuple) or (np.ndim(infos) and row < len(infos)) else infos
     given = [key for key in infos if not str(key).startswith("_") and (f"_{key}" not in infos or infos[f"_{key}"][row])]
     return {key: _of_env(infos[key], row) for key in given}

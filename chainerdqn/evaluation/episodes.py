@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-import statistics
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import chainer
 import numpy as np
@@ -17,10 +16,13 @@ from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import generator, global_seed
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.own import try_network
-from chainerdqn.agent.policy import Actor, Policy
+from chainerdqn.agent.policy import Actor, Policy, Rewards, random_policy
+from chainerdqn.envs.batch import EnvBatch
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
+from chainerdqn.envs.signature import Columns
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.evaluation.display import Video, frame_rate, picture
+from chainerdqn.evaluation.estimates import estimate
 from chainerdqn.models import SHIPPED_AGENT, load_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import predict
@@ -83,67 +85,93 @@ def played_spec(
     return spec, own
 
 
-class Episodes:
-    """One episode in each environment of an instance, which is one unless it is a vector. Call `step` until `are_over`.
+def require_fit(network: Network, maker: EnvMaker) -> None:
+    learnt, spec = network.environment, maker.spec
+    if learnt and learnt.subtracts_background and spec.id is None and not maker.has("is_preprocessed"):
+        remedy = "pass yours through agent.wrap, where agent = chainerdqn.load_agent(model)"
+        raise InputError("the model learnt from screens without their background", remedy)
+    try_network(network, maker.signature(), spec.id or "the environment")
 
-    They depend on the seed and on the `number` of the first, and not on any that were played before.
+
+class Episodes:
+    """Whole episodes in a batch of environments, each of which rests once its episode is over.
+
+    Call `start`, and then `step` until `are_over`. With no network, the play is random.
     """
 
-    def __init__(self, network: Network, maker: EnvMaker, seed: int, number: int, most: int, instance: int = 0) -> None:
-        """Only the first `most` environments count."""
-        spec, signature = maker.spec, maker.signature()
-        if number == 0:
-            learnt = network.environment
-            if learnt and learnt.subtracts_background and spec.id is None and not maker.has("is_preprocessed"):
-                remedy = "pass yours through agent.wrap, where agent = chainerdqn.load_agent(model)"
-                raise InputError("the model learnt from screens without their background", remedy)
-            try_network(network, signature, spec.id or "the environment")
-        envs = maker.batch(signature, [generator(seed, "game", number)], instance)
-        exploration, rng = Exploration(EpsilonGreedy(spec.epsilon)), generator(seed, "player", number)
-        self._actor = Actor(envs, Policy(signature, functools.partial(predict, network), envs.count, exploration, rng))
-        self._device, self._longest = network.device, max(LONGEST_EPISODE, spec.atari.max_steps, spec.max_steps or 0)
-        count = min(envs.count, most)
+    def __init__(
+        self, network: Network | None, spec: EnvSpec, envs: EnvBatch, rng: np.random.Generator, rewards: Rewards = "raw"
+    ) -> None:
+        signature, count = envs.signature, envs.count
+        if network is None:
+            policy = random_policy(signature, count, rng)
+        else:
+            exploration = Exploration(EpsilonGreedy(spec.epsilon))
+            policy = Policy(signature, functools.partial(predict, network), count, exploration, rng)
+        self._network, self._actor = network, Actor(envs, policy, rewards)
+        self._longest = max(LONGEST_EPISODE, spec.atari.max_steps, spec.max_steps or 0)
         self.scores, self.lengths, self.goals = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
         # Whether each episode goes on, and whether a limit ended it before it ended by itself.
-        self.is_open, self.is_cut = np.ones(count, bool), np.zeros(count, bool)
-        self.are_over, self._steps = False, 0
-        self._choose()
+        self.is_open, self.is_cut = np.zeros(count, bool), np.zeros(count, bool)
+        self.are_over = True
+        # The Q-values and the actions that were last chosen.
+        self.values, self.actions = np.zeros((count, signature.actions)), np.zeros(count, np.int64)
 
-    def _choose(self) -> None:
-        """Sets the `values` and the `actions` of the next step."""
+    @classmethod
+    def numbered(cls, network: Network, maker: EnvMaker, seed: int, number: int, most: int = 1) -> Self:
+        """Episodes that depend only on the seed and on the `number` of the first: one, or `most` of a vector's."""
+        if number == 0:
+            require_fit(network, maker)
+        envs = maker.batch(maker.signature(), [generator(seed, "game", number)])
+        episodes = cls(network, maker.spec, envs, generator(seed, "player", number))
+        episodes.start(np.arange(envs.count) < most)
+        episodes.choose()
+        return episodes
+
+    def start(self, which: np.ndarray) -> None:
+        """Begin an episode in each of these environments. Those of a vector can only begin while all are over."""
+        self.scores[which] = self.lengths[which] = self.goals[which] = self.is_cut[which] = False
+        self._keep_open(self.is_open | which)
+
+    def choose(self) -> None:
+        """Set the `values` and the `actions` of the next step, unless that has been done or there is none."""
+        if self.are_over or self._actor.actions is not None:
+            return
         for _ in self._actor.begin():
             pass
-        with working_on(self._device):
-            self.values = self._actor.policy.values()
-        self.actions = self._actor.act(self._steps, self.values)
+        if self._network is not None:
+            with working_on(self._network.device):
+                self.values = self._actor.policy.values()
+        self.actions = self._actor.act(0, self.values)
 
-    def step(self) -> None:
-        """The environments stay on their last screen once all episodes are over."""
-        record, is_open, count = self._actor.receive(), self.is_open, len(self.is_open)
-        self._steps += 1
-        np.copyto(self.scores, record["score"][:count], where=is_open)
+    def step(self) -> Columns:
+        """The actor's record of one round. An environment stays on its last screen when its episode is over."""
+        self.choose()
+        record, is_open = self._actor.receive(), self.is_open
+        np.copyto(self.scores, record["score"], where=is_open)
         self.lengths += is_open
         if "goal_reached" in record:
-            self.goals += is_open & record["goal_reached"][:count]
-        if np.count_nonzero(ends := record["ends"][:count]) or self._steps == self._longest:
-            by_itself = ends & record["terminated"][:count]
-            self.is_open = is_open & ~by_itself
-            self.cut(ends | (self._steps == self._longest))
-        if not self.are_over:
-            self._choose()
+            self.goals += is_open & record["goal_reached"]
+        if np.count_nonzero(ends := is_open & (record["ends"] | (self.lengths == self._longest))):
+            self.is_cut |= ends & ~(record["ends"] & record["terminated"])
+            self._keep_open(is_open & ~ends)
+        return record
 
     def cut(self, which: np.ndarray) -> None:
         """End these episodes where they stand."""
         self.is_cut |= self.is_open & which
-        self.is_open = self.is_open & ~which
-        self.are_over = not self.is_open.any()
+        self._keep_open(self.is_open & ~which)
+
+    def _keep_open(self, which: np.ndarray) -> None:
+        self.is_open, self.are_over = which, not np.count_nonzero(which)
+        self._actor.envs.play_only(which)
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     mean: float
     interval: tuple[float, float] | None
-    """The mean's 95% bootstrap confidence interval; None for a single game."""
+    """The mean's 95% confidence interval; None for a single game."""
     scores: list[float]
     lengths: list[int]
     protocol: str
@@ -187,7 +215,7 @@ def evaluate(
     with contextlib.closing(maker), contextlib.ExitStack() as recording, global_seed(seed % 2**32):
         film = recording.enter_context(Video(video, frame_rate(maker.instance()))) if video else None
         for number in ProgressBar(range(0, episodes, maker.lanes or 1), unit="game", leave=False, disable=None):
-            playing = Episodes(network, maker, seed, number, episodes - number)
+            playing = Episodes.numbered(network, maker, seed, number, episodes - number)
             if film:
                 film.show(picture(maker.instance()))
             while not playing.are_over:
@@ -196,18 +224,11 @@ def evaluate(
                 if film and is_filmed:
                     film.show(picture(maker.instance()))
             columns = playing.scores, playing.lengths, playing.goals, playing.is_cut
-            played += zip(*(column.tolist() for column in columns), strict=True)
+            played += zip(*(column[: episodes - number].tolist() for column in columns), strict=True)
             recording.close()
             film = None
         has_goals = maker.signature().goal_size > 0
     scores, lengths, goals, cut = map(list, zip(*played, strict=True))
-    mean, interval = statistics.fmean(scores), _interval(scores)
+    mean, _, low, high, _ = estimate(scores)
+    interval = None if low is None or high is None else (low, high)
     return Evaluation(mean, interval, scores, lengths, maker.spec.describe(), goals if has_goals else None, sum(cut))
-
-
-def _interval(scores: list[float]) -> tuple[float, float] | None:
-    if len(scores) < 2:
-        return None
-    rng, values = np.random.default_rng(0), np.array(scores)
-    low, high = np.percentile([rng.choice(values, len(values)).mean() for _ in range(2000)], [2.5, 97.5])
-    return float(low), float(high)

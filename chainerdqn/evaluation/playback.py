@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from chainerdqn._support import notebook
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import format_score, tell
 from chainerdqn._support.schema import Rule, convert
@@ -52,6 +53,7 @@ def play(
     """Show one game, or its first `steps`, in a window, or write it to `video` (.mp4 or .gif).
 
     With no display and no `video`, an MP4 goes into the model's run folder, or else the current folder.
+    A notebook counts as no display, and shows the video under the cell.
     """
     seed, steps = convert("seed", seed, int), convert("steps", steps, int | None, Rule(low=1))
     network = open_network(model, device)
@@ -59,25 +61,32 @@ def play(
     with contextlib.closing(maker), contextlib.ExitStack() as stack, global_seed(seed % 2**32):
         shown = maker.instance()
         screen: Window | Video | None = None
-        if video is None and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(shown))):
+        wants_window = video is None and not notebook.is_running()
+        if wants_window and (screen := Window.open(f"chainerdqn: {maker.spec.id or 'play'}", frame_rate(shown))):
             stack.callback(screen.close)
         if screen is None:
             if video is None:
                 video = _unused_video_name(model)
+            if wants_window:
                 tell(f"There is no display, so the game goes to {video}")
             screen = stack.enter_context(Video(video, frame_rate(shown)))
-        names, game, scored_at = getattr(shown.unwrapped, "action_names", None), Episodes(network, maker, seed, 0, 1), 0
+        names, scored_at = getattr(shown.unwrapped, "action_names", None), 0
+        game = Episodes.numbered(network, maker, seed, 0)
         while True:
             rgb, score, length = picture(shown), float(game.scores[0]), int(game.lengths[0])
             is_open = screen.show(np.hstack([rgb, _panel(game, names, len(rgb))]) if q_values else rgb)
             if not is_open or game.are_over or length == steps:
-                is_cut = bool(game.is_cut[0] or game.is_open[0])
-                return Playback(score, length, as_path(video) if video else None, is_cut)
+                break
             if length - scored_at == _LONG_WAIT:  # a young agent may never serve the ball
                 advice = "if the agent is stuck, --epsilon 0.05 may free it, and --steps N cuts the game short"
                 tell(f"The score has stood still for {_LONG_WAIT:,} steps; {advice}")
             game.step()
+            game.choose()
             scored_at = scored_at if game.scores[0] == score else length + 1
+    playback = Playback(score, length, as_path(video) if video else None, bool(game.is_cut[0] or game.is_open[0]))
+    if playback.video and notebook.is_running():
+        notebook.show_file(playback.video)
+    return playback
 
 
 def _unused_video_name(source: ModelSource) -> Path:

@@ -47,7 +47,7 @@ class Worker(Stateful):
         return self.actor.policy.explorer.report(self.steps)
 
     def step(self) -> Columns:
-        """The steps of one round, with each episode's sum of max Q so far."""
+        """The record of one round, with each episode's sum of max Q so far."""
         actor, seen = self.actor, self.actor.policy.seen
         for _ in actor.begin():
             self._max_q_sums[actor.envs.lengths == 0] = 0
@@ -61,7 +61,7 @@ class Worker(Stateful):
         names = (*_LEARNT_FROM, *actor.policy.signature.extras)
         self._unlearnt.append({name: steps[name] for name in names if name in steps})
         self.steps += len(steps["action"])
-        return steps
+        return record
 
     def take_batch(self) -> Batch:
         steps, self._unlearnt = concatenate(self._unlearnt), []
@@ -126,8 +126,9 @@ class AsyncLoop(Loop):
 
     def _step(self, worker: Worker) -> None:
         settings, steps = self._settings, worker.step()
-        made, ended = len(steps["action"]), np.flatnonzero(steps["ends"]).tolist()
+        made, ended = int(np.count_nonzero(~steps["begins"])), np.flatnonzero(steps["ends"]).tolist()
         with self._counting:
+            self.tally.add(steps, worker.actor.envs)
             self.steps, self._under_way = self.steps + made, self._under_way - self._free_running
             target_is_due = self.steps % settings.target_every < made
             for row in ended:
@@ -142,10 +143,9 @@ class AsyncLoop(Loop):
             with self._learning:
                 self.learner.update(batch)
 
-    def statistics(self) -> Record:
+    def _standing(self) -> Record:
         reports = [worker.exploration() for worker in self._workers]
-        means = {name: sum(report[name] for report in reports) / len(reports) for name in reports[0]}
-        return {**means, "loss": self.learner.mean_loss()}
+        return {name: sum(report[name] for report in reports) / len(reports) for name in reports[0]}
 
     def close(self) -> None:
         self._halted = True

@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.policy import Actor
 from chainerdqn.envs.signature import Columns, Signature
+from chainerdqn.loops.tally import Tally
 from chainerdqn.networks import Network
 from chainerdqn.replay import Batch
 
@@ -42,6 +44,10 @@ class Loop(Stateful, abc.ABC):
     def model(self) -> Network:
         return self.learner.model
 
+    @functools.cached_property
+    def tally(self) -> Tally:
+        return Tally()
+
     @abc.abstractmethod
     def advance(self, limit: Limit) -> list[Record]:
         """Do a little work, and return soon with what there is to report.
@@ -51,8 +57,20 @@ class Loop(Stateful, abc.ABC):
         """
 
     def statistics(self) -> Record:
-        """Exploration now, and the mean loss since the last call."""
-        return {**self.actor.policy.explorer.report(self.steps), "loss": self.learner.mean_loss()}
+        """How the learning and the play have gone since the last call."""
+        return {**self._standing(), **self.learner.statistics(), **self.tally.take()}
+
+    def _standing(self) -> Record:
+        """Where the loop's own schedules stand."""
+        return self.actor.policy.explorer.report(self.steps)
+
+    def get_state(self) -> State:
+        return super().get_state() | {"tally": self.tally.get_state()}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        if "tally" in state:
+            self.tally.set_state(state["tally"])
 
     def _episode_record(self, score: float, length: int, **extra: float) -> Record:
         self.episodes += 1
@@ -115,6 +133,7 @@ class RoundLoop(Loop):
         self._begin_episodes()
         self.actor.act(self.steps)
         self._store(record := self.actor.receive())
+        self.tally.add(record, self.actor.envs)
         begins, ends = record["begins"], record["ends"]
         self._round_end += len(begins) - int(np.count_nonzero(begins))
         if np.count_nonzero(ends):

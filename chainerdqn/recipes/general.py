@@ -61,7 +61,7 @@ class General(DqnRecipe):
     replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=3, beta_steps=100_000)
     parallel = ParallelSettings(envs=16)
     timing = TimingSettings(warmup=2000, update_every=8, target_every=200)
-    evaluation = EvaluationSettings(eval_every=25_000, eval_episodes=5, eval_epsilon=0.0)
+    evaluation = EvaluationSettings(eval_every=25_000, eval_epsilon=0.0)
 
     def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
         replay, rate = self.replay, builder.learning_rate(self.optimizer)

@@ -70,7 +70,7 @@ class MsPacman(Recipe):
     exploration = EpsilonPerPass()
     returns = DiscountSettings()
     replay = SweepSettings()
-    evaluation = EvaluationSettings(eval_every=10_000, eval_episodes=3, eval_epsilon=0.0)
+    evaluation = EvaluationSettings(eval_every=10_000, eval_epsilon=0.0)
 
     def build(self, builder: Builder) -> SweepLoop:
         replay, signature, envs = self.replay, builder.signature, builder.envs()

@@ -36,7 +36,7 @@ class Pqn(Recipe):
     returns = ReturnSettings()
     parallel = ParallelSettings(envs=32, env_processes=None)
     rollouts = RolloutSettings()
-    evaluation = EvaluationSettings(eval_every=500_000, eval_episodes=5)
+    evaluation = EvaluationSettings(eval_every=500_000)
 
     def check(self) -> None:
         if (batch_size := self.rollouts.batch_size) > (size := self.parallel.envs * self.rollouts.rollout):

@@ -63,4 +63,4 @@ class Quick(DqnRecipe):
     replay = ReplaySettings(capacity=1_000_000, batch_size=64, n_step=5, beta_steps=1_600_000)
     parallel = ParallelSettings(envs=32, env_processes=None)
     timing = TimingSettings(warmup=5000, update_every=16, target_every=4000, overlap=True)
-    evaluation = EvaluationSettings(eval_every=400_000, eval_episodes=5)
+    evaluation = EvaluationSettings(eval_every=400_000)

@@ -1,4 +1,4 @@
-"""`compare` and `plot`: which settings did best, and whether the seeds suffice to tell, in figures and pictures."""
+"""`compare`: which settings did best, and whether the games and the seeds suffice to tell."""
 
 import collections
 import itertools
@@ -6,39 +6,31 @@ import json
 import math
 import os
 import statistics
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
-from chainerdqn._support.messages import format_score, markdown, printable
-from chainerdqn._support.schema import LARGEST, Rule, convert
+from chainerdqn._support.messages import format_score, markdown, printable, rounded
+from chainerdqn.evaluation.estimates import CONFIDENCE
+from chainerdqn.loops.base import Record
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.groups.run import LENGTHS
-from chainerdqn.training import curves
+from chainerdqn.studies.spread import Score, Spread
 from chainerdqn.training.checkpoints import saved_step
 from chainerdqn.training.folder import CONFIG, Config, read_config
 from chainerdqn.training.metrics import METRICS, read_metrics
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# With fewer, a bootstrap interval is far narrower than it should be.
+# Fewer may well all miss a kind of run, such as one that never learns.
 ENOUGH_SEEDS = 5
 ALL = "all, normalised"
-CONFIDENCE = 0.95
-_RESAMPLES = 10_000
-_FORMATS = (".png", ".svg", ".pdf")
 _TRAINING = "the mean of the last tenth of its training episodes, and of at most 100"
 
 Settings = dict[str, Any]
 # Scores by their run's folder.
-Scores = dict[str, float]
+Scores = dict[str, Score]
 
 
 @dataclass(frozen=True)
@@ -52,6 +44,9 @@ class Group:
     iqm: float
     low: float
     high: float
+    # The standard deviation of a run's score that its games' luck causes, and that which the seeds add to it.
+    game_noise: float | None
+    seed_noise: float | None
 
     @property
     def label(self) -> str:
@@ -70,11 +65,15 @@ class Comparison:
     notes: list[str]
 
     def __str__(self) -> str:
-        rows = [["environment", "settings", "runs", "IQM", f"{CONFIDENCE:.0%} interval"]]
+        rows = [["environment", "settings", "runs", "IQM", f"{CONFIDENCE:.0%} interval", "game noise", "seed noise"]]
         for each in self.groups:
             interval = f"{format_score(each.low)} to {format_score(each.high)}" if len(each.runs) > 1 else "-"
-            rows.append([each.environment, each.label, str(len(each.runs)), format_score(each.iqm), interval])
+            noises = ["-" if noise is None else rounded(noise) for noise in (each.game_noise, each.seed_noise)]
+            rows.append([each.environment, each.label, str(len(each.runs)), format_score(each.iqm), interval, *noises])
         return "\n".join([markdown(rows), "", f"A run's score is {self.measure}.", *map(printable, self.notes)])
+
+
+Ranked = tuple[Group, Spread]
 
 
 @dataclass(frozen=True)
@@ -86,12 +85,12 @@ class _Run:
     settings: str
     has_own_objects: bool
     is_finished: bool
-    training_score: float | None
-    final_evaluation: float | None
+    training_score: Score | None
+    final_evaluation: Score | None
 
 
 def compare(runs: StrPath | Iterable[StrPath]) -> Comparison:
-    """Group runs by their settings, and give each group's interquartile mean score with a bootstrap interval.
+    """Group runs by their settings, and give each group's interquartile mean final score with its interval.
 
     A folder of runs stands for all of them.
     """
@@ -103,17 +102,21 @@ def compare(runs: StrPath | Iterable[StrPath]) -> Comparison:
     evaluated = all(run.final_evaluation is not None for run in found)
     by_environment: dict[str, dict[str, Scores]] = {}
     for run in found:
-        score = run.final_evaluation if evaluated else run.training_score
-        assert score is not None
-        by_environment.setdefault(run.environment, {}).setdefault(run.settings, {})[str(run.folder)] = score
-    groups = []
-    for environment, by_settings in by_environment.items():
-        groups += _ranked(environment, {settings: [scores] for settings, scores in by_settings.items()})
+        if score := run.final_evaluation if evaluated else run.training_score:
+            by_environment.setdefault(run.environment, {}).setdefault(run.settings, {})[str(run.folder)] = score
+        else:
+            notes.append(f"{run.folder} is left out, since it has finished no episode.")
+    rankings = [
+        _ranked(environment, {settings: [scores] for settings, scores in by_settings.items()})
+        for environment, by_settings in by_environment.items()
+    ]
+    fewest_seeds = min(len(group.runs) for ranking in rankings for group, _ in ranking)
     if overall := _ranked(ALL, _normalised(list(by_environment.values()))):
         notes.append("In the normalised rows, 0 is each environment's worst run and 1 is its best.")
-    fewest_seeds = min(len(group.runs) for group in groups)
-    notes += _verdicts(groups + overall, fewest_seeds, {str(run.folder) for run in found if not run.is_finished})
-    return Comparison("its last evaluation" if evaluated else _TRAINING, groups + overall, notes)
+        rankings.append(overall)
+    notes += _verdicts(rankings, fewest_seeds, {str(run.folder) for run in found if not run.is_finished})
+    groups = [group for ranking in rankings for group, _ in ranking]
+    return Comparison("its final evaluation" if evaluated else _TRAINING, groups, notes)
 
 
 def _read(folder: Path) -> _Run:
@@ -124,7 +127,8 @@ def _read(folder: Path) -> _Run:
         made["episodes"] += record["kind"] == "episode"
         if isinstance(score := record.get("score"), int | float) and math.isfinite(score):
             scores += [score] if record["kind"] == "episode" else []
-            evaluation = record if record["kind"] == "evaluation" else evaluation
+            # Runs of earlier releases have no final record, nor has one that is under way.
+            evaluation = record if record["kind"] in ("evaluation", "final") else evaluation
     lengths = {name: length for name in LENGTHS if isinstance(length := config.settings.get(name), int)}
     # Only a checkpoint tells the very last step. The last record may come somewhat before it.
     share = 0.9 if saved is None else 1
@@ -136,9 +140,20 @@ def _read(folder: Path) -> _Run:
         json.dumps(settings | {"eval_epsilon": config.settings.get("eval_epsilon")}, sort_keys=True),
         bool(config.own),
         any(made[name] >= share * length for name, length in lengths.items()),
-        statistics.fmean(scores[-min(max(len(scores) // 10, 1), 100) :]) if scores else None,
-        evaluation["score"] if evaluation and evaluation["step"] >= 0.9 * made["steps"] else None,
+        _mean_of(scores[-min(max(len(scores) // 10, 1), 100) :]) if scores else None,
+        _score_in(evaluation) if evaluation and evaluation["step"] >= 0.9 * made["steps"] else None,
     )
+
+
+def _mean_of(scores: list[float]) -> Score:
+    error = statistics.stdev(scores) / math.sqrt(len(scores)) if len(scores) > 1 else math.nan
+    return Score(statistics.fmean(scores), error, len(scores))
+
+
+def _score_in(evaluation: Record) -> Score:
+    error, games = evaluation.get("error"), evaluation.get("games")
+    is_known = isinstance(error, int | float) and 0 <= error < math.inf and isinstance(games, int) and games > 1
+    return Score(evaluation["score"], error, games) if is_known else Score(evaluation["score"])  # type: ignore[arg-type]
 
 
 def _distinct(runs: Sequence[_Run]) -> tuple[list[_Run], list[str]]:
@@ -146,7 +161,7 @@ def _distinct(runs: Sequence[_Run]) -> tuple[list[_Run], list[str]]:
     kept: dict[tuple[str, str, str], _Run] = {}
     notes = []
     for run in sorted(runs, key=lambda run: not run.is_finished):
-        if run.training_score is None:
+        if not (run.training_score or run.final_evaluation):
             notes.append(f"{run.folder} is left out, since it has finished no episode.")
         elif (twin := kept.setdefault((run.environment, run.seed, run.settings), run)) is not run:
             notes.append(f"{run.folder} is left out, since it has the settings and the seed of {twin.folder}.")
@@ -160,23 +175,27 @@ def _normalised(environments: list[dict[str, Scores]]) -> dict[str, list[Scores]
     counts = collections.Counter(itertools.chain(*environments))
     strata: dict[str, list[Scores]] = {each: [] for each, count in counts.items() if count == len(environments) > 1}
     for by_settings in environments if strata else ():
-        scores = [score for settings in strata for score in by_settings[settings].values()]
+        scores = [score.mean for settings in strata for score in by_settings[settings].values()]
         low, spread = min(scores), max(scores) - min(scores) or 1
         for settings, each in strata.items():
-            each.append({run: (score - low) / spread for run, score in by_settings[settings].items()})
+            runs = by_settings[settings].items()
+            each.append(
+                {run: Score((mean - low) / spread, error / spread, games) for run, (mean, error, games) in runs}
+            )
     return strata
 
 
-def _ranked(environment: str, strata_by_settings: dict[str, list[Scores]]) -> list[Group]:
+def _ranked(environment: str, strata_by_settings: dict[str, list[Scores]]) -> list[Ranked]:
     all_settings, groups = [json.loads(text) for text in strata_by_settings], []
     # Another recipe differs in most of its settings, and its name says that best.
     differing = _differing((settings["recipe"], settings) for settings in all_settings)
     for settings, strata in zip(all_settings, strata_by_settings.values(), strict=True):
         shown = {name: settings.get(name) for name in ("recipe", *differing[settings["recipe"]])}
         scores = {run: score for stratum in strata for run, score in stratum.items()}
-        figures = estimate([list(stratum.values()) for stratum in strata])
-        groups.append(Group(environment, shown, [*scores], [*scores.values()], *figures))
-    return sorted(groups, key=lambda group: -group.iqm)
+        spread, means = Spread([list(stratum.values()) for stratum in strata]), [each.mean for each in scores.values()]
+        figures = spread.iqm, *spread.interval(), spread.game_noise, spread.seed_noise
+        groups.append((Group(environment, shown, [*scores], means, *figures), spread))
+    return sorted(groups, key=lambda ranked: -ranked[0].iqm)
 
 
 def _differing(members: Iterable[tuple[str, Settings]]) -> Mapping[str, list[str]]:
@@ -191,38 +210,35 @@ def _differing(members: Iterable[tuple[str, Settings]]) -> Mapping[str, list[str
     return differing
 
 
-def _verdicts(groups: Sequence[Group], fewest_seeds: int, unfinished: set[str]) -> list[str]:
-    if fewest_seeds < ENOUGH_SEEDS:
-        return [
-            f"The seeds are too few to tell: a group has {fewest_seeds}, and an interval needs {ENOUGH_SEEDS} or more."
-        ]
+def _verdicts(rankings: Sequence[list[Ranked]], fewest_seeds: int, unfinished: set[str]) -> list[str]:
     verdicts = []
-    for environment, ranked in itertools.groupby(groups, lambda group: group.environment):
-        best, *others = ranked
-        if others and any(run in unfinished for group in (best, *others) for run in group.runs):
-            verdicts.append(f"{environment}: there is no verdict until every run has reached its length.")
-        elif others and best.low > max(other.high for other in others):
-            verdicts.append(f"{environment}: {best.label} is clearly ahead.")
-        elif others:
-            verdicts.append(f"{environment}: the best intervals overlap, so the seeds are too few to tell them apart.")
+    for ranking in rankings:
+        (best, ours), *others = ranking
+        if not others:
+            continue
+        rivals = [theirs for _, theirs in others if not ours.is_ahead_of(theirs)]
+        if any(run in unfinished for group, _ in ranking for run in group.runs):
+            verdict = "there is no verdict until every run has reached its length."
+        elif not rivals and fewest_seeds >= ENOUGH_SEEDS:
+            verdict = f"{best.label} is clearly ahead."
+        else:
+            verdict = _why_unclear(best, ours, rivals or [others[0][1]])
+        verdicts += [f"{best.environment}: {verdict}"] if verdict else []
+    if fewest_seeds < ENOUGH_SEEDS:
+        needed = f"a verdict needs {ENOUGH_SEEDS} or more"
+        verdicts.append(f"The seeds are too few to tell: a group has {fewest_seeds}, and {needed}.")
     return verdicts
 
 
-def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, without the lowest and the highest quarter, each rounded down."""
-    cut = scores.shape[-1] // 4
-    return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
-
-
-def estimate(strata: Sequence[Sequence[float]]) -> tuple[float, float, float]:
-    """The interquartile mean of all runs, and the ends of its bootstrap interval (Agarwal et al. 2021).
-
-    Runs are drawn anew within each stratum, which is an environment.
-    """
-    rng = np.random.default_rng(0)
-    resampled = np.hstack([rng.choice(sorted(runs), (_RESAMPLES, len(runs))) for runs in strata])
-    low, high = np.quantile(interquartile_mean(resampled), [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return float(interquartile_mean(np.concatenate(strata))), float(low), float(high)
+def _why_unclear(best: Group, ours: Spread, rivals: list[Spread]) -> str:
+    if all(theirs.iqm == ours.iqm and theirs.error == ours.error == 0 for theirs in rivals):
+        return "the best groups score the same."
+    lead_is_real = [ours.outplays(theirs) for theirs in rivals]
+    if all(lead_is_real):
+        return f"the models of {best.label} play best, beyond their games' luck, but other seeds may not."
+    if None in lead_is_real:  # the runs do not tell their games' noise
+        return "the lead is within the noise, so the seeds are too few to tell the best apart."
+    return "the lead is within the games' luck, so the games are too few to tell the best apart. Add seeds or games."
 
 
 def find_runs(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -279,61 +295,3 @@ def defining_settings(config: Config) -> Settings:
     rules = RECIPES[config.recipe].rules() if config.recipe in RECIPES else {}
     settings = {name: value for name, value in config.settings.items() if name in rules and not rules[name].incidental}
     return {name: value for name, value in (settings | config.own).items() if name != "env"}
-
-
-# Pictures
-
-
-def plot(runs: Sequence[StrPath], out: StrPath, axis: curves.Axis = "steps", marks: Sequence[str] = ()) -> None:
-    """Draw learning curves. Runs that differ only in their seed share a line. Each of `marks` is NAME=SCORE."""
-    path = _picture_path(out)
-    figure = curves.draw(group_runs(find_runs(runs)), axis)
-    for mark in marks:
-        _draw_mark(figure.axes[0], mark)
-    curves.save(figure, path)
-
-
-def plot_comparison(comparison: Comparison, out: StrPath) -> None:
-    """A panel for each environment, with each group's interval, its mean and its runs."""
-    from matplotlib.figure import Figure
-
-    panels = [list(groups) for _, groups in itertools.groupby(comparison.groups, lambda group: group.environment)]
-    heights = [len(groups) + 1 for groups in panels]
-    figure = Figure((8, 0.5 + min(0.55 * sum(heights), 100)), layout="constrained")
-    for (axes,), groups in zip(figure.subplots(len(panels), squeeze=False, height_ratios=heights), panels, strict=True):
-        axes.use_sticky_edges = False  # or the lowest run lies on the frame
-        for row, group in enumerate(groups):
-            axes.barh(row, group.high - group.low, 0.6, group.low, color="C0", alpha=0.35)
-            axes.vlines(group.iqm, row - 0.3, row + 0.3, color="C0", linewidth=2.5)
-            axes.plot(group.scores, [row] * len(group.scores), ".", color="dimgrey")
-        axes.set_yticks(
-            range(len(groups)), [textwrap.fill(printable(group.label), 36) for group in groups], parse_math=False
-        )
-        axes.set_title(printable(groups[0].environment), parse_math=False)
-        axes.invert_yaxis()
-        axes.grid(axis="x", alpha=0.3)
-    axes.set_xlabel(f"score: each run, the interquartile mean, and its {CONFIDENCE:.0%} interval")
-    curves.save(figure, _picture_path(out))
-
-
-def _picture_path(out: StrPath) -> Path:
-    if Path(out).suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot write a picture named {out}", f"end the name in {', '.join(_FORMATS)}")
-    return as_path(out)
-
-
-def _draw_mark(axes: "Axes", mark: str) -> None:
-    name, _, text = mark.rpartition("=")
-    score = convert("the score after --mark NAME=", text, float, Rule(low=-LARGEST))
-    axes.axhline(score, color="grey", linestyle="--", linewidth=0.8)
-    axes.annotate(
-        printable(name),
-        (0.99, score),
-        (0, 2),
-        ("axes fraction", "data"),
-        "offset points",
-        ha="right",
-        color="dimgrey",
-        fontsize=8,
-        parse_math=False,
-    )

@@ -1,10 +1,7 @@
-"""Callbacks, the run as they see it, and the progress bar. Our own metrics and evaluation are callbacks too."""
+"""Callbacks, and the run as they see it. Our own metrics, progress and evaluation are callbacks too."""
 
 import collections
-import contextlib
-import math
 import numbers
-import sys
 import time
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -14,10 +11,10 @@ import chainer
 import numpy as np
 
 from chainerdqn._support.errors import InputError, did_you_mean
-from chainerdqn._support.messages import ProgressBar, format_score, tell
+from chainerdqn._support.messages import tell
 from chainerdqn._support.state import State
 from chainerdqn.agent.own import require_signature
-from chainerdqn.loops.base import Limit, Loop, Record
+from chainerdqn.loops.base import Loop, Record
 
 # Each hook, and what it is given besides the run.
 HOOKS = {
@@ -176,59 +173,3 @@ def by_name(callbacks: Callback | Iterable[Callback] | None) -> dict[str, Callba
         counts[name] += 1
         named[f"callback {name}" + (f" {counts[name]}" if counts[name] > 1 else "")] = callback
     return named
-
-
-class Progress(Callback):
-    """The bar of steps, or of episodes if only those are limited. A log file gets a line every 30 seconds."""
-
-    def __init__(self, headline: str, limit: Limit) -> None:
-        self._headline, self._limit = headline, limit
-        self._unit = "steps" if math.isfinite(limit.steps) else "episodes"
-        self._scores: collections.deque[float] = collections.deque(maxlen=20)
-        self._exploration = ""
-        self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
-
-    def on_start(self, run: LiveRun) -> None:
-        tell(self._headline + (f"\nresuming at step {run.steps:,}" if run.steps else ""))
-        self._start = self._shown_at = time.monotonic()
-        self._first_step, self._first_count = run.steps, getattr(run, self._unit)
-        self._bar = ProgressBar(bar_format="{desc}", disable=not self._is_terminal, dynamic_ncols=True)
-
-    def on_record(self, run: LiveRun, record: Record) -> None:
-        if record["kind"] == "episode":
-            self._scores.append(record["score"])
-        for name in ("epsilon", "temperature"):
-            if name in record and record["kind"] != "custom":
-                self._exploration = f", {name} {record[name]:.3f}"
-
-    def on_step(self, run: LiveRun) -> None:
-        if time.monotonic() - self._shown_at >= (0.25 if self._is_terminal else 30):
-            self._show(run)
-
-    def on_end(self, run: LiveRun) -> None:
-        if run.steps > self._first_step:
-            self._show(run)
-        with contextlib.suppress(OSError):
-            self._bar.close()
-
-    def _show(self, run: LiveRun) -> None:
-        self._shown_at = now = time.monotonic()
-        elapsed, count = now - self._start, getattr(run, self._unit)
-        score = f"score {format_score(sum(self._scores) / len(self._scores))}" if self._scores else "no score yet"
-        speed = (run.steps - self._first_step) / max(elapsed, 1e-9)
-        line = ProgressBar.format_meter(
-            count,
-            max(int(getattr(self._limit, self._unit)), count),
-            elapsed,
-            ncols=self._bar.ncols if self._is_terminal else None,
-            unit=self._unit,
-            # A narrow terminal cuts the line's end, so the time left comes before the rest.
-            bar_format="{bar} {n:,}/{total:,} {unit}, {remaining} left{postfix}",
-            postfix=f"{score}{self._exploration}, {speed:,.0f} steps/s",
-            initial=self._first_count,
-        )
-        if self._is_terminal:
-            with contextlib.suppress(OSError):
-                self._bar.set_description_str(line)
-        else:
-            tell(line)

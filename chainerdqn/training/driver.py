@@ -13,25 +13,29 @@ import chainer
 import threadpoolctl
 
 from chainerdqn import ops
+from chainerdqn._support import notebook
 from chainerdqn._support.errors import InputError, RunError
-from chainerdqn._support.files import StrPath
+from chainerdqn._support.files import StrPath, as_argument
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.seeds import draw_seed, global_seed
 from chainerdqn._support.state import State
 from chainerdqn._support.system import on_signals
 from chainerdqn.agent.learner import Diverged
 from chainerdqn.envs.batch import UNREPEATABLE
-from chainerdqn.loops.base import Limit
+from chainerdqn.loops.base import Limit, Record
 from chainerdqn.models import save_model
 from chainerdqn.ops.devices import device_of_run, working_on
 from chainerdqn.recipes.builder import LEARNING_PARTS
 from chainerdqn.recipes.fitting import Fit
 from chainerdqn.training import curves
-from chainerdqn.training.callbacks import Callback, LiveRun, Progress, overrides
+from chainerdqn.training.callbacks import Callback, LiveRun, overrides
 from chainerdqn.training.checkpoints import Checkpoints, storable_copy
-from chainerdqn.training.evaluator import Evaluator
+from chainerdqn.training.evaluator import BEST, Evaluator
 from chainerdqn.training.folder import CannotWrite, Config, restart_command, resume_command, writing_to
+from chainerdqn.training.games import Abandoned
 from chainerdqn.training.metrics import METRICS, Metrics, read_metrics
+from chainerdqn.training.progress import Progress
+from chainerdqn.training.verdicts import Commands, Verdict
 
 STATISTICS_EVERY = 1000
 DEFAULT_CHECKPOINT_SECONDS = 120
@@ -44,6 +48,13 @@ class Run(NamedTuple):
     model: chainer.Link
     steps: int
     episodes: int
+    # The final model's score beside that of random play, unless the run has no evaluations.
+    final: Verdict | None = None
+
+    @property
+    def metrics(self) -> list[Record]:
+        """The lines of metrics.jsonl, as they are now."""
+        return list(read_metrics(self.folder))
 
     def __fspath__(self) -> str:
         """A run stands for its folder wherever a path is taken."""
@@ -51,7 +62,11 @@ class Run(NamedTuple):
 
     def __str__(self) -> str:
         length = f"{self.steps:,} steps and {self.episodes:,} episodes"
-        return f"trained for {length}; the model is {self.folder / 'model.npz'}"
+        score = f", to a score of {self.final.summary}" if self.final else ""
+        return f"trained for {length}{score}; the model is {self.folder / 'model.npz'}"
+
+    def __repr__(self) -> str:
+        return f"<Run {self}>"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -72,7 +87,7 @@ class Driver:
         self, fit: Fit, folder: Path, stored: Config, init: StrPath | None, callbacks: dict[str, Callback], quiet: bool
     ) -> None:
         recipe, builder, settings = fit.recipe, fit.builder, fit.recipe.run
-        self._fit, self._stored, self._own_callbacks = fit, stored, callbacks
+        self._fit, self._stored, self._own_callbacks, self._quiet = fit, stored, callbacks, quiet
         if settings.tensorboard_dir and os.path.isfile(settings.tensorboard_dir):  # noqa: PTH113
             raise InputError(f"{settings.tensorboard_dir} is a file", "give a folder for tensorboard_dir")
         builder.device, resources = device_of_run(settings.device, stored.chosen_device), builder.resources
@@ -98,12 +113,11 @@ class Driver:
         # A user's `on_step` hears of every step. Ours need only the pauses, which a round of steps has few of.
         self._each_step = any(overrides(each, "on_step") for each in callbacks.values())
         self._metrics, self._evaluator = Metrics(folder, settings.tensorboard_dir, settings.flush_seconds), None
+        self._verdict: Verdict | None = None
         progress = {} if quiet else {"progress": Progress(self._headline(), self._limit)}
         listeners = {"metrics": self._metrics, **progress, **callbacks}
         if recipe.evaluation.eval_every:
-            seed, instance = draw_seed(builder.generator("evaluation")), 0 if fit.is_alone else builder.instances
-            lender = self.loop if fit.is_alone and builder.steps_here else None
-            self._evaluator = Evaluator(recipe.evaluation, builder.maker, instance, seed, lender)
+            self._evaluator = Evaluator(fit, self.loop)
             listeners["evaluation"] = self._evaluator  # last, since it may report as soon as it starts
         self._run = LiveRun(self.loop, folder, recipe.settings, listeners.values())
         drawn = resources.enter_context(global_seed(draw_seed(builder.generator("global generators"))))
@@ -176,10 +190,8 @@ class Driver:
                 with writing_to(run.folder):
                     Config(name, run.settings, own, self._chosen_device).write(run.folder)
                 self._drive()
-            if not run.error and (self.is_done or not run.is_interrupted):
-                with writing_to(run.folder), contextlib.suppress(curves.NoEpisode):
-                    label = f"{name} on {self._fit.recipe.environment.env or own['env']}"
-                    curves.save(curves.draw({label: [run.folder]}), run.folder / "curve.png")
+            if has_ended := not run.error and (not run.is_interrupted or (self.is_done and not self._owes_verdict)):
+                self._present(f"{name} on {self._fit.recipe.environment.env or own['env']}")
         except Exception as obstacle:
             raise self._unsaved(obstacle)  # noqa: B904 (it sets the cause)
         where = f"at step {run.steps:,}. To continue: {self._how_to_resume()}"
@@ -188,16 +200,43 @@ class Driver:
         if run.error:
             run.error.add_note(f"Saved {where}")
             raise run.error
-        if run.is_interrupted and not self.is_done:
+        if not has_ended:
             raise Interrupted(f"Saved {where}")
         trained = self.loop.model
         trained.freeze_statistics(True)
-        return Run(run.folder, trained.chain, run.steps, run.episodes)
+        return Run(run.folder, trained.chain, run.steps, run.episodes, self._verdict)
 
-    def _how_to_resume(self) -> str:
-        names = [*self._fit.builder.own.names(), *(["callbacks"] if self._own_callbacks else [])]
-        arguments, folder = ", ".join(f"{name}=..." for name in names), self._run.folder
-        return f"chainerdqn.resume({str(folder)!r}, {arguments})" if names else resume_command(folder)
+    @property
+    def _owes_verdict(self) -> bool:
+        return self._evaluator is not None and self._verdict is None
+
+    def _present(self, label: str) -> None:
+        """Say the verdict, and draw the curves."""
+        folder = self._run.folder
+        if self._verdict and not self._quiet:
+            tell(str(self._verdict))
+        with writing_to(folder), contextlib.suppress(curves.NothingToDraw):
+            curves.save(curves.draw({label: [folder]}), folder / "curve.png")
+            if notebook.is_running() and not self._quiet:
+                notebook.show_file(folder / "curve.png")
+
+    def _how_to_resume(self, steps: int | None = None) -> str:
+        names, folder = [*self._fit.builder.own.names(), *["callbacks"] * bool(self._own_callbacks)], self._run.folder
+        if not names:
+            return resume_command(folder) + f" --steps {steps}" * bool(steps)
+        arguments = [*[f"steps={steps}"] * bool(steps), *(f"{name}=..." for name in names)]
+        return f"chainerdqn.resume({str(folder)!r}, {', '.join(arguments)})"
+
+    def _how_to_evaluate(self, path: Path) -> str:
+        own = self._fit.builder.own
+        if own.env is None and own.model is None:
+            return f"chainerdqn eval {as_argument(path)}"
+        model = repr(str(path)) if own.model is None else f"chainerdqn.load_model({str(path)!r}, into=...)"
+        return f"chainerdqn.evaluate({model}{', env=...' * (own.env is not None)})"
+
+    def _commands(self) -> Commands:
+        folder, evaluate = self._run.folder, self._how_to_evaluate
+        return Commands(self._how_to_resume(2 * self._run.steps), evaluate(folder), evaluate(folder / BEST))
 
     def _unsaved(self, obstacle: Exception) -> BaseException:
         """The error for a run that `obstacle` kept from being saved."""
@@ -230,8 +269,20 @@ class Driver:
             if isinstance(run.error, Diverged | CannotWrite):
                 raise run.error
             self._checkpoint()
+            self._conclude()
         finally:
             run.notify("on_end")
+
+    def _conclude(self) -> None:
+        """The final evaluation comes after the last checkpoint: it can lose no work, and a resume drops its records."""
+        run = self._run
+        if self._evaluator and not run.is_interrupted:
+            try:
+                self._verdict = self._evaluator.conclude(run, self.is_done, self._commands())
+            except Abandoned:
+                pass
+            except BaseException as error:
+                run.interrupt(error)
 
     def _pause_after(self, duration: float) -> float:
         fixed = self._fit.recipe.run.checkpoint_seconds

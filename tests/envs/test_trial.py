@@ -242,7 +242,7 @@ def test_every_recipe_does_with_one_instance(recipe, monkeypatch):
     monkeypatch.setattr("chainerdqn.recipes.fitting.SURVEY_STEPS", 40)
     settings = SHORT_RUNS[recipe or "general"] | {"env": existing_once("making"), "eval_every": 50, "eval_episodes": 1}
     chainerdqn.train(recipe, model=Tiny(), steps=130, out="run", **settings)
-    assert [each["score"] for each in records("run") if "score" in each] == [7] * 8
+    assert [each["score"] for each in records("run") if "score" in each] == [7] * 10
 
 
 def test_a_vector_that_cannot_be_copied_is_lent_to_the_evaluation():
@@ -255,7 +255,8 @@ def test_a_sound_environment_keeps_its_copies_at_the_cost_of_a_few_steps(make, c
     Road.steps = 0
     chainerdqn.train("mlp", env=make(), steps=4, out="run", **SETTINGS)
     assert json.loads(Path("run/config.json").read_text())["envs"] == 4
-    assert Road.steps <= 5 * trial.STEPS + 4 and not capsys.readouterr().err
+    evaluated = 2 * SETTINGS["eval_episodes"] * Road.length
+    assert Road.steps <= 5 * trial.STEPS + 4 + evaluated and not capsys.readouterr().err
 
 
 def test_simulators_that_each_have_a_process_stay_several():

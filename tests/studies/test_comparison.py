@@ -10,9 +10,13 @@ from scipy import stats
 
 import chainerdqn
 from chainerdqn.studies import comparison
-from chainerdqn.studies.comparison import estimate, find_runs, group_runs, interquartile_mean, plot_comparison
+from chainerdqn.studies.comparison import find_runs, group_runs
+from chainerdqn.studies.plots import plot_comparison
+from chainerdqn.studies.spread import Score, Spread, bootstrap, interquartile_mean
 from chainerdqn.training import curves
 from chainerdqn.training.folder import Config
+
+from ..training.known import FROZEN, Coins, always
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 7, 10, 33])
@@ -29,7 +33,7 @@ def test_the_interval_is_scipys_stratified_bootstrap():
         return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
 
     expected = stats.bootstrap(strata, statistic, method="percentile", random_state=rng).confidence_interval
-    assert estimate(strata)[1:] == pytest.approx(tuple(expected), abs=0.04)
+    assert bootstrap(strata)[1:] == pytest.approx(tuple(expected), abs=0.04)
 
 
 def write_runs(name, scores, evaluated=True, **settings):
@@ -55,11 +59,11 @@ def test_groups_differences_and_a_verdict(cli):
     assert "| recipe=mlp gamma=0.99 |    5 | 620 |" in cli("compare", "study").out
 
 
-@pytest.mark.parametrize(("other", "words"), [([3, 4, 5, 6, 7], "intervals overlap"), ([900, 901], "a group has 2")])
+@pytest.mark.parametrize(("other", "words"), [([3, 4, 5, 6, 7], "within the noise"), ([900, 901], "a group has 2")])
 def test_it_says_when_the_seeds_are_too_few(other, words):
     write_runs("a", [1, 2, 3, 4, 5])
     write_runs("b", other, steps=101)
-    (note,) = chainerdqn.compare("study").notes
+    note = chainerdqn.compare("study").notes[-1]
     assert words in note and "too few to tell" in note
 
 
@@ -130,7 +134,7 @@ def test_the_work_is_linear_in_the_runs(function, monkeypatch):
             sys.settrace(None)
         return next(lines)
 
-    monkeypatch.setattr(comparison, "_RESAMPLES", 10)
+    monkeypatch.setattr("chainerdqn.studies.spread._RESAMPLES", 10)
     lines_run(4)  # fills the caches
     assert lines_run(80) < 1.05 * 8 * lines_run(10)
 
@@ -138,8 +142,47 @@ def test_the_work_is_linear_in_the_runs(function, monkeypatch):
 def test_high_scores_are_written_out_and_every_run_lies_inside_the_plot(monkeypatch):
     write_runs("high", [12_000, 23_456])
     result, figures = chainerdqn.compare("study"), []
-    assert "| 17,728 | 12,000 to 23,456 |" in str(result)
+    assert "| 17,728 | -55,053 to 90,509 |" in str(result)
     monkeypatch.setattr(curves, "save", lambda figure, path: figures.append(figure))
     plot_comparison(result, "scores.png")
     left, right = figures[0].axes[0].get_xlim()
     assert left < 12_000 < 23_456 < right
+
+
+def simulated(rng, chances, games):
+    """A group whose runs win each of so many games with these chances."""
+    wins = rng.binomial(games, chances) / games
+    return Spread([[Score(mean, (mean * (1 - mean) / (games - 1)) ** 0.5, games) for mean in wins]])
+
+
+@pytest.mark.parametrize(("deviation", "games"), [(0, 50), (0.1, 10_000), (0.07, 50)])
+def test_the_noise_of_the_games_is_told_from_that_of_the_seeds(deviation, games):
+    rng = np.random.default_rng(0)
+    spread = simulated(rng, rng.normal(0.5, deviation, 400).clip(0, 1), games)
+    assert spread.game_noise == pytest.approx(0.5 / games**0.5, rel=0.05)
+    assert spread.seed_noise == pytest.approx(deviation, abs=0.02)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+def test_the_interval_covers_and_equal_settings_get_no_verdict(seeds, monkeypatch):
+    monkeypatch.setattr("chainerdqn.studies.spread._RESAMPLES", 200)
+    rng = np.random.default_rng(0)
+    groups = [simulated(rng, rng.normal(0.5, 0.07, seeds), 50) for _ in range(300)]
+    assert np.mean([low <= 0.5 <= high for low, high in map(Spread.interval, groups)]) >= 0.93
+    assert np.mean([one.is_ahead_of(other) for one, other in itertools.pairwise(groups)]) <= 0.04
+
+
+@pytest.mark.parametrize(
+    ("seeds", "games", "words"),
+    [(5, 100, "gamma=0.5 is clearly ahead"), (2, 100, "but other seeds may not"), (2, 3, "the games are too few")],
+)
+def test_real_runs_are_ranked_by_their_final_games(seeds, games, words, no_curve):
+    for seed, action in itertools.product(range(seeds), (0, 1)):
+        settings = FROZEN | {"steps": 16, "eval_every": 99, "eval_episodes": games, "gamma": action / 2, "seed": seed}
+        chainerdqn.train("mlp", env=Coins, model=always(action), out=f"study/{action}-{seed}", **settings)
+    result = chainerdqn.compare("study")
+    assert words in str(result) and result.measure == "its final evaluation"
+    for group in result.groups:
+        exact = 0.7 if group.settings["gamma"] else 0.3
+        assert group.low <= exact <= group.high
+        assert group.game_noise == pytest.approx((0.21 / games) ** 0.5, rel=0.4)

@@ -70,7 +70,7 @@ def test_events_fire_when_a_loop_steps_past_them(monkeypatch):
     advance, endless = ReplayLoop.advance, Limit(math.inf, math.inf)
     monkeypatch.setattr(ReplayLoop, "advance", lambda loop, _: [r for _ in range(7) for r in advance(loop, endless)])
     assert train("run", 1002, eval_every=400, warmup=2000).steps == 1008
-    assert [each["step"] for each in records("run") if each["kind"] != "episode"] == [406, 805, 1001]
+    assert [each["step"] for each in records("run") if each["kind"] != "episode"] == [406, 805, 1001, 1008, 1008]
 
 
 class Counter(Callback):

@@ -6,7 +6,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn.envs import trial
-from chainerdqn.training import evaluator
+from chainerdqn.training import games
 
 from ..support import SHORT_RUNS, Tiny, assert_same_run, records
 
@@ -34,8 +34,8 @@ class Corridor(gymnasium.Env):
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(evaluator, "PATIENCE", 10)
-    monkeypatch.setattr(evaluator, "ENDLESS", 40)
+    monkeypatch.setattr(games, "PATIENCE", 10)
+    monkeypatch.setattr(games, "ENDLESS", 40)
 
 
 def evaluations(folder="run"):
@@ -43,14 +43,14 @@ def evaluations(folder="run"):
 
 
 @pytest.mark.parametrize(
-    ("reward", "expected"),
+    ("reward", "expected", "at_the_end"),
     [
-        (0, [(step, 0, 2) for step in (200, 400, 600, 800)]),
-        (-1, [(step, -10, 2) for step in (200, 400, 600, 800)]),
-        (1, [(200, 40, 1), (600, 40, 1)]),
+        (0, [(step, 0, 2) for step in (200, 400, 600, 800)], 20),
+        (-1, [(step, -10, 2) for step in (200, 400, 600, 800)], 20),
+        (1, [(200, 40, 1), (600, 40, 1)], 80),
     ],
 )
-def test_endless_games_take_a_tenth_of_the_steps_and_resume_exactly(small_limits, reward, expected):
+def test_endless_games_take_a_tenth_of_the_steps_and_resume_exactly(small_limits, reward, expected, at_the_end):
     made = []
 
     def make():
@@ -59,7 +59,7 @@ def test_endless_games_take_a_tenth_of_the_steps_and_resume_exactly(small_limits
 
     chainerdqn.train("mlp", env=make, steps=800, out="run", **SETTINGS)
     assert evaluations() == expected
-    assert sum(env.total for env in made) == 800 + 80 + 5 * trial.STEPS
+    assert sum(env.total for env in made) - 800 - 5 * trial.STEPS == 80 + at_the_end
     chainerdqn.train("mlp", env=make, steps=300, out="resumed", **SETTINGS)
     chainerdqn.resume("resumed", env=make, steps=800)
     assert_same_run("run", "resumed")

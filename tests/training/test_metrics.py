@@ -10,7 +10,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import chainerdqn
 from chainerdqn.studies.comparison import group_runs
 from chainerdqn.training import curves
-from chainerdqn.training.evaluator import Evaluator
 
 from ..support import BEACON, records
 
@@ -38,20 +37,6 @@ def test_training_imports_neither_tensorflow_nor_pytorch():
         "import sys, chainerdqn; chainerdqn.train('mlp', steps=50); print({'torch', 'tensorflow'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
-
-
-def test_best_is_the_model_of_the_best_evaluation(monkeypatch):
-    settings = {"warmup": 50, "eval_every": 100, "eval_episodes": 2, "learning_rate": 0.02}
-    # Rounding differs between processors, so the scores are given: a tie, and worse ones after it.
-    scores = iter([1.0, 7.0, 2.0, 3.0, 7.0, 4.0, 5.0, 6.0])
-    mean_score = Evaluator.mean_score
-    monkeypatch.setattr(Evaluator, "mean_score", lambda *game: mean_score(*game) and next(scores))
-    chainerdqn.train("mlp", steps=800, out="run", **settings)
-    best = max(records("run", "evaluation"), key=lambda row: (row["score"], row["step"]))
-    assert best["step"] == 500
-    # Evaluating does not disturb training, so a shorter run without it ends on that model.
-    chainerdqn.train("mlp", steps=best["step"], out="short", **settings | {"eval_every": 0})
-    assert Path("run/best.npz").read_bytes() == Path("short/model.npz").read_bytes()
 
 
 def test_plot_draws_a_band_across_seeds_and_a_line_for_other_settings(cli):

@@ -11,6 +11,7 @@ import pytest
 
 import chainerdqn
 from chainerdqn.training.checkpoints import read
+from chainerdqn.training.games import Game, Sample
 
 from ..support import BEACON, COMMAND, DATA, assert_same_run, newest_checkpoint, records
 
@@ -123,10 +124,15 @@ def test_free_threads_resume_and_the_user_is_told(cli):
 
 
 def test_a_worse_model_does_not_replace_a_best_one_that_is_newer_than_the_checkpoint(monkeypatch):
-    scores = iter([1.0, 9.0, 5.0])
-    monkeypatch.setattr("chainerdqn.training.evaluator.Evaluator.mean_score", lambda *_: next(scores))
+    def every_game_scores(score):
+        sample = Sample([Game(score, 100, 0, 0, 0, False)] * 2, 200)
+        monkeypatch.setattr("chainerdqn.training.games.Arena.play", lambda *_: sample)
+
+    every_game_scores(1.0)
     chainerdqn.train("async", env=BEACON, steps=100, eval_every=100, out="run")
+    every_game_scores(9.0)
     chainerdqn.resume("run", steps=200)
+    every_game_scores(5.0)
     best = Path("run/best.npz").read_bytes()
     shutil.rmtree(newest_checkpoint("run"))
     chainerdqn.resume("run")

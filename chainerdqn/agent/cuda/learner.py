@@ -112,6 +112,9 @@ class GpuLearner(Learner):
         self._turn = threading.Lock()
         self._caches: weakref.WeakKeyDictionary[ReplayBuffer, FrameCache] = weakref.WeakKeyDictionary()
         self._loss_sum = cupy.zeros((), np.float64)
+        # A graph writes its gradients to memory of its own, which the parameters name only after its recording.
+        self._gradients_of: weakref.WeakKeyDictionary[CapturedCall, list[Array | None]] = weakref.WeakKeyDictionary()
+        self._last_gradients: list[Array | None] = []
 
     def sample(self, buffer: ReplayBuffer, size: int, beta: float) -> Batch:
         if not FrameCache.suits(buffer):
@@ -141,11 +144,18 @@ class GpuLearner(Learner):
             parts = self.model, self.target, self.objective, self.optimizer
             call = self.updates.find(key, parts, lambda allowed: prepare(allowed and rate is not None))
             inputs = call.inputs(columns)
+            was_recorded = call.graph is not None
             errors = call.run(cache.stage(frames.buffer, frames.names, inputs) if cache else 0, self._generator)
             if call.graph:
                 self.optimizer.count_step()
-            self._loss_count += 1
-            return errors.copy() if call.graph else errors
+            if not was_recorded:
+                self._gradients_of[call] = super()._gradients()
+            self._loss_count, self._last_gradients = self._loss_count + 1, self._gradients_of[call]
+            self._errors = errors.copy() if call.graph else errors
+            return self._errors
+
+    def _gradients(self) -> list[Array | None]:
+        return self._last_gradients
 
     def _learn_on_gpu(self, inputs: dict[str, Array], cache: FrameCache | None) -> Array:
         self.model.cleargrads()

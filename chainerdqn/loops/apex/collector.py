@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from chainerdqn._support.seeds import generator
+from chainerdqn._support.state import State
 from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import checked_priorities
 from chainerdqn.agent.policy import Actor, Policy, Rewards
 from chainerdqn.envs.batch import concatenate
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.signature import Columns, Signature
+from chainerdqn.loops.tally import Tally
 from chainerdqn.networks import Network
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.serialization import restore
@@ -45,6 +47,7 @@ class Chunk(NamedTuple):
     number: int
     exploration: dict[str, float]
     rows: Columns
+    tally: State
 
 
 def initial_priorities(values: np.ndarray, steps: Columns, gamma: float, n_step: int) -> np.ndarray:
@@ -71,10 +74,11 @@ class Collector:
             self._start_series(request)
         restore(job.model, weights)
         actor, step = self._actor, request * job.chunk_steps * job.envs  # about as many as the run has made
-        records, rounds, values = [*actor.begin()], [], [actor.policy.values()]
+        records, rounds, values, tally = [*actor.begin()], [], [actor.policy.values()], Tally()
         for _ in range(job.chunk_steps):
             actor.act(step, values[-1])
             rounds.append(actor.receive())
+            tally.add(rounds[-1], actor.envs)
             records += [rounds[-1], *actor.begin()]
             values.append(actor.policy.values())
         steps = {name: np.array([each[name] for each in rounds]) for name in ("action", "reward", "stops", "truncated")}
@@ -84,7 +88,7 @@ class Collector:
         rows = concatenate([{"priority": np.ones(len(record["env"]))} | record for record in records])
         rows["env"] += job.index * job.envs
         self._number += 1
-        return Chunk(self._series, self._number - 1, job.explorer.report(step), rows)
+        return Chunk(self._series, self._number - 1, job.explorer.report(step), rows, tally.get_state())
 
     def _start_series(self, request: int) -> None:
         job = self._job

@@ -64,6 +64,7 @@ class ApexLoop(Loop):
         if not may_learn or learnable < most * (self._updates_made + 1):
             if self._arriving is None and (delivery := self._source.next_chunk(0 if may_learn else 0.1)):
                 self._arriving = (*delivery, 0)
+                self.tally.merge(delivery[1].tally)
             if self._arriving:
                 return self._store(*self._arriving, limit)
         if may_learn:
@@ -96,8 +97,8 @@ class ApexLoop(Loop):
     def _publish(self) -> None:
         self._source.publish(arrays_of(self.model))
 
-    def statistics(self) -> Record:
-        return {"updates": self._updates_made, "loss": self.learner.mean_loss()}
+    def _standing(self) -> Record:
+        return {"updates": self._updates_made}
 
     def get_state(self) -> State:
         return {**super().get_state(), "buffer": self.buffer, "requests": self._source.requests}

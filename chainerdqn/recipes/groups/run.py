@@ -52,7 +52,9 @@ class RunSettings(Settings):
 class EvaluationSettings(Settings):
     # A short trial must not be spent on evaluations.
     eval_every: int = option(
-        50_000, "steps between evaluations, which keep best.npz; 0: never", incidental=True, scales_down_to=0.2
+        50_000, "steps between evaluations, which keep best.npz; 0: none at all", incidental=True, scales_down_to=0.2
     )
-    eval_episodes: int = option(10, "games in each evaluation", low=1, high=10**6, incidental=True)
+    eval_episodes: int | None = option(
+        None, "games in each evaluation; none: what a tenth of the steps affords", low=1, high=10**6, incidental=True
+    )
     eval_epsilon: float = option(0.001, "the share of random actions in evaluation", high=1, incidental=True)
