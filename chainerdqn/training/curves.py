@@ -67,12 +67,12 @@ class Series:
     def curve(self, key: str, *kinds: str) -> Curve | None:
         """From the first of these kinds of record that has the key."""
         points = next((self._points[kind, key] for kind in kinds if (kind, key) in self._points), None)
-        return None if points is None else tuple(np.array(points, float).T)  # type: ignore[return-value]
+        return None if points is None else tuple(np.array(points, float).T)
 
     def evaluated(self, key: str) -> Curve | None:
         """The periodic evaluations, and then the final one, which replaces one that it has taken the games of."""
         points = dict(self._points.get(("evaluation", key), []) + self._points.get(("final", key), []))
-        return tuple(np.array([*points.items()], float).T) if points else None  # type: ignore[return-value]
+        return tuple(np.array([*points.items()], float).T) if points else None
 
     def keys(self, *kinds: str) -> list[str]:
         return [key for kind, key in self._points if kind in kinds]
@@ -223,7 +223,7 @@ def _draw_actions(axes: "Axes", run: Series) -> Entries:
         column[np.searchsorted(x, curves[key][0])] = curves[key][1]
         shares[key.removeprefix("action/")] = _smoothed((x, column), parts=50)[1]
     if len(curves) > len(shown):
-        shares["others"] = 1 - sum(shares.values())
+        shares["others"] = 1 - np.sum([*shares.values()], axis=0)
     # The first record tells of the steps from 0 on.
     areas = axes.stackplot([0, *x], [[each[0], *each] for each in shares.values()], alpha=0.8)
     axes.set_ylim(0, 1)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -174,7 +174,7 @@ class Arena:
         has_ended = True
         while True:
             may_start = has_ended and waited < budget.waiting
-            if may_start and (count := self._to_start(sample, playing.values(), budget, usual)) > 0:
+            if may_start and (count := self._to_start(sample, len(playing), budget, usual)) > 0:
                 starting = ~episodes.is_open & (np.cumsum(~episodes.is_open) <= count)
                 episodes.start(starting)
                 playing |= {row: _OpenGame(self._gamma) for row in rows[starting].tolist()}
@@ -195,15 +195,14 @@ class Arena:
                     sample.games.append(playing.pop(row).result(bool(episodes.is_cut[row]), wait))
                     waited, has_ended = waited + wait, True
 
-    def _to_start(self, sample: Sample, playing: Collection[_OpenGame], budget: Budget, usual: int) -> float:
+    def _to_start(self, sample: Sample, playing: int, budget: Budget, usual: int) -> float:
         """How many more games may begin now. `usual` is the mean length of the training episodes."""
         ended, affordable = len(sample.games), 0.0
         if ended and sample.steps:
-            # Short games end first, so one that is still open may well last as long again.
-            cost = sample.steps / ended
-            room = budget.steps - sample.steps - sum(max(cost, game.steps) for game in playing)
-            affordable = min(round(room / cost), max(room // max(usual, 1), not playing))
-        begun = ended + len(playing)
+            # Short games end first and make way for long ones, so each open game needs room for several usual ones.
+            cost, room = sample.steps / ended, budget.steps - sample.steps
+            affordable = max(room // (MARGIN * max(cost, usual)), room >= cost / 2) - playing
+        begun = ended + playing
         more = min(max(budget.fewest - begun, affordable), min(max(_GROWTH * ended, 2), budget.most) - begun)
         if (lanes := self._maker.lanes) and more > 0:  # they begin together, and all step whether they count or not
             return 0 if playing else min(lanes, budget.most - ended)
