@@ -48,10 +48,10 @@ class Caller:
                 if signature.goal_size:
                     record["next_goal"] = self._goals(picked.pop())
                 record["next_frame"] = self._encoding.join(picked)
-            if signature.has_masks:
-                record["next_mask"] = self._masks(infos, singles or observation, info is not None)
         except Misfit as misfit:
             raise InputError(f"the agent got {misfit.given}, but it takes {misfit.wanted}", self._remedy) from None
+        if signature.has_masks:
+            record["next_mask"] = self._masks(infos, singles or observation, info is not None)
         # As in training, each goal is a task of its own.
         if signature.goal_size and (reached := column_of(infos, "goal_reached")) is not None:
             record["begins"] = np.array(reached, bool).reshape(self.rows)
@@ -125,10 +125,15 @@ class Caller:
         if masks is None and self.needs_masks and (self.signature.has_mask_method or not has_info):
             how = '{"action_mask": env.action_masks()}' if self.signature.has_mask_method else "the environment's info"
             raise InputError("the agent learnt with action masks, and got none", f"pass {how} as the second argument")
-        if masks is not None and (np.isscalar(masks) or len(masks) != self.rows):
-            raise Misfit(f"the action masks {masks!r:.60}", f"one for each of {self.rows} environments")
-        # A vector also asks for an action at an episode's last observation, where none may be allowed.
-        return read_masks(masks, self.signature.actions, np.full(self.rows, bool(self.envs)))
+        try:
+            if masks is not None and len(masks) != self.rows:
+                raise Misfit(f"{len(masks)} action masks", f"one for each of {self.rows} environments")
+            # A vector also asks for an action at an episode's last observation, where none may be allowed.
+            return read_masks(masks, self.signature.actions, np.full(self.rows, bool(self.envs)))
+        except Misfit as misfit:
+            raise InputError(f"the agent got {misfit.given}", f"give {misfit.wanted}") from None
+        except (TypeError, ValueError):
+            raise InputError("the action masks are no arrays of flags", "give one flag for each action") from None
 
 
 def _tuple_lengths(encoding: Encoding) -> dict[Path, int]:

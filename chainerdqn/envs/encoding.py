@@ -82,16 +82,20 @@ class Part:
                 return given
         except ValueError:
             pass  # their shapes differ
-        for row in picked:
+        for row in map(np.asarray, picked):
+            self._require_numbers(row)
             if row.shape != self.shape and not row.size == math.prod(self.shape) == 1:
                 raise Misfit(f"an {self.name} of shape {row.shape}", str(self.shape))
-        return np.array([row.reshape(self.shape) for row in picked])
+        return np.array([np.reshape(row, self.shape) for row in picked])
+
+    def _require_numbers(self, given: np.ndarray) -> None:
+        if given.dtype.kind not in "fiub":
+            raise Misfit(f"an {self.name} that is no numbers", f"numbers of shape {self.shape}")
 
     def encode(self, picked: Any, holds_pixels: bool) -> np.ndarray:
         """[rows, *encoded_shape], from what was picked of each environment, or of a vector."""
         given = self._checked(picked)
-        if given.dtype.kind not in "fiub":
-            raise Misfit(f"an {self.name} that is no numbers", f"numbers of shape {self.shape}")
+        self._require_numbers(given)
         if self.one_hot:
             return self._flags(given.reshape(len(given), -1))
         if holds_pixels and given.dtype != np.uint8 and not np.isin(given, range(256)).all():

@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     import torch
 
 _USE_OURS = "take observations from agent.make_env() or agent.wrap(env)"
-_GIVE_ENV = "pass it to load_agent as env="
 # A file that tells nothing but this shape of input is taken to be for Atari, as ChainerRL's are.
 _ATARI_INPUT = (4, 84, 84)
 _GREEDY = Exploration(EpsilonGreedy(0.0))
@@ -112,7 +111,9 @@ class Agent:
         needs_masks = signature.has_masks
         signature = dataclasses.replace(signature, has_masks=spec.masks, has_lives=False)
         if is_guess:
-            remedy = f"the model's file does not describe its environment, so {_GIVE_ENV}"
+            remedy = (
+                "pass it in that form, or give load_agent the environment as env=, which the file does not describe"
+            )
             return Caller(signature, envs, turns_images=True, remedy=remedy)
         return Caller(signature, envs, needs_masks=needs_masks)
 
@@ -129,7 +130,7 @@ class Agent:
                 return self._signature_in(None), False
         shape, actions = network.observation_shape, getattr(network.layout, "actions", 0)
         if not (shape and actions):
-            raise InputError("the model does not say which environment it is for", _GIVE_ENV)
+            raise InputError("the model does not say which environment it is for", "pass it as env=")
         encoding = learnt.encoding if learnt else Encoding.plain(shape[spec.stack > 1 :], "float32")
         return Signature(encoding=encoding, stack=spec.stack, actions=actions, goal_size=network.goal_size), not learnt
 
@@ -151,14 +152,14 @@ class Agent:
         has_goal = isinstance(observation, Mapping) and observation.keys() == {"observation", "goal"}
         try:
             frames = np.asarray(observation["observation"] if has_goal else observation)
-            goal_size, flags = np.size(observation["goal"]) if has_goal else 0, 0 if mask is None else np.size(mask)
+            goal_size = np.size(observation["goal"]) if has_goal else 0
         except ValueError:
             raise InputError(f"the observation is a {type(observation).__name__}, not an array", _USE_OURS) from None
         shape, dtype = (
             self._network.observation_shape or frames.shape,
             "uint8" if frames.dtype == np.uint8 else "float32",
         )
-        actions = 0 if mask is None else getattr(self._network.layout, "actions", max(flags, 1))
+        actions = 0 if mask is None else getattr(self._network.layout, "actions", max(np.size(mask), 1))
         return self._greedy(_single_caller(shape, dtype, goal_size, actions))
 
     def _greedy(self, caller: Caller) -> Policy:

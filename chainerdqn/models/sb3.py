@@ -11,7 +11,6 @@ import math
 import pickle
 import pickletools
 import re
-import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +20,7 @@ import numpy as np
 from gymnasium import spaces
 
 from chainerdqn._support.errors import InputError, needing_extra
+from chainerdqn._support.messages import printable, tell
 from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.encoding import ChannelAxis, Encoding, Shape
 from chainerdqn.envs.signature import Signature
@@ -192,8 +192,7 @@ def _require_no_normalization(path: Path, data: Mapping[str, Any]) -> None:
         if (seen > 0.1).any() and original.size and not (original > 1e-3).any():
             raise InputError("it learnt under VecNormalize, whose statistics are kept apart in a pickle", _STAY)
     if beside := [each.name for each in path.parent.glob("*.pkl") if re.search("(?i)vec_?norm", each.name)]:
-        advice = "an agent that learnt under it will play badly without"
-        warnings.warn(f"{path} has the VecNormalize {min(beside)!r} beside it, and {advice}", stacklevel=2)
+        tell(printable(f"{min(beside)} lies beside {path}. If the agent learnt under it, it will play badly here."))
 
 
 def _numbers(text: str) -> np.ndarray:

@@ -157,7 +157,8 @@ def test_masks_are_heeded_and_a_forgotten_one_is_refused(form):
 
 def test_wrong_masks_are_named_and_ignored_ones_stay_ignored():
     agent = load_agent(chainerdqn.train("mlp", env=Clock, steps=1, **SHORT_RUNS["mlp"]))
-    for mask, words in [([0] * 4, "allows nothing"), ([1, 3], r"shape \(2,\)"), ([0, 2, 0, 0], "holds 2")]:
+    wrong = [([0] * 4, "allows nothing"), ([1, 3], r"shape \(2,\)"), ([0, 2, 0, 0], "holds 2"), ([1, [0]], "no arrays")]
+    for mask, words in wrong:
         with pytest.raises(InputError, match=words):
             agent.policy()([0, 0], {"action_mask": mask})
     with pytest.raises(InputError, match="one for each of 2 environments"):

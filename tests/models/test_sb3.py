@@ -211,11 +211,10 @@ def test_no_pickle_in_the_data_is_opened():
     assert load_agent("dqn.zip").policy()([0, 0, 0, 0]) in (0, 1) and not Path("unpickled").exists()
 
 
-def test_statistics_beside_the_file_are_pointed_out_and_pytorch_is_asked_for(monkeypatch):
+def test_statistics_beside_the_file_are_pointed_out_and_pytorch_is_asked_for(cli, monkeypatch):
     saved("CartPole-v1")
     Path("vecnormalize.pkl").touch()
-    with pytest.warns(match="vecnormalize.pkl"):
-        load_agent("dqn.zip")
+    assert "vecnormalize.pkl lies beside dqn.zip" in cli("eval", "dqn.zip", "--env", "CartPole", "--episodes", 1).err
     Path("vecnormalize.pkl").unlink()
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(InputError, match=r"torch is not installed.*\[torch\]"):
