@@ -146,7 +146,7 @@ class ClusterPool:
     """All runs ask for room at once, and Ray decides where and when each begins."""
 
     def __init__(self, configs: Mapping[Path, Config], changes: Mapping[str, Any]) -> None:
-        self.width, self.is_stopping = min(len(configs), _MOST_AT_ONCE), False
+        self.width, self.is_stopping = _MOST_AT_ONCE, False
         self._configs, self._changes, self._modules = configs, changes, _own_modules(configs)
         self._nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cells = itertools.groupby(sorted(configs), key=lambda run: run.parent)

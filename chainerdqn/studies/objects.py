@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -36,6 +37,9 @@ def among(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def name_of(argument: str, value: Any) -> str:
+    if isinstance(value, functools.partial):
+        given = [*map(repr, value.args), *(f"{name}={each!r}" for name, each in value.keywords.items())]
+        return f"{name_of(argument, value.func)}({', '.join(given)})"
     return UserObjects(**{argument: value}).names()[argument]
 
 
@@ -91,8 +95,8 @@ def _with_fresh_model(objects: Mapping[str, Any], seed: int, take: Callable[[Any
         if is_shared:
             _draw_again(model)
     # Two functions may make one class in two sizes, and runs are told apart by the names of their objects.
-    if inspect.isfunction(given) and given.__name__.isidentifier():
-        model.__name__ = given.__name__
+    if isinstance(given, functools.partial) or (inspect.isfunction(given) and given.__name__.isidentifier()):
+        model.__name__ = name_of("model", given)
     return {**objects, "model": model}
 
 

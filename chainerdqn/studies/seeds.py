@@ -24,6 +24,7 @@ from chainerdqn._support.schema import MOST_VALUES, convert, require_known
 from chainerdqn._support.system import on_signals
 from chainerdqn.envs.maker import registration_of
 from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.studies import grid, objects
 from chainerdqn.studies.comparison import compare, find_runs, runs_within
 from chainerdqn.studies.workers import STOPPED, Job, LocalPool, Outcome, Pool
@@ -39,6 +40,7 @@ from chainerdqn.training.folder import (
     resume_command,
     writing_to,
 )
+from chainerdqn.training.metrics import METRICS, read_metrics
 
 _CHANGES = ("steps", "episodes", "device", "threads")
 
@@ -176,6 +178,7 @@ def resume_seeds(
     varied, callbacks = grid.varied_objects(vary), list(by_name(changes.get("callbacks")).values())
     own = _objects_by_run(configs, objects.among(changes), varied)
     given = {name: changes[name] for name in _CHANGES if changes.get(name) is not None}
+    configs = {run: config for run, config in configs.items() if not _is_finished(run, config, given)}
     jobs, pack = {}, _pack_once()
     for run, config in configs.items():
         registration = registration_of(str(config.settings.get("env")))
@@ -186,14 +189,31 @@ def resume_seeds(
         pool = _cluster_pool(configs, own, given) if address else LocalPool(list(configs))
         failures = _finish(folder, jobs, pool, quiet)
     if failures:
-        if len(failures) < len(jobs) and not quiet:
+        if len(failures) < len(own) and not quiet:
             with contextlib.suppress(InputError):  # one cell that diverges must not hide what the others found
                 tell(str(compare(folder)))
-        cause = f"{len(failures)} of {len(jobs)} runs failed, the first with {failures[0]}"
+        cause = f"{len(failures)} of {len(own)} runs failed, the first with {failures[0]}"
         raise RunError(cause, f"mend that, then go on with: {how}")
     if pool.is_stopping:
         raise Interrupted(f"The runs are saved. To continue: {how}")
     return folder
+
+
+def _is_finished(run: Path, config: Config, changes: Mapping[str, Any]) -> bool:
+    """Whether the run has its length and its final score. Resuming it would play those games again."""
+    lengths, step = {name: config.settings.get(name) for name in LENGTHS}, saved_step(run)
+    asked = {name: convert(name, changes.get(name), int | None) for name in LENGTHS}
+    if (
+        not step
+        or not (run / METRICS).exists()
+        or (any(each is not None for each in asked.values()) and asked != lengths)
+    ):
+        return False
+    made, scored_at = {"steps": step, "episodes": 0}, None
+    for record in read_metrics(run):
+        made["episodes"] += record["kind"] == "episode"
+        scored_at = record["step"] if record["kind"] == "final" else scored_at
+    return scored_at == step and any(isinstance(end, int) and made[name] >= end for name, end in lengths.items())
 
 
 def _objects_by_run(
@@ -252,8 +272,8 @@ def _finish(folder: Path, jobs: Mapping[Path, Job], pool: Pool, quiet: bool) -> 
             tell(printable(f"{run.name if run == folder else run.relative_to(folder)}: {line}"))
         return f"{run}: {outcome.lines[-1]}" if outcome.status else None
 
-    if not quiet:
-        tell(f"runs in {printable(folder)}: {len(jobs)}, {pool.describe()}")
+    if jobs and not quiet:
+        tell(f"runs to train in {printable(folder)}: {len(jobs)}, {pool.describe()}")
     with contextlib.closing(pool), on_signals(pool.stop), ThreadPoolExecutor(pool.width) as threads:
         return [failure for failure in threads.map(finish, jobs) if failure]
 

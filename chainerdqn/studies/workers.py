@@ -71,7 +71,7 @@ class Pool(Protocol):
 
 def needs_of(runs: Sequence[Path]) -> Needs:
     """The most that any of these runs takes, with a full replay and no compression."""
-    cores = replay = 0
+    cores, replay = 1, 0
     for run in runs:
         settings, observation = read_config(run).settings, tuple[int, ...]()
         with contextlib.suppress(InputError):  # it has not started

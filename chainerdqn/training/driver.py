@@ -150,7 +150,7 @@ class Driver:
         for argument, name in self._fit.builder.own.names().items():
             if argument in LEARNING_PARTS and isinstance(began := self._stored.own[argument], str) and began != name:
                 tell(f"warning: the run's {argument} was {began:.200}, and is {name} from here on")
-        caveats = list(dict.fromkeys(self.loop.caveats()))
+        caveats = list(dict.fromkeys(self.loop.caveats())) if self.loop.steps else []  # a study saves at step 0
         edited = " and ".join(name for name in edits if name in self._fit.recipe.environment.schema())
         for caveat in caveats:
             if caveat == UNREPEATABLE and edited:

@@ -1,3 +1,4 @@
+import functools
 import pickle
 import threading
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import chainerdqn
 from chainerdqn.agent import QLearning
 from chainerdqn.studies import objects, workers
+from chainerdqn.training.folder import read_config
 
 from ..support import ROOT, SHORT_RUNS, Tiny, arrays, assert_same_run
 
@@ -100,6 +102,16 @@ def test_varied_objects_go_to_their_own_runs_again_on_a_resume(cli, monkeypatch)
     chainerdqn.resume_seeds("study", vary={"loss": vary["loss"][::-1]}, quiet=True)
     losses = {name: pickle.loads(job.objects)["loss"].double for name, job in given.items()}
     assert losses == {"loss=QLearning": False, "loss=QLearning_double=True": True}
+
+
+def test_models_of_one_class_are_told_apart_by_what_makes_them(monkeypatch):
+    def plain():
+        return Eager()
+
+    monkeypatch.setattr(workers.LocalPool, "finish", lambda *arguments: None)
+    vary = {"model": [Eager, plain, functools.partial(Eager, nobias=True)]}
+    study = chainerdqn.train_seeds("mlp", vary=vary, **MLP)
+    assert {read_config(run).own["model"] for run in study.glob("*/seed-0")} == {"Eager", "plain", "Eager(nobias=True)"}
 
 
 def test_a_failure_in_the_users_code_is_named_and_its_traceback_kept():

@@ -121,3 +121,22 @@ def test_runs_import_what_their_parent_would(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
     study = chainerdqn.train_seeds("mlp", seeds=[1], env="beside_env:Beside-v0", steps=5, quiet=True)
     assert newest_checkpoint(study / "seed-1").name.endswith("step-5")
+
+
+def test_only_runs_that_lack_steps_or_their_final_score_are_started_again(monkeypatch, no_curve):
+    class Stop(chainerdqn.Callback):
+        def on_episode(self, run, episode):
+            run.stop()
+
+    settings = SMALL | {"steps": 100, "eval_every": 1000, "quiet": True}
+    for name, callbacks in (("finished", None), ("stopped", Stop()), ("unscored", None)):
+        chainerdqn.train("mlp", out=f"study/{name}", callbacks=callbacks, **settings)
+    log = Path("study/unscored/metrics.jsonl")
+    log.write_text(log.read_text().replace('"final"', '"custom"'))
+    started = []
+    monkeypatch.setattr(workers.LocalPool, "finish", lambda _, run, job: started.append(run.name))
+    for steps, others in ((None, []), ("100", []), (200, ["finished"])):
+        started.clear()
+        chainerdqn.resume_seeds("study", steps=steps, quiet=True)
+        assert sorted(started) == [*others, "stopped", "unscored"]
+    assert chainerdqn.resume_seeds("study/finished", quiet=True) and len(started) == 3
