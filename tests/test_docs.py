@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import chainerdqn
@@ -98,14 +99,24 @@ def test_the_architecture_page_names_every_file_that_an_observation_passes():
 
 def test_the_tutorial():
     page = (ROOT / "docs" / "tutorial.md").read_text()
-    for name, source in re.findall(r"(?s)as `(\w+\.py)`.*?```python\n(.*?)```", page):
+    for name, source in re.findall(r"(?s)\sas\s`(\w+\.py)`.*?```python\n(.*?)```", page):
         Path(name).write_text(source)
-    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page)) + "python walk.py"
+    script = "".join(re.findall(r"(?s)```sh\n(.*?)```", page))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(["sh", "-ec", script], env=os.environ | {"PATH": path}, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    for words in ("0.7", "gamma=0.5", "too few to tell", "door 0: go left", "door 1: go right"):
+    assert re.findall(r"(?m)^\|.*gamma=(\S+)", result.stdout) == ["0.99", "0.99", "0.2", "0.2"], result.stdout
+    for words in ("too few to tell", "0.1: go left", "1.9: go right", "the ONNX file: go left and right"):
         assert words in result.stdout, result.stdout
+
+    # The best policy's value, by backward induction for each prize.
+    prizes, values = np.linspace(0, 2, 2001), np.zeros((7, 2001))
+    for _ in range(50):
+        values[0], values[6] = 0.5, prizes
+        left, right = values[:5], values[2:]
+        values[1:6] = np.maximum(0.9 * left + 0.1 * right, 0.1 * left + 0.9 * right) - 0.02
+    assert f"can expect {values[2].mean():.2f}." in page
+    assert chainerdqn.compare("runs/grid").groups[0].iqm == pytest.approx(values[2].mean(), abs=0.2)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
