@@ -10,8 +10,9 @@ import numpy as np
 from chainerdqn._support.messages import format_score
 
 CONFIDENCE = 0.95
-# The highest or the lowest score is taken for a limit of the task once so many games have had it.
-_TIES_AT_A_LIMIT = 3
+# An interval stops at the highest or the lowest score if so many games have had that very score, or if so many
+# scores are known and the sample has stayed short of it.
+_TIES_AT_A_LIMIT, _KNOWN_FOR_A_LIMIT = 3, 20
 
 
 class Estimate(NamedTuple):
@@ -32,9 +33,14 @@ class Estimate(NamedTuple):
 
     def is_above(self, other: "Estimate") -> bool:
         """Whether it is higher by more than the games' noise can explain."""
-        if self.error is None or other.error is None:
-            return False
-        return self.score - other.score > margin((self.error, self.games - 1), (other.error, other.games - 1))
+        ours, theirs = self._noise(), other._noise()
+        return ours is not None and theirs is not None and self.score - other.score > margin(ours, theirs)
+
+    def _noise(self) -> tuple[float, float] | None:
+        """As `margin` takes it. Games that happen to agree have no error, but their interval may still have a width."""
+        if self.low is None or self.high is None:
+            return None
+        return self.error or (self.high - self.low) / 2 / student(self.games - 1), self.games - 1
 
 
 def estimate(scores: Sequence[float], possible: Sequence[float] = ()) -> Estimate:
@@ -53,7 +59,9 @@ def estimate(scores: Sequence[float], possible: Sequence[float] = ()) -> Estimat
         padded = np.append(sample, extreme - scores[0])
         error = math.sqrt(padded.var() * (games + 1) / (games - 1) / games)
         end = scores[0] + padded.mean() + side * student(games - 1) * error
-        ends.append(float(clip(end, extreme) if np.count_nonzero(known == extreme) >= _TIES_AT_A_LIMIT else end))
+        is_beyond = len(known) >= _KNOWN_FOR_A_LIMIT and extreme not in scores
+        is_limit = is_beyond or np.count_nonzero(known == extreme) >= _TIES_AT_A_LIMIT
+        ends.append(float(clip(end, extreme) if is_limit else end))
     return Estimate(mean, games, min(ends[0], mean), max(ends[1], mean), float(sample.std(ddof=1)) / math.sqrt(games))
 
 

@@ -38,6 +38,10 @@ class EvaluationResult(NamedTuple):
     score: float
     """The mean over the evaluation's games."""
     step: int
+    games: int
+    low: float | None
+    """With `high`, the score's 95% interval; None for a single game."""
+    high: float | None
 
 
 class Callback:
@@ -136,7 +140,8 @@ class LiveRun:
         if kind == "episode":
             self.notify("on_episode", EpisodeResult(record["score"], record["length"], record["episode"]))
         elif kind == "evaluation":
-            self.notify("on_evaluation", EvaluationResult(record["score"], step))
+            result = EvaluationResult(record["score"], step, record["games"], record["low"], record["high"])
+            self.notify("on_evaluation", result)
 
     def notify(self, hook: str, *arguments: object) -> None:
         for listener in self._hooks[hook]:

@@ -117,7 +117,11 @@ def draw(groups: Mapping[str, Sequence[Path]], axis: Axis = "steps", panels: Seq
     panels = panels or (first.main_panels() if not others else []) or ["score"]
     columns = 1 if len(panels) == 1 else 2 if len(panels) <= 6 else 3
     rows = math.ceil(len(panels) / columns)
-    figure = InlineFigure((7, 4) if len(panels) == 1 else (5.2 * columns, 2.9 * rows), layout="constrained")
+    width, height = (7, 4) if len(panels) == 1 else (5.4 * columns, 2.8 * rows + 0.6)
+    figure = InlineFigure((width, height))
+    # Margins in inches. Matplotlib's own layout would double the time of drawing.
+    top = 1 - (0.35 if others else 0.65) / height
+    figure.subplots_adjust(0.8 / width, 0.55 / height, 1 - 0.2 / width, top, wspace=0.19, hspace=0.27)
     # The first panel takes the room that is left over in the last row.
     grid, spare = figure.add_gridspec(rows, columns), rows * columns - len(panels)
     places = [grid[0, : spare + 1], *(grid[cell] for cell in range(spare + 1, rows * columns))]
@@ -133,7 +137,7 @@ def draw(groups: Mapping[str, Sequence[Path]], axis: Axis = "steps", panels: Seq
         axes.xaxis.set_major_formatter(EngFormatter(sep="") if axis == "steps" else "{x:g}")
         axes.grid(alpha=0.3)
     if not others:
-        figure.suptitle(drawn[0].label, parse_math=False)
+        figure.suptitle(drawn[0].label, y=1 - 0.1 / height, parse_math=False)
     return figure
 
 

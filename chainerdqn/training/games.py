@@ -202,8 +202,9 @@ class Arena:
             # Short games end first and make way for long ones, so each open game needs room for several usual ones.
             cost, room = sample.steps / ended, budget.steps - sample.steps
             affordable = max(room // (MARGIN * max(cost, usual)), room >= cost / 2) - playing
-        begun = ended + playing
-        more = min(max(budget.fewest - begun, affordable), min(max(_GROWTH * ended, 2), budget.most) - begun)
+        # With no time limit, the first game alone may use up all the waiting.
+        begun, at_first = ended + playing, 2 if self._has_limit else 1
+        more = min(max(budget.fewest - begun, affordable), min(_GROWTH * ended or at_first, budget.most) - begun)
         if (lanes := self._maker.lanes) and more > 0:  # they begin together, and all step whether they count or not
             return 0 if playing else min(lanes, budget.most - ended)
         return more

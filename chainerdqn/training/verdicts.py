@@ -68,7 +68,8 @@ def judge(final: Scored, random: Scored, best: Estimate | None, history: "Histor
         else:
             finding = WORSE if _beats(random, final) else NO_BETTER
             remedy = _remedy(history, ours, is_improving, commands.extend)
-            advice[finding] = f"The agent is {finding} play. {remedy}".strip()
+            doubt = ", as far as these games can tell" * (ours.score > random.estimate.score)
+            advice[finding] = f"The agent is {finding} play{doubt}. {remedy}".strip()
     stuck = [game.score for game in final.sample.games if game.is_stuck]
     # Standing still may be the task. Then it beats random play, and also the training episodes, which explore.
     if len(stuck) >= _STUCK_SHARE * ours.games and (advice or statistics.fmean(stuck) < history.recent_mean):
@@ -89,10 +90,7 @@ def _beats(one: Scored, other: Scored) -> bool:
     """By the means, or else because the other would hardly play so many games in a row as well as the one's worst."""
     ours, theirs, worst = one.estimate, other.estimate, min(one.sample.scores)
     as_good = (sum(score >= worst for score in other.sample.scores) + 1) / (theirs.games + 1)
-    if ours.score > theirs.score and as_good**ours.games < (1 - CONFIDENCE) / 2:
-        return True
-    # A few games that happen to agree have no error, but do have an interval.
-    return ours.is_above(theirs) and bool(ours.error or (ours.low or 0) > theirs.score)
+    return ours.is_above(theirs) or (ours.score > theirs.score and as_good**ours.games < (1 - CONFIDENCE) / 2)
 
 
 def _remedy(history: "History", ours: Estimate, is_improving: bool, longer: str) -> str:
@@ -102,7 +100,9 @@ def _remedy(history: "History", ours: Estimate, is_improving: bool, longer: str)
         return "Every game had the same score, so reward the steps towards the goal, or explore for longer."
     if is_improving:
         return ""
-    return "Check that the observations show what the rewards depend on, look at curve.png, and try more steps."
+    return (
+        f"Look at curve.png, and check that the observations show what the rewards depend on. For more steps: {longer}"
+    )
 
 
 class History:

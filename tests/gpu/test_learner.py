@@ -48,7 +48,7 @@ def history(kind, cupy, meddle=lambda learner: None):
         seen.append(learner.predict(np.full((1, 2, *FRAME), step, np.uint8), None))
         if step % 3 == 2:
             learner.copy_target()
-            seen.append(learner.mean_loss())
+            seen.append(learner.statistics())
         if step == 4:
             meddle(learner)
     return seen, arrays_of(learner.model), arrays_of(learner.optimizer)

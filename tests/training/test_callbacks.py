@@ -60,7 +60,7 @@ def test_the_hooks_tell_the_whole_run_and_do_not_disturb_it(recipe):
     assert [diary.entries[0], *diary.entries[-2:]] == [("start", 0), ("checkpoint", 100), ("end", run.model)]
     assert diary.of("step") == list(range(1, 101))
     assert diary.of("episode") == [(r["score"], r["length"], r["episode"]) for r in records("watched", "episode")]
-    assert diary.of("evaluation") == [(r["score"], r["step"]) for r in records("watched", "evaluation")]
+    assert diary.of("evaluation") == [(r["score"], r["step"], 1, None, None) for r in records("watched", "evaluation")]
     assert diary.lines == records("watched") and len(diary.of("evaluation")) == 2
     train("alone", 100, recipe=recipe)
     assert_same_run("watched", "alone")
