@@ -32,15 +32,10 @@ class Estimate(NamedTuple):
         return f"{format_score(self.score)} ({CONFIDENCE:.0%} interval {bounds}, from {self.games:,} games)"
 
     def is_above(self, other: "Estimate") -> bool:
-        """Whether it is higher by more than the games' noise can explain."""
-        ours, theirs = self._noise(), other._noise()
-        return ours is not None and theirs is not None and self.score - other.score > margin(ours, theirs)
-
-    def _noise(self) -> tuple[float, float] | None:
-        """As `margin` takes it. Games that happen to agree have no error, but their interval may still have a width."""
-        if self.low is None or self.high is None:
-            return None
-        return self.error or (self.high - self.low) / 2 / student(self.games - 1), self.games - 1
+        """Whether it is higher by more than the games' noise can explain, as Newcombe (1998) combines two intervals."""
+        if self.low is None or other.high is None:
+            return False
+        return self.score - other.score > math.hypot(self.score - self.low, other.high - other.score)
 
 
 def estimate(scores: Sequence[float], possible: Sequence[float] = ()) -> Estimate:

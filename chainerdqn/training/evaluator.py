@@ -111,7 +111,7 @@ class Evaluator(Callback):
 
     def _is_close(self, samples: list[Sample], run: LiveRun) -> bool:
         behind, ahead = sorted((self._estimate(each, run) for each in samples), key=lambda each: each.score)
-        if behind.score == ahead.score or all(self._is_tight(each, TIGHT) for each in samples):
+        if all(self._is_tight(each, TIGHT) for each in samples):
             return False
         return ahead.low is None or behind.high is None or ahead.low <= behind.high
 

@@ -87,10 +87,11 @@ def judge(final: Scored, random: Scored, best: Estimate | None, history: "Histor
 
 
 def _beats(one: Scored, other: Scored) -> bool:
-    """By the means, or else because the other would hardly play so many games in a row as well as the one's worst."""
+    """By the intervals, or else because more of the other's games lie below all of the one's than chance would put."""
     ours, theirs, worst = one.estimate, other.estimate, min(one.sample.scores)
-    as_good = (sum(score >= worst for score in other.sample.scores) + 1) / (theirs.games + 1)
-    return ours.is_above(theirs) or (ours.score > theirs.score and as_good**ours.games < (1 - CONFIDENCE) / 2)
+    below = sum(score < worst for score in other.sample.scores)
+    chance = math.prod((theirs.games - rank) / (ours.games + theirs.games - rank) for rank in range(below))
+    return ours.is_above(theirs) or (ours.score > theirs.score and chance < (1 - CONFIDENCE) / 2)
 
 
 def _remedy(history: "History", ours: Estimate, is_improving: bool, longer: str) -> str:

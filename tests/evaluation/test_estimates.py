@@ -40,3 +40,11 @@ def test_games_that_agree_leave_room_only_for_scores_that_are_known_to_be_possib
     _, _, low, high, _ = estimate([1.0] * 100, [0.0])
     assert high == 1 and low == pytest.approx(0.97, abs=0.002)
     assert estimate([3.0]) == (3, 1, None, None, None)
+
+
+@pytest.mark.parametrize("games", [(3, 40), (30, 5), (300, 30)])
+@pytest.mark.parametrize("task", TASKS)
+def test_equal_policies_seldom_seem_to_differ(task, games):
+    (draw, _), rng = TASKS[task], np.random.default_rng(0)
+    pairs = [[estimate(draw(rng, count).tolist(), draw(rng, 100)) for count in games] for _ in range(150)]
+    assert np.mean([one.is_above(other) or other.is_above(one) for one, other in pairs]) <= 0.07
