@@ -80,7 +80,7 @@ def registration_of(name: str | None) -> gymnasium.envs.registration.EnvSpec | N
     """What another process must register to know this id. Its `__main__` is not this program's."""
     found = gymnasium.registry.get(name or "")
     if found and isinstance(found.entry_point, str) and found.entry_point.startswith("__main__:"):
-        return dataclasses.replace(found, entry_point=load_env_creator(found.entry_point))
+        return dataclasses.replace(found, entry_point=load_env_creator(found.entry_point))  # type: ignore[arg-type]
     return found
 
 

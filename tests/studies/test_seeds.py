@@ -69,11 +69,12 @@ def test_too_many_seeds_are_refused_before_they_are_listed(many):
         chainerdqn.train_seeds("mlp", seeds=many)
 
 
-def test_one_runs_failure_is_named_and_the_others_finish():
+def test_one_runs_failure_is_named_and_the_others_finish_and_are_compared(capsys):
     chainerdqn.train("mlp", out="study/a", quiet=True, **SMALL | {"steps": 10})
-    chainerdqn.train("mlp", out="study/b", quiet=True, **SMALL | {"steps": 50})
+    chainerdqn.train("mlp", out="study/b", quiet=True, **SMALL | {"steps": 50, "max_steps": 5})
     with pytest.raises(chainerdqn.RunError, match=r"1 of 2 runs failed.*study/b.*50 steps already"):
-        chainerdqn.resume_seeds("study", steps=20, quiet=True)
+        chainerdqn.resume_seeds("study", steps=20)
+    assert "| IQM |" in " ".join(capsys.readouterr().err.split())
     assert chainerdqn.resume("study/a", quiet=True).steps == 20
 
 
