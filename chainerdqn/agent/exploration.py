@@ -1,4 +1,4 @@
-"""Explorers turn Q-values into actions, and detours hold one random action for a while."""
+"""Explorers turn Q-values into actions, detours hold one random action for a while, and idling is given up."""
 
 import abc
 from collections.abc import Callable
@@ -15,6 +15,8 @@ Values = Callable[[], np.ndarray]
 LONGEST_DETOUR = 32
 # The first environment finds new ground, and the last, with this share of its detours, plays almost as the agent would.
 _LAST_SHARE = 0.05
+# What a move keeps of its lead over idling, each time that it changes nothing, and how many are recalled.
+_KEPT_WHEN_IDLE, _MOST_TRIES = 0.5, 256
 
 
 class Explorer(abc.ABC):
@@ -101,3 +103,44 @@ class Detours(Stateful):
     def set_state(self, state: State) -> None:
         self._steps_left[:] = indices(state["steps_left"], LONGEST_DETOUR)
         self._held[:] = indices(state["held"], self._actions)
+
+
+class Idling(Stateful):
+    """Remembers the actions that have left each environment's observation as it is.
+
+    A greedy policy would make such a move for ever, so it is worth only what idling is, whatever the network says.
+    """
+
+    def __init__(self, envs: int) -> None:
+        # What the last actions were chosen on, and for each environment all those that it has tried on that.
+        self._frames: np.ndarray | None = None
+        self._tried: list[list[int]] = [[] for _ in range(envs)]
+
+    def forget(self, rows: np.ndarray) -> None:
+        for row in rows.tolist():
+            self._tried[row] = []
+
+    def lowered(self, values: np.ndarray, frames: np.ndarray, idle_value: float) -> np.ndarray:
+        """The margin keeps an agent where staying is best, though its values are a little too high."""
+        floor, values = idle_value + abs(idle_value) / 4, values.copy()
+        for row in np.flatnonzero(self._are_same(frames)):
+            kept = _KEPT_WHEN_IDLE ** np.bincount(np.array(self._tried[row], int), minlength=values.shape[1])
+            values[row] -= np.maximum(values[row] - floor, 0) * (1 - kept)
+        return values
+
+    def note(self, frames: np.ndarray, actions: np.ndarray) -> None:
+        rows = zip(self._are_same(frames).tolist(), self._tried, actions.tolist(), strict=True)
+        self._tried = [[*tried[-_MOST_TRIES:], action] if is_same else [action] for is_same, tried, action in rows]
+        self._frames = frames
+
+    def _are_same(self, frames: np.ndarray) -> np.ndarray:
+        if self._frames is None or self._frames.shape != frames.shape:
+            return np.zeros(len(frames), bool)
+        return (frames == self._frames).reshape(len(frames), -1).all(axis=1)
+
+    def get_state(self) -> State:
+        return {"frames": self._frames, "tried": self._tried}
+
+    def set_state(self, state: State) -> None:
+        self._frames = state["frames"]
+        self._tried = [indices(tried, 2**20) for tried, _ in zip(state["tried"], self._tried, strict=True)]

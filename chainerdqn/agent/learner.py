@@ -14,11 +14,12 @@ from chainerdqn._ext import kernels
 from chainerdqn._support.errors import InputError, RunError
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.losses import Loss
-from chainerdqn.agent.objectives import Objective, moved
+from chainerdqn.agent.objectives import Objective, in_units_of, moved
 from chainerdqn.agent.own import LossFunction, as_objective
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import InTestMode, predict, snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.networks.units import ValueUnits, in_own_units
 from chainerdqn.ops.autograd.plans import PlanCache, Watch, compiled_as, is_recording, rate_name
 from chainerdqn.ops.autograd.tape import backward_from
 from chainerdqn.ops.devices import to_host
@@ -71,7 +72,7 @@ class Learner(Stateful):
 
     def update(self, batch: Batch) -> Array:
         """One gradient step. Returns each transition's error, on the model's device."""
-        xp, optimizer, extras = self.model.xp, self.optimizer, batch.extras
+        xp, optimizer, extras, batch = self.model.xp, self.optimizer, batch.extras, in_units_of(self.model, batch)
         getattr(optimizer, "cleargrads", self.model.chain.cleargrads)()
         if xp is np:
             rate = self._recordable_rate()
@@ -113,7 +114,7 @@ class Learner(Stateful):
         # Our own objectives are known to ask the target in test mode.
         is_ours = type(self.objective).__module__ == Objective.__module__
         target = self.target if is_ours else cast(Network, InTestMode(self.target))
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), in_own_units():
             output, loss = self.objective.compute(self.model, target, batch, self._generator)
             if isinstance(loss.value, np.generic | np.ndarray):
                 _require_finite(loss.value)
@@ -154,6 +155,7 @@ class Learner(Stateful):
         """Make the target network equal to the online one."""
         if self._as_copied.allows_recording and self._as_copied.holds([self.model]):
             self.target.copyparams(self.model)  # in place, so that recordings stay good
+            self.target.value_units = self.model.value_units
         else:  # its passes may depend on any attribute
             self.target = self._frozen_copy()
 
@@ -185,7 +187,7 @@ class Learner(Stateful):
         if self._errors is not None:
             gradients = [to_host(each).ravel() for each in self._gradients() if each is not None]
             norm = math.sqrt(sum(np.einsum("i,i", each, each, dtype=np.float64) for each in gradients))
-            error = float(np.mean(to_host(self._errors), dtype=np.float64)) * self.model.value_scale
+            error = float(np.mean(to_host(self._errors), dtype=np.float64)) * self.model.value_units.scale
             self._errors, self._sizes = None, {"td_error": error, "gradient_norm": norm}
         return self._sizes
 
@@ -200,6 +202,8 @@ class Learner(Stateful):
             raise Diverged
         changes = changed_settings(self.optimizer, self._given)
         state = {**arrays, **super().get_state(), "loss": [loss_sum, self._loss_count]}
+        if self.model.value_units != ValueUnits():
+            state["units"] = [network.value_units.to_mapping() for network in (self.model, self.target)]
         state |= {"sizes": sizes} if (sizes := self._last_sizes()) else {}
         return state | ({"optimizer_changes": changes} if changes else {})
 
@@ -208,6 +212,9 @@ class Learner(Stateful):
             raise InputError(f"its network has {min(surplus)}, which this one lacks")
         restore(self.model, state["model"])
         restore(self.target, state["target"])
+        for network, units in zip((self.model, self.target), state.get("units", ({}, {})), strict=True):
+            if network.value_units != (units := ValueUnits.from_mapping(units)):
+                network.value_units = units
         ops.forget_moments(self.model)
         restore(self.optimizer, state["optimizer"])
         if state["optimizer"].keys() - arrays_of(self.optimizer).keys():

@@ -14,6 +14,7 @@ from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.base import Noise
 from chainerdqn.networks.heads import mean_of_quantiles
 from chainerdqn.networks.inference import inference
+from chainerdqn.networks.units import are_own_units
 from chainerdqn.ops.autograd.plans import beside, recordable, rejoin
 from chainerdqn.ops.dispatch import Array
 from chainerdqn.replay import Batch
@@ -40,11 +41,20 @@ class Objective(abc.ABC):
 
     def __call__(self, online: chainer.Link, target: chainer.Link, batch: Batch) -> tuple[chainer.Variable, Array]:
         """The loss as a scalar Variable, to which other terms can be added, and each transition's error."""
-        output, loss = self.compute(as_network(online), as_network(target), batch, None)
+        network = as_network(online)
+        output, loss = self.compute(network, as_network(target), in_units_of(network, batch), None)
         return _KnownLoss(loss).apply([output])[0], loss.errors
 
     def require_fit(self, network: Network) -> None:  # noqa: B027
         """Refuse a network whose outputs this objective cannot learn from."""
+
+
+def in_units_of(network: Network, batch: Batch) -> Batch:
+    """The batch with its returns in the network's own units, unless this is within a loss, which has those already."""
+    if (units := network.value_units).is_identity or are_own_units():
+        return batch
+    is_whole = batch.next_observations is None
+    return batch._replace(returns=units.outputs(batch.returns) if is_whole else batch.returns / units.scale)
 
 
 def moved(batch: Batch, xp: ModuleType) -> Batch:

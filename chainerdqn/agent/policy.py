@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from chainerdqn._support.state import State, Stateful, indices
-from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration
+from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration, Idling
 from chainerdqn.agent.losses import masked
 from chainerdqn.envs.batch import EnvBatch, Observations
 from chainerdqn.envs.caller import Caller
 from chainerdqn.envs.signature import Columns, Signature
+from chainerdqn.networks import Network
 
 # Gives Q-values [rows, actions] for observations, their goals if any, and a generator for noisy layers if they draw.
 Predict = Callable[[np.ndarray, np.ndarray | None, np.random.Generator | None], np.ndarray]
@@ -37,7 +38,7 @@ class Policy(Stateful):
     """A signature, a network, and what each of `count` environments has shown of late.
 
     An Actor feeds it records, and asks it to `act`. A user's program calls it with the environment's own observations,
-    and the `caller` says in which form those come.
+    and the `caller` says in which form those come. The `network` behind `predict` tells what idling is worth.
     """
 
     saved = ("_generator",)
@@ -51,12 +52,14 @@ class Policy(Stateful):
         rng: np.random.Generator,
         noisy: bool = False,
         caller: Caller | None = None,
+        network: Network | None = None,
     ) -> None:
         self.signature, self.explorer, self._random_steps = signature, exploration.explorer, exploration.random_steps
         self.seen = Observations(signature, count, signature.stack)
         self._predict, self._generator, self._noise = predict, rng, rng if noisy else None
         self._detours = Detours(exploration.detours, count, signature.actions) if exploration.detours else None
         self.caller, self._begins = caller or Caller(signature, count), np.ones(count, bool)
+        self._network, self.idling = network, Idling(count)
 
     def __call__(self, observation: Any, info: Any = None) -> Any:
         """The action for an observation, or an array of them for a batch, as the environment takes it."""
@@ -71,9 +74,18 @@ class Policy(Stateful):
         """Take in what a user's program passes. Returns the policy as it stands now, which no other thread changes."""
         record, now = self.caller.read(observation, info), copy.copy(self)
         now.seen = copy.copy(self.seen)
-        now.seen.update(record | {"begins": record["begins"] | self._begins})
+        now.see(record | {"begins": record["begins"] | self._begins})
         self.seen, self._begins = now.seen, np.zeros_like(self._begins)
         return now
+
+    def see(self, record: Columns) -> None:
+        self.seen.update(record)
+        if self._idle_value is not None:
+            self.idling.forget(record["env"][record["begins"]])
+
+    @property
+    def _idle_value(self) -> float | None:
+        return None if self._network is None else self._network.value_units.idle_value
 
     def values(self) -> np.ndarray:
         """Q-values [count, actions]. Forbidden actions have minus infinity."""
@@ -87,7 +99,7 @@ class Policy(Stateful):
             # For many, `integers` takes several times as long.
             actions = rng.random(shape[0]) * shape[1] if shape[0] > 1 else np.array([rng.integers(shape[1])])
         else:
-            actions = self.explorer.choose(self.values if values is None else lambda: values, shape, step, rng)
+            actions = self.explorer.choose(lambda: self._preferences(values), shape, step, rng)
             actions = self._detours.apply(actions, rng) if self._detours else actions
         actions = actions.astype(np.int64)
         if (masks := self.seen.context.get("mask")) is not None:
@@ -95,17 +107,26 @@ class Policy(Stateful):
             for row in np.flatnonzero(~masks[np.arange(len(actions)), actions]):
                 allowed = np.flatnonzero(masks[row])
                 actions[row] = allowed[rng.integers(len(allowed))]
+        if self._idle_value is not None:
+            self.idling.note(self.seen.frames, actions)
         return actions
 
+    def _preferences(self, values: np.ndarray | None) -> np.ndarray:
+        values, idle_value = self.values() if values is None else values, self._idle_value
+        return values if idle_value is None else self.idling.lowered(values, self.seen.frames, idle_value)
+
     def get_state(self) -> State:
-        detours = {"detours": self._detours.get_state()} if self._detours else {}
-        return super().get_state() | {"observations": self.seen.frames} | detours
+        parts = {"detours": self._detours.get_state()} if self._detours else {}
+        parts |= {} if self._idle_value is None else {"idling": self.idling.get_state()}
+        return super().get_state() | {"observations": self.seen.frames} | parts
 
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self.seen.frames = state["observations"].astype(self.signature.dtype).reshape(self.seen.frames.shape)
         if self._detours and "detours" in state:  # a resume may switch them on
             self._detours.set_state(state["detours"])
+        if "idling" in state:
+            self.idling.set_state(state["idling"])
 
 
 def random_policy(signature: Signature, count: int, rng: np.random.Generator) -> Policy:
@@ -156,7 +177,7 @@ class Actor(Stateful):
         self.envs.restart()
 
     def _taken_in(self, record: Columns) -> Columns:
-        self.policy.seen.update(record)
+        self.policy.see(record)
         stops = record["terminated"] | record["truncated"] if self._limit_is_terminal else record["terminated"]
         record["stops"] = stops | (record["next_lives"] < record["lives"]) if "lives" in record else stops
         record["reward"] = self._shape_rewards(record["reward"])

@@ -37,7 +37,10 @@ def _measure(name: str, json: bool, **arguments: Any) -> None:
         return
     require_chainer()
     arguments |= {flag: convert(flag, arguments[flag], *_NUMBERS[flag]) for flag in _NUMBERS.keys() & arguments}
-    benchmark = importlib.import_module(f"chainerdqn.bench.{name}")
+    is_scorecard = arguments.pop("scorecard", False)
+    if is_scorecard and arguments.keys() & {"peer", "cap"}:
+        raise InputError("the peers have no settings for the scorecard", "leave out --peer and --cap")
+    benchmark = importlib.import_module(f"chainerdqn.bench.{'scorecard' if is_scorecard else name}")
     result = benchmark.run(**arguments)
     if json and name == "learning":
         for each in result:
@@ -73,8 +76,11 @@ def _chains(parser: Parser) -> None:
 
 def _learning(parser: Parser) -> None:
     """Scores of `train --env ID` on small tasks, and the CPU time to a target score."""
+    parser.add_argument("--scorecard", action="store_true", help="learn families of tasks whose best value is known")
     parser.add_argument("--tasks", metavar="ID", nargs="+", help="which to learn (default: all; a peer has four)")
-    parser.add_argument("--seeds", metavar="N", nargs="+", type=int, help="a run for each (default: 1 2 3 4 5)")
+    parser.add_argument(
+        "--seeds", metavar="N", nargs="+", type=int, help="a run for each (default: 1 to 5; scorecard: 1)"
+    )
     parser.add_argument("--steps", metavar="N", help="the length of each run (default: its own)")
     parser.add_argument(
         "--peer", nargs="?", const="sb3", choices=["sb3", "sbx"], help="time Stable-Baselines3's tuned DQN, or SBX's"

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from chainerdqn._support.errors import InputError, needing_extra
 from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import global_seed
-from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
+from chainerdqn.agent.exploration import EpsilonGreedy, Exploration, Idling
 from chainerdqn.agent.own import try_network
 from chainerdqn.agent.policy import Policy
 from chainerdqn.envs.caller import Caller
@@ -57,6 +57,7 @@ class Agent:
         # Screens with their background have the right shape, so only a look at one can tell.
         self._doubts_screens = self._spec.subtracts_background
         self._unused_generator = np.random.default_rng(0)
+        self._idling = Idling(1)
 
     @property
     def model(self) -> chainer.Link:
@@ -99,7 +100,9 @@ class Agent:
 
     def act(self, observation: Any, mask: ArrayLike | None = None) -> int:
         """The best action for such an observation, or the best of those for which `mask` is true."""
-        return self._policy_for(observation, mask)(observation, {"action_mask": mask})
+        policy = self._policy_for(observation, mask).observe(observation, {"action_mask": mask})
+        policy.idling = self._idling  # it alone lasts from call to call, so that a loop cannot get stuck
+        return int(policy.act(0)[0])
 
     def _caller(self, envs: int | None) -> Caller:
         (signature, is_guess), spec = self._signature, self._spec
@@ -164,7 +167,8 @@ class Agent:
 
     def _greedy(self, caller: Caller) -> Policy:
         values = functools.partial(self._values, caller.signature.actions)
-        return Policy(caller.signature, values, caller.rows, _GREEDY, self._unused_generator, caller=caller)
+        parts = caller.signature, values, caller.rows, _GREEDY, self._unused_generator
+        return Policy(*parts, caller=caller, network=self._network)
 
     def _values(self, actions: int, frames: np.ndarray, goals: np.ndarray | None, _: object) -> np.ndarray:
         self._warn_of_other_screens(frames)

@@ -107,7 +107,7 @@ class Episodes:
             policy = random_policy(signature, count, rng)
         else:
             exploration = Exploration(EpsilonGreedy(spec.epsilon))
-            policy = Policy(signature, functools.partial(predict, network), count, exploration, rng)
+            policy = Policy(signature, functools.partial(predict, network), count, exploration, rng, network=network)
         self._network, self._actor = network, Actor(envs, policy, rewards)
         self._longest = max(LONGEST_EPISODE, spec.atari.max_steps, spec.max_steps or 0)
         self.scores, self.lengths, self.goals = np.zeros(count), np.zeros(count, int), np.zeros(count, int)

@@ -19,6 +19,7 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.networks import ARCHITECTURES, AgentPerGoal, BaseLayout, Layout, Network
 from chainerdqn.networks.convnet import ORIGINAL_ENVIRONMENT, ConvNetShape
 from chainerdqn.networks.qnetwork import MAX_WEIGHTS, NATURE_CONVOLUTIONS
+from chainerdqn.networks.units import ValueUnits
 
 ENTRY = "__chainerdqn__"
 VERSION = 3
@@ -38,6 +39,7 @@ class Description(Checked):
     # Set if the file holds this many such networks, one for each goal.
     agents: int | None = option(None, low=1, high=256)
     environment: EnvSpec | None = None
+    value_units: ValueUnits | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,10 +53,12 @@ class Description(Checked):
     @classmethod
     def of(cls, network: Network) -> "Description":
         agents, one = (len(network), network[0]) if type(network) is AgentPerGoal else (None, network)
+        units = None if network.value_units == ValueUnits() else network.value_units
+        shared: dict[str, Any] = {"agents": agents, "environment": network.environment, "value_units": units}
         # A subclass may compute anything, so only the exact classes count as ours.
         if type(one) in ARCHITECTURES.values():
-            return cls(layout=one.layout, agents=agents, environment=network.environment)
-        return cls(custom=type(one.chain).__name__, agents=agents, environment=network.environment)
+            return cls(layout=one.layout, **shared)
+        return cls(custom=type(one.chain).__name__, **shared)
 
     @classmethod
     def from_json(cls, text: str) -> "Description":

@@ -18,6 +18,7 @@ from chainerdqn.models.archive import MAX_BYTES, Archive, as_damage, open_zip, r
 from chainerdqn.models.description import ENTRY, LOAD_INTO, Arrays, Description, candidates, find_prefix, why_unknown
 from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.networks.units import ValueUnits
 from chainerdqn.ops.devices import select_device
 
 # These bound the work that a small or foreign file can cause. Neither applies to a file that we wrote.
@@ -63,6 +64,9 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
     restore(model, arrays)
     if description and description.environment:
         as_network(model).environment = description.environment
+    network, units = as_network(model), (description and description.value_units) or ValueUnits()
+    if network.value_units != units:
+        network.value_units = units
     return place.place(model)
 
 

@@ -14,6 +14,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked
 from chainerdqn._support.seeds import global_seed
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.networks.units import ValueUnits, are_own_units
 from chainerdqn.ops.autograd.plans import PlanCache
 from chainerdqn.ops.dispatch import Array, Tensor
 
@@ -51,12 +52,12 @@ class Network(chainer.Chain):
     environment: EnvSpec | None = None
     observation_shape: tuple[int, ...] | None = None
     goal_size: int = 0
+    # What turns `q_values` into the unit of the rewards, as calling the network and `predict` do.
+    value_units = ValueUnits()
     # The lowest and the highest return, if `outputs` are the logits of a distribution for each action.
     support: tuple[float, float] | None = None
     # How many quantiles of each action's return `quantiles_of` gives, if it is written.
     quantiles: int = 0
-    # Turns the errors that a learner reports into the unit of the rewards.
-    value_scale: float = 1.0
 
     def __init__(self, **links: chainer.Link) -> None:
         super().__init__(**links)
@@ -78,7 +79,8 @@ class Network(chainer.Chain):
         raise NotImplementedError
 
     def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:
-        return self.q_values(x, goal, noise)
+        values = self.q_values(x, goal, noise)
+        return values if are_own_units() else self.value_units.variable(values)
 
     @property
     def chain(self) -> chainer.Link:
@@ -144,6 +146,16 @@ class OwnChain(Composed):
     @environment.setter
     def environment(self, spec: EnvSpec | None) -> None:
         self.own.environment = spec
+
+    @property
+    def value_units(self) -> ValueUnits:
+        """These are kept on the chain too, though its own outputs know nothing of them."""
+        units = getattr(self.own, "value_units", None)
+        return units if isinstance(units, ValueUnits) else ValueUnits()
+
+    @value_units.setter
+    def value_units(self, units: ValueUnits) -> None:
+        self.own.value_units = units
 
     def q_values(self, observations: Tensor, goals: Tensor | None = None, noise: Noise = None) -> chainer.Variable:
         return _call(self.own, self.chain_inputs(observations, goals), goals)

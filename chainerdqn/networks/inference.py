@@ -82,7 +82,8 @@ def predict(
             return network.q_values(observations, goals, noise).array
 
     inputs: list[Any] = [xp.asarray(observations), None if goals is None else xp.asarray(goals)]
-    return network._plans.call(q_values, inputs, (network,), None, noise) if xp is np else to_host(q_values(*inputs))
+    outputs = network._plans.call(q_values, inputs, (network,), None, noise) if xp is np else to_host(q_values(*inputs))
+    return network.value_units.values(outputs)
 
 
 def snapshot(model: Model) -> Model:

@@ -14,7 +14,8 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.networks.base import BaseLayout, Composed, Noise, Quantiles
 from chainerdqn.networks.heads import COSINES, CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
-from chainerdqn.networks.torsos import Activation, ConvTorso, DenseTorso, Standardizer
+from chainerdqn.networks.torsos import Activation, ConvTorso, DenseTorso
+from chainerdqn.networks.units import Standardizer
 from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.dispatch import Tensor, align
 
@@ -34,6 +35,8 @@ class Layout(BaseLayout):
     scale: float = 1.0
     # Each input is shifted and scaled by amounts that are stored with the weights.
     standardize: bool = False
+    # A standardized input counts by its logarithm beyond this size; 0 for no limit.
+    input_knee: int = option(0, high=1000)
     # Each is channels, kernel, stride and padding, and is followed by a ReLU.
     convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
     batch_norm: bool = False
@@ -137,7 +140,7 @@ class QNetwork(Composed):
         self._input_shape = layout.feature_maps()[0] if layout.convolutions else (math.prod(layout.observation),)
         with self.init_scope():
             if layout.standardize:
-                self.standardizer = Standardizer(self._input_shape)
+                self.standardizer = Standardizer(self._input_shape, layout.input_knee)
             norms = {"batch_norm": layout.batch_norm, "channel_norm": layout.channel_norm}
             self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, scale=layout.scale, **norms)
             dense = {name: getattr(layout, name) for name in ("layer_norm", "slope", "activations")}
@@ -168,6 +171,24 @@ class QNetwork(Composed):
                 raise InputError(f"this model needs a goal of {layout.goal_size} values", "call model(x, goal)")
             h = ops.join(h.reshape(len(h), -1), goals)
         return self.dense_torso.forward(h)
+
+    def fade_inputs(self, observations: np.ndarray, next_observations: np.ndarray, amount: float) -> None:
+        """Shrinks the weights of each input of a dense network together, by `amount` if that input is white noise.
+
+        This is a step of the group lasso (Yuan and Lin 2006): inputs that the gradient does not hold up fade away,
+        before the network can learn their noise by heart. Inputs that change smoothly are spared, since small effects
+        of those often decide a task.
+        """
+        layout = self.layout
+        if layout.convolutions or not (layout.hidden and layout.standardize):
+            return
+        weights, xp = self.dense_torso.hidden[0].W, self.xp
+        if weights.update_rule is None or weights.update_rule.enabled:
+            now, later = (self.standardizer(self._checked(xp.asarray(x))) for x in (observations, next_observations))
+            variances = now.var(axis=0) + 1e-12
+            spreads = xp.sqrt(variances) * xp.minimum((later - now).var(axis=0) / (2 * variances), 1) ** 2
+            columns = weights.array[:, : len(spreads)]
+            columns *= xp.maximum(1 - amount * spreads / xp.sqrt((columns * columns).mean(axis=0) + 1e-12), 0.5)
 
     def _checked(self, x: Tensor) -> Tensor:
         layout = self.layout

@@ -11,9 +11,7 @@ import chainer.links as L
 import numpy as np
 
 from chainerdqn import ops
-from chainerdqn._ext import kernels
 from chainerdqn.networks.base import initial_weights
-from chainerdqn.ops.autograd.plans import compiled_as
 from chainerdqn.ops.dispatch import Tensor
 
 # Those that other libraries' networks come with, under the names and with the defaults of PyTorch's modules.
@@ -27,47 +25,6 @@ _ACTIVATIONS = {
     "SiLU": lambda h: h * F.sigmoid(h),
     "GELU": lambda h: h * (1 + F.erf(h / math.sqrt(2))) / 2,
 }
-
-
-def standardization(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A shift and a factor for each feature or channel, on axis 1, that give it a mean of 0 and a spread of 1."""
-    values = np.moveaxis(samples, 1, 0).reshape(samples.shape[1], -1).astype(np.float64)
-    mean, low, high = values.mean(axis=1), values.min(axis=1), values.max(axis=1)
-    # A value that is seldom other than its mean must not be huge when it is, nor one that has yet to change.
-    spread = np.where(high > low, np.maximum(values.std(axis=1), (high - low) / 8), np.maximum(abs(mean), 1))
-    # Flags are fine as they are.
-    is_flag = ((values == 0) | (values == 1)).all(axis=1)
-    factor = 1 / np.maximum(spread, 1e-20)
-    return np.where(is_flag, 0, mean).astype(np.float32), np.where(is_flag, 1, factor).astype(np.float32)
-
-
-class Standardizer(chainer.Link):
-    """Shifts and scales each input, so that inputs in any units suit one learning rate. It does not learn."""
-
-    is_recordable = True
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self._shape, by_channel = shape, (shape[0], *[1] * (len(shape) - 1))
-        self.add_persistent("input_mean", np.zeros(by_channel, np.float32))
-        self.add_persistent("input_factor", np.ones(by_channel, np.float32))
-        self.add_persistent("input_is_fitted", np.zeros((), np.float32))
-
-    def fit(self, observations: np.ndarray) -> None:
-        """Only once, since the weights are then learnt for these amounts. In place, so that recordings stay good."""
-        if not self.input_is_fitted:
-            fitted = standardization(observations.reshape(-1, *self._shape))
-            for array, values in zip((self.input_mean, self.input_factor), fitted, strict=True):
-                array[...] = self.xp.asarray(values.reshape(array.shape))
-            self.input_is_fitted.fill(1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return _standardized(x, self.input_mean, self.input_factor)
-
-
-@compiled_as(kernels.standardize)
-def _standardized(x: Tensor, mean: np.ndarray, factor: np.ndarray) -> Tensor:
-    return (x - mean) * factor
 
 
 class ConvTorso(chainer.Chain):

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, Rule, Settings, convert, require_known
 from chainerdqn.agent.cuda.start import LearnerParts
@@ -21,6 +23,7 @@ from chainerdqn.recipes.groups.learning import ExplorationSettings, LossSettings
 from chainerdqn.recipes.groups.network import NetworkSettings
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import LENGTHS, EvaluationSettings, RunSettings
+from chainerdqn.replay import ReplayBuffer
 
 # The group that each of the user's own objects takes the place of.
 _REPLACED_BY = dict(network="model", loss="loss", optimizer="optimizer", exploration="explorer", parallel="VectorEnv")
@@ -91,6 +94,23 @@ class Recipe(abc.ABC):
                 changes[name] = values[name] = min(values[name], values[rule.at_most])
         return changes
 
+    @classmethod
+    def stretched(cls, stored: Mapping[str, Any], steps: Any) -> dict[str, Any]:
+        """Those of a run's `stored` settings that follow its length, for a new length. The user's own numbers stay."""
+        before, after = (convert("steps", each, int | None, Rule(low=1)) for each in (stored.get("steps"), steps))
+        if not (cls.adapts and before and after) or before == after:
+            return {}
+        usual, old, new = (cls(steps=each).settings for each in (None, before, after))
+        changes = {}
+        for name, rule in cls.rules().items():
+            if not (rule.scales_down_to or rule.most_of_run) or type(value := stored.get(name)) is not int:
+                continue
+            if value == old[name]:
+                changes[name] = new[name]
+            elif usual[name] == usual["steps"] and value >= before:  # it was to last the whole run
+                changes[name] = after if value == before else max(value, after)
+        return changes
+
     @abc.abstractmethod
     def build(self, builder: Builder) -> Loop: ...
 
@@ -159,9 +179,12 @@ class DqnRecipe(Recipe):
         self, builder: Builder, learner: Learner, envs: EnvBatch, signature: Signature, index: int = 0
     ) -> ReplayLoop:
         policy = builder.policy(learner, self.exploration.build(self.timing.warmup), signature, envs.count, index)
-        buffer = self.replay.build(signature, self.returns.gamma, envs.count, builder.generator("replay", index))
+        buffer = self.buffer(signature, envs.count, builder.generator("replay", index))
         actor = Actor(envs, policy, self.returns.rewards)
         return ReplayLoop(actor, learner, buffer, self.updates(builder, signature), self.timing)
+
+    def buffer(self, signature: Signature, envs: int, rng: np.random.Generator) -> ReplayBuffer:
+        return self.replay.build(signature, self.returns.gamma, envs, rng)
 
     def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
         return ReplayUpdates(self.replay.batch_size, self.replay.betas(), builder.learning_rate(self.optimizer))

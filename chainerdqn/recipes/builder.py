@@ -171,7 +171,8 @@ class Builder:
     ) -> Policy:
         if self.own.explorer is not None:
             exploration = Exploration(self.explorer(exploration.explorer, count, index))
-        return Policy(signature, learner.predict, count, exploration, self.generator("actor", index), noisy=True)
+        rng = self.generator("actor", index)
+        return Policy(signature, learner.predict, count, exploration, rng, noisy=True, network=learner.model)
 
     def explorer(self, ours: Explorer, rows: int, index: int) -> Explorer:
         if self.own.explorer is None:

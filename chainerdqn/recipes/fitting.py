@@ -29,10 +29,12 @@ from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.recipes.quick import Quick
 
 CHOSEN_AMONG = (General, Quick)
-SURVEY_STEPS = 2000
+SURVEY_STEPS = 300
 _SURVEY_PATIENCE = 10  # seconds
 _REPLAY_BYTES, _SAMPLE_BYTES = 2**30, 2**25
 _SLOW_STEP_SECONDS = 0.001
+# From these times for a step on, so many times the usual updates take less time than the steps do.
+_MORE_LEARNING = {0.002: 2, 0.02: 4}
 
 
 class Fit(NamedTuple):
@@ -179,11 +181,8 @@ def _as_flags(values: Mapping[str, Any]) -> str:
 class Survey(NamedTuple):
     """What a little random play shows of an environment."""
 
-    # The mean and the largest size of a reward, and the share of steps that have the commonest one.
-    mean_reward: float
-    largest_reward: float
+    # The share of steps that have the commonest reward.
     sameness: float
-    episodes: int
     # The median time of a step, which a busy machine hardly changes.
     seconds_per_step: float
     # What a step takes in a compressed replay.
@@ -191,13 +190,13 @@ class Survey(NamedTuple):
 
 
 def _survey(maker: EnvMaker, signature: Signature) -> Survey:
-    """Sum up some random play. Of a vector, only the first environment's rewards and episodes count."""
+    """Sum up some random play. Of a vector, only the first environment's rewards count."""
     rng, signature = np.random.default_rng(0), dataclasses.replace(signature, stack=1)
     envs, frame_bytes = maker.batch(signature, [rng]), signature.dtype.itemsize * math.prod(signature.frame_shape)
     actor = Actor(envs, random_policy(signature, envs.count, rng))
     capacity = max(min(SURVEY_STEPS, _SAMPLE_BYTES // frame_bytes), 8 * envs.count)
     sample = ReplaySettings(capacity=capacity).build(signature, 1.0, envs.count, np.random.default_rng(0))
-    rewards, seconds, episodes = list[float](), [], 0
+    rewards, seconds = list[float](), []
     while len(rewards) < SURVEY_STEPS:
         start = time.perf_counter()
         steps = (records := actor.step())[-1]
@@ -208,10 +207,8 @@ def _survey(maker: EnvMaker, signature: Signature) -> Survey:
             store(sample, record)
         if not steps["begins"][0]:
             rewards.append(float(steps["reward"][0]))
-            episodes += bool(steps["ends"][0])
-    sizes, (_, commonest) = [abs(reward) for reward in rewards], Counter(rewards).most_common(1)[0]
-    shares = sum(sizes) / SURVEY_STEPS, max(sizes), commonest / SURVEY_STEPS
-    return Survey(*shares, episodes, statistics.median(seconds), sample.bytes_per_step)
+    sameness = Counter(rewards).most_common(1)[0][1] / SURVEY_STEPS
+    return Survey(sameness, statistics.median(seconds), sample.bytes_per_step)
 
 
 def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dict[str, Any], str]:
@@ -219,17 +216,18 @@ def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dic
     signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks)
     seen, settings = _survey(maker, signature), _for_observations(signature)
     room = math.ceil(_REPLAY_BYTES / seen.bytes_per_step)
+    if more := max((times for least, times in _MORE_LEARNING.items() if seen.seconds_per_step >= least), default=0):
+        usual = vars(General.timing) | settings
+        settings |= {name: usual[name] // more for name in ("steps", "update_every", "target_every")}
     settings["capacity"] = min(max(steps or settings["steps"], General.replay.capacity), 10**6, room)
-    settings["reward_scale"] = _reward_scale(seen)
     # Where rewards already tell steps apart, a bonus only distracts from them.
-    settings.setdefault("novelty", General.shaping.novelty if seen.sameness >= 0.9 else 0.0)
+    settings.setdefault("novelty", General.adaptive.novelty if seen.sameness >= 0.9 else 0.0)
     # The user's own objects may not be able to go to another process.
     if seen.seconds_per_step > _SLOW_STEP_SECONDS and maker.own is None and not findings.alone and usable_cores() > 1:
         settings["env_processes"] = min(usable_cores(), 256)
     actions = f"{signature.actions} actions" + " with a mask" * signature.has_masks
-    rewards = f"rewards of size {seen.mean_reward:.2g} on average and {seen.largest_reward:.3g} at most"
-    play = f"{SURVEY_STEPS:,} random steps gave {seen.episodes:,} episodes, and {rewards}"
-    return settings, f"observations of shape {signature.frame_shape} and {actions}. {play}"
+    pace = f", and steps of {1000 * seen.seconds_per_step:.2g} ms, each worth {more} times the learning" * bool(more)
+    return settings, f"observations of shape {signature.frame_shape} and {actions}{pace}"
 
 
 def _for_observations(signature: Signature) -> dict[str, Any]:
@@ -250,10 +248,3 @@ def _for_observations(signature: Signature) -> dict[str, Any]:
         # One state says nothing about the next, so each action must go on being tried in each.
         return vectors | {"epsilon_end": 0.1, "novelty": 0.0}
     return vectors
-
-
-def _reward_scale(seen: Survey) -> float:
-    """Makes the mean reward 0.2, unless the largest would then be over 10. Either way, Q-values are near 10."""
-    if not seen.largest_reward:
-        return 10.0
-    return float(f"{min(0.2 / seen.mean_reward, 10 / seen.largest_reward, 1e30):.1g}")

@@ -1,15 +1,18 @@
 """One set of settings for many tasks. fitting.py chooses those that depend on the task."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainerdqn._support.schema import option
+from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.loops.adaptive import AdaptiveSettings, AdaptiveUpdates
+from chainerdqn.loops.novelty import Novelty
 from chainerdqn.loops.replay import ReplayUpdates, TimingSettings
-from chainerdqn.loops.shaping import Novelty, ShapedUpdates, ShapingSettings
 from chainerdqn.networks import Network, QNetwork
 from chainerdqn.recipes.base import DqnRecipe
 from chainerdqn.recipes.builder import Builder
@@ -18,6 +21,7 @@ from chainerdqn.recipes.groups.learning import AdamSettings, ExplorationSettings
 from chainerdqn.recipes.groups.network import QuantileSettings, layout_for
 from chainerdqn.recipes.groups.replay import ReplaySettings, ReturnSettings
 from chainerdqn.recipes.groups.run import EvaluationSettings, RunSettings
+from chainerdqn.replay import ReplayBuffer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +31,14 @@ class GeneralEnv(StackSettings, TimeLimitSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class GeneralNetwork(QuantileSettings):
-    standardize: bool = option(True, "shift and scale the inputs by what the warm-up saw", fixed=True)
+    standardize: bool = option(True, "shift and scale the inputs by what the run has seen of them", fixed=True)
+    input_knee: int = option(
+        3,
+        "inputs count by their logarithm beyond so many deviations; 0: never, and they keep the warm-up's units",
+        high=1000,
+        fixed=True,
+        formerly=0,
+    )
     channels: tuple[int, ...] | None = option(
         None, "images: the channels of each convolution; none: dense layers alone", low=1, high=4096, fixed=True
     )
@@ -43,6 +54,7 @@ class GeneralNetwork(QuantileSettings):
             side = (side - kernel) // stride + 1
         scale = 1 / 255 if signature.dtype == np.uint8 and not self.standardize else 1.0
         torso = {"scale": scale, "standardize": self.standardize, "convolutions": tuple(convolutions)}
+        torso["input_knee"] = self.input_knee * self.standardize
         return QNetwork(layout_for(signature, **self.layers(), **torso, hidden=self.hidden, layer_norm=True), rng)
 
 
@@ -56,14 +68,22 @@ class General(DqnRecipe):
     loss = MunchausenLoss(double=False, huber=None)
     optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
     exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
-    shaping = ShapingSettings()
+    adaptive = AdaptiveSettings()
     returns = ReturnSettings(gamma=0.995, rewards="raw")
-    replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=3, beta_steps=100_000)
+    replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=8, beta_steps=100_000)
     parallel = ParallelSettings(envs=16)
     timing = TimingSettings(warmup=2000, update_every=8, target_every=200)
     evaluation = EvaluationSettings(eval_every=25_000, eval_epsilon=0.0)
 
+    def buffer(self, signature: Signature, envs: int, rng: np.random.Generator) -> ReplayBuffer:
+        """Corrected returns are summed from single steps."""
+        n_step = self.replay.n_step if self.adaptive.trace_decay is None else 1
+        return dataclasses.replace(self.replay, n_step=n_step).build(signature, self.returns.gamma, envs, rng)
+
     def updates(self, builder: Builder, signature: Signature) -> ReplayUpdates:
         replay, rate = self.replay, builder.learning_rate(self.optimizer)
+        if rate is None and builder.own.optimizer is None:
+            rate = Linear(self.optimizer.learning_rate, self.optimizer.learning_rate, 0)
         novelty = Novelty(math.prod(signature.observation_shape), builder.generator("novelty"))
-        return ShapedUpdates(replay.batch_size, replay.betas(), rate, self.shaping, novelty, self.timing.update_every)
+        parts = self.adaptive, self.timing, replay.n_step, novelty, builder.generator("draws")
+        return AdaptiveUpdates(replay.batch_size, replay.betas(), rate, *parts)

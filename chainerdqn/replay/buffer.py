@@ -272,6 +272,17 @@ class ReplayBuffer:
         with self._lock:
             self._core.update_priorities(keys, priorities)
 
+    def sample_sequences(self, count: int, length: int, beta: float = 1.0) -> tuple[Batch, NDArray[np.bool_]]:
+        """Draw `count` items, each with the `length` - 1 that its stream has after it.
+
+        Row t * count + i of the batch is step t of sequence i. The flags [length, count] tell which steps lead on to
+        the next of their sequence: not those that end a return or an episode, nor a stream's newest, after which its
+        oldest comes. Weights allow for all the sequences that hold an item.
+        """
+        with self._lock:
+            arrays, continues = self._core.sample_sequences(count, length, beta)
+        return self._batch(arrays), continues
+
     # Frames by name, for a cache elsewhere, such as on a GPU. Not public. A name never comes to mean other
     # bytes: 2 * key is the frame that a step was taken from, and 2 * key + 1 the one that it led to.
 

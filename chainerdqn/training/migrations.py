@@ -41,6 +41,8 @@ def _loop_from_version_2(old: State) -> State:
     loop = dict(old)
     if "stage" in loop:
         loop["stage"] = _loop_from_version_2(loop["stage"])
+    if "is_fitted" in loop.get("updates", {}):
+        loop["updates"] = loop["updates"] | {"draws": int(loop["updates"]["is_fitted"])}
     if "workers" in loop:
         loop["workers"] = [_worker(each) for each in loop["workers"]]
     if experience := loop.pop("experience", None):

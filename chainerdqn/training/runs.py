@@ -17,7 +17,7 @@ from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models.files import read_model
 from chainerdqn.networks import as_network
-from chainerdqn.recipes import Recipe, find_recipe
+from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.builder import UserObjects
 from chainerdqn.recipes.fitting import fitted
 from chainerdqn.recipes.groups.run import LENGTHS
@@ -74,7 +74,6 @@ def train(
             used = [*own.names(), *["VectorEnv"] * bool(fit.builder.maker.lanes)]
             for setting, reason in fit.recipe.without_effect(settings, used).items():
                 tell(f"warning: {setting} has no effect, since {reason}")
-            _warn_if_schedules_end_early(fit.recipe, settings, "give --env in place of --config to stretch them")
             return driver.finish()
 
 
@@ -94,6 +93,8 @@ def resume(
     quiet: bool = False,
 ) -> Run:
     """Continue a run from its newest sound checkpoint. `steps` or `episodes` is the new total.
+
+    The schedules of `general`, `quick` and `pqn` stretch to the new `steps`.
 
     No code is ever stored, so a run that began with objects of your own needs them again. They may be new ones:
     the weights, the optimizer's moments and the callbacks' states come from the checkpoint.
@@ -121,13 +122,15 @@ def resume(
                 raise InputError(f"the run has made {made:,} {name} already", "give a larger total")
         if driver.is_done and not driver.loop.finished and not quiet:
             tell("The run has reached its length; --steps N extends it to N steps in all.")
-        _warn_if_schedules_end_early(fit.recipe, changes, f"raise decay_steps in {folder / 'config.json'}")
         return driver.finish()
 
 
 def _with_changes(stored: Config, changes: Mapping[str, Any], own: UserObjects) -> dict[str, Any]:
     """The stored settings with the caller's changes, provided that the user's objects are there again."""
-    settings = stored.settings | (dict.fromkeys(LENGTHS) if changes.keys() & LENGTHS else {}) | dict(changes)
+    settings = stored.settings | (dict.fromkeys(LENGTHS) if changes.keys() & LENGTHS else {})
+    if stored.recipe and "steps" in changes:
+        settings |= find_recipe(stored.recipe).stretched(stored.settings, changes["steps"])
+    settings |= changes
     needed = {argument: name for argument, name in stored.own.items() if argument != "env"}
     if str(settings.get("env", "")).lower() == "none":
         needed["env"] = stored.own.get("env")
@@ -146,12 +149,3 @@ def _learnt_by(source: chainer.Link | StrPath | None) -> EnvSpec | None:
         with contextlib.suppress(InputError):
             return read_model(source)[0].environment
     return as_network(source).environment if isinstance(source, chainer.Link) else None
-
-
-def _warn_if_schedules_end_early(recipe: Recipe, given: dict[str, Any], remedy: str) -> None:
-    """Stored schedules keep their lengths, though those who know such a recipe expect them to follow a new one."""
-    values = recipe.settings
-    if recipe.adapts and "steps" in given and "decay_steps" not in given:
-        end, rate = values["decay_steps"], values["final_learning_rate"]
-        if rate is not None and rate < values["learning_rate"] and end < (recipe.run.steps or 0):
-            tell(f"warning: the schedules end at step {end:,}, and leave a learning rate of only {rate:g}; {remedy}")

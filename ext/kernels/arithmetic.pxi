@@ -1,6 +1,6 @@
 # The arithmetic between the layers, so that a plan needs no NumPy for it. Each has the bits of its NumPy twin.
 
-from libc.math cimport isfinite
+from libc.math cimport copysignf, fabsf, isfinite, log1pf
 
 
 cdef ndarray checked_in_c_order(array):
@@ -22,6 +22,31 @@ def add(first, second):
     cdef ndarray y = new_like(a)
     cdef grid_call call = grid_call(1, 1, cnp.PyArray_SIZE(a), floats(a), floats(b), NULL, floats(y))
     run(add_kernel, &call)
+    return y
+
+
+cdef void compress_kernel(workspace *space, const void *call) noexcept nogil:
+    cdef grid_call c = (<grid_call *>call)[0]
+    cdef dim i
+    cdef int any_beyond = 0
+    cdef float knee = c.middle
+    for i in range(c.inner):  # this loop can be vectorised, and is nearly always the only one
+        c.y[i] = c.x[i]
+        any_beyond |= fabsf(c.x[i]) > knee
+    for i in range(c.inner * any_beyond):
+        if fabsf(c.x[i]) > knee:
+            c.y[i] = copysignf(knee + log1pf(fabsf(c.x[i]) - knee), c.x[i])
+
+
+def compress(inputs, knee):
+    """Values up to a whole number `knee` in size stay, and of larger ones the excess e becomes log(1 + e).
+
+    The logarithm's last bit may differ from NumPy's.
+    """
+    cdef ndarray x = checked_in_c_order(inputs), y = new_like(x)
+    require(type(knee) is int and 0 <= knee < 2**24)
+    cdef grid_call call = grid_call(1, knee, cnp.PyArray_SIZE(x), floats(x), NULL, NULL, floats(y))
+    run(compress_kernel, &call)
     return y
 
 

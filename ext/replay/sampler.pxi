@@ -57,12 +57,48 @@ cdef class Sampler(Recorder):
         with nogil:
             if self.alpha:
                 self.draw_by_mass(rows)
-                self.weigh(rows, exponent, columns.weights)
+                self.weigh(rows, 1, exponent, columns.weights)
             else:
                 self.draw_uniformly(rows)
             self.gather(rows, &columns, not self.alpha)
         self.gather_fields(rows, arrays)
         return arrays
+
+    def sample_sequences(self, count, length, beta):
+        """A batch whose row t * count + i is the step t after the i-th drawn item, and which rows lead to the next.
+
+        A sequence that reaches its stream's newest item goes on at the oldest, so no item is drawn less than others.
+        """
+        cdef int64_t starts = integer(count, "count", 1, MAX_LEAVES)
+        cdef int64_t steps = integer(length, "length", 1, MAX_LEAVES // starts), rows = starts * steps, i, slot
+        cdef double exponent = number(beta, "beta")
+        check_range(exponent, "beta", 0, FLT_MAX)
+        if self.size == 0:
+            raise InputError(f"the buffer has no items yet; append n_step = {self.n_step} steps first")
+        cdef Columns columns
+        arrays, continues = self.batch_arrays(rows, None, False, &columns), np.zeros((steps, starts), bool)
+        cdef char* flags = data(continues)
+        with nogil:
+            if self.alpha:
+                self.draw_by_mass(starts)
+            else:
+                self.draw_uniformly(starts)
+            for i in range(rows - starts):
+                slot = self.slots[i + starts] = self.neighbour(self.slots[i], 1)
+                flags[i] = not self.steps[self.slots[i]].flags and slot != self.streams[slot // self.ring_size].first_slot
+            if self.alpha:
+                self.weigh(rows, steps, exponent, columns.weights)
+            self.gather(rows, &columns, not self.alpha)
+        self.gather_fields(rows, arrays)
+        return arrays, continues
+
+    cdef int64_t neighbour(self, int64_t slot, int64_t by) noexcept nogil:
+        """The live item after (1) or before (-1) this one, in a ring of its stream's live items."""
+        cdef const Stream* stream = self.streams + slot // self.ring_size
+        cdef int64_t newest = self.slot_of(stream, stream.ready - 1)
+        if slot == (newest if by > 0 else stream.first_slot):
+            return stream.first_slot if by > 0 else newest
+        return self.shift(stream, slot, by)
 
     def shuffled_keys(self):
         keys = np.empty(self.size, INT64)
@@ -159,12 +195,19 @@ cdef class Sampler(Recorder):
             self.masses[i] = (i + uniform(&self.random_state)) * part
         self.tree.descend(self.masses, self.slots, rows)
 
-    cdef void weigh(self, int64_t rows, double beta, float* weights) noexcept nogil:
-        """(size * probability) ** -beta, divided by the largest such value in the batch."""
+    cdef void weigh(self, int64_t rows, int64_t length, double beta, float* weights) noexcept nogil:
+        """(size * probability) ** -beta, divided by the largest such value in the batch.
+
+        In sequences of `length`, an item is drawn with each of the items before it, too.
+        """
         cdef double lightest = INFINITY
-        cdef int64_t i
+        cdef int64_t i, slot
         for i in range(rows):
-            self.masses[i] = self.tree.level[0][self.slots[i]]
+            slot = self.slots[i]
+            self.masses[i] = self.tree.level[0][slot]
+            for _ in range(length - 1):
+                slot = self.neighbour(slot, -1)
+                self.masses[i] += self.tree.level[0][slot]
             lightest = min(lightest, self.masses[i])
         for i in range(rows):
             weights[i] = <float>pow(lightest / self.masses[i], beta)

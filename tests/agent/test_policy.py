@@ -46,7 +46,7 @@ def test_refuses_an_impossible_state(state):
 def test_random_actions_are_uniform_among_the_allowed():
     signature = Signature(encoding=Encoding.of(Discrete(2)), actions=4, has_masks=True)
     policy = random_policy(signature, 2000, np.random.default_rng(0))
-    policy.seen.context["mask"][:, 1:3] = True
+    policy.seen.context["mask"][:] = False, True, True, False
     assert np.bincount(policy.act(0), minlength=4).tolist() == pytest.approx([0, 1000, 1000, 0], rel=0.08)
 
 

@@ -1,9 +1,10 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
-from chainerdqn.bench import learning
+from chainerdqn.bench import learning, scorecard
 
 
 def test_the_watch_keeps_the_first_test_whose_mean_reaches_the_target():
@@ -33,3 +34,26 @@ def test_a_peer_needs_its_settings_and_its_package(cli, monkeypatch):
     cli("bench", "learning", "--peer", "sbx", "--tasks", "CartPole-v1", "Taxi-v4").refused("no settings in the zoo")
     monkeypatch.setitem(sys.modules, "torch", None)
     cli("bench", "learning", "--peer", "sbx", "--tasks", "CartPole-v1").refused("pip install sbx-rl")
+
+
+@pytest.mark.parametrize("family", scorecard.FAMILIES)
+def test_a_tasks_computed_value_is_what_its_environment_pays(family):
+    make, levels = scorecard.FAMILIES[family]
+    task, rng = make(levels[0], 0), np.random.default_rng(0)
+    env, scores, (states, actions, _) = scorecard.TaskEnv(task), np.zeros(400), task.chances.shape
+    for game in range(len(scores)):
+        _, is_over = env.reset(seed=game), False
+        while not is_over:
+            _, reward, terminated, truncated, _ = env.step(rng.integers(actions))
+            scores[game], is_over = scores[game] + reward, terminated or truncated
+    random = task.value(np.full((states, actions), 1 / actions))
+    assert scores.mean() == pytest.approx(random, abs=4 * scores.std() / 20 + 1e-6)
+    assert abs(task.score(lambda rows: np.arange(len(rows)) % actions)) < 0.05
+
+
+def test_the_scorecard_reports_each_level(cli, no_curve):
+    lines = cli("bench", "learning", "--scorecard", "--tasks", "delay", "--steps", 64, "--json").out.splitlines()
+    results = [json.loads(line) for line in lines]
+    assert [each["level"] for each in results] == list(scorecard.FAMILIES["delay"][1])
+    assert all(-1 <= each["score"] <= 1 for each in results) and "| delay " in scorecard.table(results)
+    cli("bench", "learning", "--scorecard", "--tasks", "luck").refused("no family 'luck'")

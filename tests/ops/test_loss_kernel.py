@@ -101,6 +101,19 @@ def test_the_arithmetic_between_layers_has_the_bits_of_numpy(size):
     np.testing.assert_equal(mean_of_quantiles(x.T), x.T.mean(axis=2))
 
 
+@pytest.mark.parametrize("size", [1, 7, 64, 201])
+def test_compression_leaves_what_is_inside_the_knee(size):
+    rng = np.random.default_rng(size)
+    for spread in 0.1, 3, 1e30:
+        x = spread * normal(rng, 3, size)
+        inside = x.clip(-3, 3)
+        np.testing.assert_allclose(kernels.compress(x, 3), inside + np.sign(x) * np.log1p(abs(x - inside)), rtol=1e-6)
+        np.testing.assert_equal(kernels.compress(inside, 3), inside)
+    for arguments in (x, -1), (x, 2.5), (x.astype(float), 3), (x.tolist(), 3):
+        with pytest.raises(kernels.Unsupported):
+            kernels.compress(*arguments)
+
+
 @pytest.mark.parametrize("spoil", [lambda a: a[:1], lambda a: a[0], lambda a: a.T, lambda a: a.astype(float), list])
 def test_it_refuses_arrays_that_do_not_fit(spoil):
     x, mean = np.ones((4, 3, 2), np.float32), np.ones((3, 1), np.float32)

@@ -95,7 +95,7 @@ BOTH = {"update", "predict"}
     [
         ({}, QLearning(double=True), BOTH),
         ({"dueling": True, "branch": 16, "slope": 0.1, "scale": 0.5}, QLearning(huber=0.3), BOTH),
-        ({"layer_norm": True, "standardize": True, "dueling": True}, MUNCHAUSEN, BOTH),
+        ({"layer_norm": True, "standardize": True, "input_knee": 1, "dueling": True}, MUNCHAUSEN, BOTH),
         ({"quantiles": 4, "dueling": True}, QLearning(double=True), BOTH),
         ({"atoms": 5}, CategoricalQLearning(), BOTH),
         (PIXELS | {"layer_norm": True, "dueling": True, "quantiles": 8}, MUNCHAUSEN, BOTH),

@@ -11,9 +11,6 @@ import pytest
 from gymnasium import spaces
 
 import chainerdqn
-from chainerdqn.agent.objectives import QLearning
-from chainerdqn.loops.shaping import Novelty
-from chainerdqn.networks.torsos import standardization
 from chainerdqn.recipes import RECIPES, fitting
 
 from ..support import assert_same_run, building
@@ -58,9 +55,9 @@ class Sign(gymnasium.Env):
 def test_it_says_what_it_chose_and_the_stored_choice_repeats_the_run(cli):
     outcome = cli("train", "--env", "CartPole-v1", "--steps", 300, "--hidden", 8, "--device", "cpu", "--out", "first")
     assert outcome.status == 0
-    for words in ("recipe general", "shape (4,) and 2 actions", "--steps 300", "--hidden 8 ", "--reward-scale 0.2"):
+    for words in ("recipe general", "shape (4,) and 2 actions", "--steps 300", "--hidden 8 ", "--novelty 0.3"):
         assert words in outcome.err
-    assert stored("first").items() >= {"recipe": "general", "reward_scale": 0.2, "max_steps": None}.items()
+    assert stored("first").items() >= {"recipe": "general", "reward_scale": None, "max_steps": None}.items()
     assert "Chose" not in cli("train", "--config", "first", "--out", "second").err
     assert_same_run("first", "second")
     assert cli("eval", "first", "--episodes", 1).status == 0
@@ -88,12 +85,26 @@ def test_schedules_stretch_with_the_length(env):
         assert long[name] == 10 * short[name]
 
 
-def test_a_longer_run_whose_schedules_do_not_follow_gets_a_warning(cli):
-    short = ["--steps", 32, "--decay-steps", 32, "--eval-every", 0]
-    assert "warning" not in cli("train", "--env", "CartPole-v1", *short, "--out", "run").err
-    assert "end at step 32" in cli("train", "--config", "run", "--steps", 64).err
-    assert "warning" not in cli("train", "--config", "run", "--steps", 64, "--decay-steps", 48).err
-    assert "raise decay_steps" in cli("resume", "run", "--steps", 64).err
+@pytest.mark.parametrize("name", ["general", "quick", "pqn"])
+def test_a_new_length_gives_the_schedules_of_a_fresh_run(name):
+    kind = RECIPES[name]
+    for before, after in (10_000, 100_000), (5_000_000, "200k"):
+        settings = kind(steps=before).settings
+        assert (
+            kind(**settings | kind.stretched(settings, after) | {"steps": after}).settings == kind(steps=after).settings
+        )
+
+
+def test_resume_and_config_stretch_the_schedules_but_for_the_users_own(cli):
+    short = ["--steps", 32, "--decay-steps", 32, "--epsilon-steps", 8, "--eval-every", 0]
+    cli("train", "--env", "CartPole-v1", *short, "--out", "run")
+    cli("train", "--config", "run", "--steps", 3000, "--warmup", 3000, "--decay-steps", 48, "--out", "again")
+    assert "warning" not in cli("resume", "run", "--steps", 96).err
+    for folder, lengths in {"again": [48, 8, 1500, 0], "run": [96, 8, 500, 0]}.items():
+        assert [
+            stored(folder)[name] for name in ("decay_steps", "epsilon_steps", "novelty_steps", "eval_every")
+        ] == lengths
+    assert RECIPES["nature"].stretched(RECIPES["nature"](steps=100).settings, 200) == {}
 
 
 @pytest.mark.parametrize(("high", "standardize"), [(1, True), (10, True), (255, False)])
@@ -144,21 +155,6 @@ def test_it_learns_in_any_units(units):
     assert chainerdqn.evaluate("run", 20, env=Sign(**units)).mean == pytest.approx(units["prize"])
 
 
-def test_the_bonus_is_added_to_the_scaled_returns_until_its_end():
-    returns = []
-
-    def loss(online, target, batch):
-        returns.append(batch.returns)
-        np.testing.assert_array_equal(online.standardizer.input_factor, target.standardizer.input_factor)
-        return QLearning()(online, target, batch)
-
-    settings = {"steps": 200, "n_step": 1, "novelty_steps": 100, "eval_every": 0}
-    chainerdqn.train(env="MountainCar-v0", loss=loss, out="run", **settings, **QUIET)
-    early, last = returns[1], returns[-1]  # the first batch is a trial
-    assert last == pytest.approx([-0.2] * len(last))
-    assert -0.2 < early.min() < early.max() < 0.8
-
-
 @pytest.mark.parametrize("name", ["general", "quick", "pqn"])
 @pytest.mark.parametrize("share", [0.001, 0.05, 3])
 def test_one_rule_fits_the_schedules_of_a_named_recipe(name, share):
@@ -199,7 +195,10 @@ def test_a_slow_environment_gets_processes_but_no_more_than_environments(monkeyp
     monkeypatch.setattr("chainerdqn.recipes.fitting.usable_cores", lambda: 4)
     monkeypatch.setitem(gymnasium.registry, "Slow-v0", gymnasium.envs.registration.EnvSpec("Slow-v0", Slow))
     assert choose({"env": "Slow-v0", "envs": "3"}, None).settings["env_processes"] == 3
-    assert choose({}, Slow).settings["env_processes"] == 0
+    slow, usual = choose({}, Slow).settings, RECIPES["general"]().settings
+    assert slow["env_processes"] == 0
+    assert slow["update_every"] < usual["update_every"]
+    assert slow["steps"] // slow["update_every"] == usual["steps"] // usual["update_every"]
 
 
 def test_a_vector_and_an_environment_that_cannot_be_copied():
@@ -219,15 +218,6 @@ def test_a_vector_made_from_a_generator_is_evaluated():
         assert Path(out, "best.npz").exists()
 
 
-def test_initial_weights_keep_their_standardization():
-    first = chainerdqn.train(env="CartPole-v1", steps=100, eval_every=0, out="first", **QUIET).model
-    second = chainerdqn.train(
-        env="CartPole-v1", steps=100, eval_every=0, seed=1, init="first", out="next", **QUIET
-    ).model
-    assert (first.standardizer.input_factor != 1).all()
-    np.testing.assert_array_equal(first.standardizer.input_factor, second.standardizer.input_factor)
-
-
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -239,21 +229,6 @@ def test_initial_weights_keep_their_standardization():
 def test_bad_input_gets_one_line(cli, flags, words):
     cli("train", "--env", *flags.split()).refused(words)
     assert not Path("runs").exists()
-
-
-def test_standardization_leaves_flags_and_tames_rare_and_constant_values():
-    samples = np.zeros((1000, 4))
-    samples[:, 0], samples[::2, 1], samples[0, 2], samples[:, 3] = np.tile([10, 30], 500), 1, 80, 500
-    shift, factor = standardization(samples)
-    np.testing.assert_allclose([shift, factor], [[20, 0, 0.08, 500], [0.1, 1, 0.1, 0.002]], rtol=1e-6)
-
-
-def test_the_bonus_falls_only_where_the_visits_were():
-    rng = np.random.default_rng(0)
-    novelty, (here, there) = Novelty(2, rng), np.array([[[0, 0]], [[3, 3]]], np.float32)
-    novelty.fit(rng.standard_normal((100, 2), np.float32))
-    assert novelty.visit(here.repeat(6, axis=0), 0.5) == pytest.approx([0.5] * 6)
-    assert novelty.visit(there, 0) == 1
 
 
 def test_a_long_survey_is_announced(monkeypatch, capsys):

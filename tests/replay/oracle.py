@@ -43,6 +43,8 @@ class Item:
     total: float = 0.0
     discount: float = 1.0
     horizon: int = 0
+    # Whether its return or its episode ends with its first step.
+    is_last: bool = False
 
 
 class Oracle:
@@ -57,12 +59,15 @@ class Oracle:
         self.max_priority = 1.0
 
     def begin(self, frame, stream=0):
+        if self.frames[stream] and (items := self.waiting[stream] or self.finished[stream]):
+            items[-1].is_last = True
         self.finish(stream, everything=True)
         self.frames[stream] = [frame] * self.stack
 
     def append(self, action, reward, frame, terminated, truncated, stream=0, extras=None, **options):
         stops = terminated or options.get("life_lost")
         item = Item(self.observation(stream), action, extras or {}, options.get("goal"), options.get("priority"))
+        item.is_last = bool(stops or truncated)
         self.waiting[stream].append(item)
         self.frames[stream].append(frame)
         for item in self.waiting[stream]:
@@ -103,7 +108,22 @@ class Oracle:
             for serial, item in list(enumerate(items))[-share:]
         }
 
-    def check(self, batch, beta=0.0):
+    def check_sequences(self, batch, continues, beta):
+        live, streams, (length, count) = self.live(), len(self.shares), continues.shape
+
+        def neighbour(key, by):
+            ring = sorted(each for each in live if each % streams == key % streams)
+            return ring[(ring.index(key) + by) % len(ring)]
+
+        assert batch.keys[count:].tolist() == [neighbour(key, 1) for key in batch.keys[:-count]]
+        leads_on = [not live[key].is_last and key + streams in live for key in batch.keys[:-count]]
+        assert continues.ravel().tolist() == leads_on + [False] * count
+        masses = [
+            sum(live[neighbour(key, -back)].priority ** self.alpha for back in range(length)) for key in batch.keys
+        ]
+        self.check(batch, beta, masses)
+
+    def check(self, batch, beta=0.0, masses=None):
         live = self.live()
         items = [live[key] for key in batch.keys]
         assert np.array_equal(batch.observations, [item.observation for item in items])
@@ -118,5 +138,5 @@ class Oracle:
             assert batch.goals is None
         else:
             assert np.array_equal(batch.goals, [item.goal for item in items])
-        weights = np.array([item.priority for item in items]) ** (-self.alpha * beta)
+        weights = np.array(masses or [item.priority**self.alpha for item in items]) ** -beta
         assert np.allclose(batch.weights, weights / weights.max(), rtol=1e-5, atol=0)

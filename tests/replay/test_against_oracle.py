@@ -9,7 +9,7 @@ from chainerdqn.replay import ReplayBuffer
 from .helpers import bits, drifting
 from .oracle import Oracle
 
-OPERATIONS = ["append"] * 5 + ["begin", "extend", "sample", "update", "sweep", "named", "reload"]
+OPERATIONS = ["append"] * 5 + ["begin", "extend", "sample", "sequences", "update", "sweep", "named", "reload"]
 FIELDS = [
     {},
     {"goal_size": 3},
@@ -36,6 +36,9 @@ class Twins:
 
         def both(*arguments, **options):
             results = second(*arguments, **options), first(*arguments, **options)
+            if name == "sample_sequences":
+                assert np.array_equal(results[0][1], results[1][1])
+                return agreed(results[0][0], results[1][0]), results[0][1]
             if name.startswith("sweep"):
                 return (agreed(*pair) for pair in zip(*results, strict=True))
             return agreed(*results) if name.startswith("sample") else results[1]
@@ -116,6 +119,11 @@ class Pair:
             batch = self.buffer.sample(self.rng.integers(1, 40), beta)
             self.oracle.check(batch, beta)
             self.seen_keys += batch.keys.tolist()
+
+    def sequences(self):
+        if len(self.buffer):
+            beta = self.rng.random()
+            self.oracle.check_sequences(*self.buffer.sample_sequences(*self.rng.integers(1, 7, size=2), beta), beta)
 
     def update(self):
         keys = self.rng.permutation(self.seen_keys)[:10].tolist()

@@ -24,6 +24,7 @@ GOOD_CALLS = {
     "append": STEP,
     "extend": ROWS,
     "sample": {"size": 2},
+    "sample_sequences": {"count": 2, "length": 3},
     "sweep": {"size": 2},
     "update_priorities": {"keys": [0, 2], "priorities": [5, 6]},
 }
@@ -79,6 +80,9 @@ def buffer():
         ("sample", {"size": 2**40}, "of memory"),
         ("sample", {"beta": np.nan}, "beta"),
         ("sample", {"beta": -1}, "beta"),
+        ("sample_sequences", {"count": 0}, "count"),
+        ("sample_sequences", {"count": 2**30, "length": 2**40}, "length"),
+        ("sample_sequences", {"length": 2**35}, "of memory"),
         ("sample", {"out": FRAME}, "out must be"),
         ("sample", {"out": (None,) * 8}, "out must be"),
         ("sweep", {"size": 0}, "size"),

@@ -34,15 +34,18 @@ def test_version_1_goes_on_as_its_own_release_did(capsys, name, actions):
         assert_allclose(ours[entry], array, atol=1e-4)  # rounding differs between processors
 
 
-@pytest.mark.parametrize("name", ["runs_v1/quick", "runs_v2/quick", "runs_v2/pqn", "runs_v2/vector", "run_v3"])
+@pytest.mark.parametrize(
+    "name", ["runs_v1/quick", "runs_v2/quick", "runs_v2/pqn", "runs_v2/general", "runs_v2/vector", "run_v3"]
+)
 def test_a_run_of_several_environments_goes_on_from_the_middle_of_a_round(capsys, name):
     shutil.copytree(DATA / name, "run")
     own = {"env": gymnasium.make_vec("CartPole-v1", 3, "sync")} if "vector" in name else {}
     stored, before = read(newest_checkpoint("run"))["loop"], records("run")
+    items = 0 if "pqn" in name else len(stored["buffer"]())
     chainerdqn.resume("run", steps=55, **own)
     kept = read(newest_checkpoint("run"))["loop"]
     np.testing.assert_equal(kept["learner"], stored["learner"])
-    assert "pqn" in name or len(kept["buffer"]()) == len(stored["buffer"]()) > 0
+    assert "pqn" in name or len(kept["buffer"]()) == items > 0
     assert "warning" not in capsys.readouterr().err
     assert chainerdqn.resume("run", steps=110, **own).steps == 110
     assert records("run")[: len(before)] == before

@@ -14,7 +14,7 @@ import numpy as np
 from chainerdqn import ops
 from chainerdqn._support.state import State
 from chainerdqn.agent.learner import Learner
-from chainerdqn.agent.objectives import Objective
+from chainerdqn.agent.objectives import Objective, in_units_of
 from chainerdqn.networks.inference import inference
 from chainerdqn.ops.autograd.plans import beside, is_recording
 from chainerdqn.ops.cuda.graphs import CapturedCall, GraphCache, Layout
@@ -128,6 +128,7 @@ class GpuLearner(Learner):
 
     def update(self, batch: Batch) -> Array:
         with self._turn:
+            batch = in_units_of(self.model, batch)
             frames: Any = batch.observations
             cache = self._cache_for(frames) if isinstance(frames, NamedFrames) else None
             columns = {name: getattr(batch, name) for name in (_COLUMNS if cache else _COLUMNS + _OBSERVATIONS)}
@@ -180,7 +181,7 @@ class GpuLearner(Learner):
             prepare = functools.partial(CapturedCall, self._forward, _layout_of(columns))
             call = self.predictions.find(key, (self.model,), prepare)
             call.inputs(columns)
-            return call.run(generator=noise).get()
+            return self.model.value_units.values(call.run(generator=noise).get())
 
     def _forward(self, inputs: dict[str, Array]) -> Array:
         with inference():

@@ -124,7 +124,8 @@ class Trace:
         generators = _generators(network)
         try:
             with self._watching(), kernels_switched(False), inference(), chainer.using_config("debug", False):
-                self.result: Value = chainer.as_array(network.q_values(inputs["observations"], inputs.get("goals")))
+                outputs = chainer.as_variable(network.q_values(inputs["observations"], inputs.get("goals")))
+                self.result: Value = network.value_units.variable(outputs).array
         except Exception as error:
             cause = f"the model fails when it is traced, on a batch of {BATCH} ({first_line(error)})"
             raise InputError(self._refusal.cause if self._refusal else cause, PLAIN) from error

@@ -12,6 +12,7 @@ from chainerdqn.networks import AgentPerGoal, ConvNet, Network, QNetwork
 from chainerdqn.networks.convnet import SLOPE
 from chainerdqn.networks.heads import NoisyLinear
 from chainerdqn.networks.serialization import arrays_of
+from chainerdqn.networks.units import BEND, MOST_EXPONENT
 
 # PyTorch's name for each array of a Chainer link.
 _NAMES = {
@@ -51,11 +52,17 @@ def _convnet(model: ConvNet) -> nn.Module:
         *(_conv(model.c2), nn.MaxPool2d(7, 3, ceil_mode=True), _relu(SLOPE)),
     )
     hidden, head = (nn.Sequential(_linear(link), _relu(SLOPE)) for link in (model.l3, model.l4))
-    return modules.QNetwork(nn.Identity(), convolutions, hidden, head, nn.Identity())
+    return modules.QNetwork(nn.Identity(), convolutions, hidden, head, _in_units(model, nn.Identity()))
 
 
 def _qnetwork(model: QNetwork) -> nn.Module:
-    parts = _preprocess(model), _convolutions(model), _hidden(model), _head(model), _expectation(model)
+    parts = (
+        _preprocess(model),
+        _convolutions(model),
+        _hidden(model),
+        _head(model),
+        _in_units(model, _expectation(model)),
+    )
     return modules.QNetwork(*parts, takes_goals=model.goal_size > 0)
 
 
@@ -70,6 +77,8 @@ def _preprocess(model: QNetwork) -> nn.Module:
     if layout.standardize:
         amounts = _tensors(model.standardizer)
         layers.append(modules.Standardize(amounts["input_mean"], amounts["input_factor"]))
+        if layout.input_knee:
+            layers.append(modules.Compress(layout.input_knee))
     return layers if layout.scale == 1 else layers.append(modules.Scale(layout.scale))
 
 
@@ -113,6 +122,13 @@ def _expectation(model: QNetwork) -> nn.Module:
     if model.support:
         return modules.MeanOfCategories(*model.support, model.layout.atoms)
     return modules.MeanOfQuantiles() if model.quantiles else nn.Identity()
+
+
+def _in_units(model: Network, expectation: nn.Module) -> nn.Module:
+    if (units := model.value_units).is_identity:
+        return expectation
+    expand = [] if units.knee is None else [modules.Expand(units.knee, BEND, MOST_EXPONENT)]
+    return nn.Sequential(expectation, *expand, modules.Scale(units.scale))
 
 
 def _conv(link: Any) -> nn.Module:

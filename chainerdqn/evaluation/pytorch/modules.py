@@ -70,6 +70,30 @@ class Standardize(nn.Module):
         return (x - self.mean) * self.factor
 
 
+class Compress(nn.Module):
+    """Beyond `knee` in size, an excess e becomes log(1 + e)."""
+
+    def __init__(self, knee: float) -> None:
+        super().__init__()
+        self.knee = float(knee)
+
+    def forward(self, x: Tensor) -> Tensor:
+        inside = x.clamp(-self.knee, self.knee)
+        return inside + x.sign() * (x - inside).abs().log1p()
+
+
+class Expand(nn.Module):
+    """Beyond `knee` in size, an excess grows by a factor of e for each `bend`, up to `most_exponent`."""
+
+    def __init__(self, knee: float, bend: float, most_exponent: float) -> None:
+        super().__init__()
+        self.knee, self.bend, self.most_exponent = knee, bend, most_exponent
+
+    def forward(self, x: Tensor) -> Tensor:
+        inside = x.clamp(-self.knee, self.knee)
+        return inside + x.sign() * self.bend * ((x - inside).abs() / self.bend).clamp(max=self.most_exponent).expm1()
+
+
 class ChannelNorm(nn.Module):
     """LayerNorm over the channels of each pixel."""
 

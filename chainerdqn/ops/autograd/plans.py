@@ -97,7 +97,7 @@ class Watch:
 
     def _note_attributes(self, owner: object, part: object = None) -> set[str]:
         """Returns the names of those that any update changes."""
-        ignored = {"_plans", "_device"} if isinstance(owner, chainer.Link | chainer.Parameter) else set()
+        ignored = {"_plans", "_device", "value_units"} if isinstance(owner, chainer.Link | chainer.Parameter) else set()
         if isinstance(owner, chainer.Parameter):
             ignored |= {"_grad", "_grad_var", "_grad_valid"}
         elif isinstance(owner, chainer.Optimizer | chainer.UpdateRule):

@@ -1,0 +1,228 @@
+"""Updates for an environment of which nothing is known: with chance, in any units, and perhaps with rare rewards."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from chainerdqn._support.schema import Settings, option
+from chainerdqn._support.state import State
+from chainerdqn.agent.learner import Diverged, Learner
+from chainerdqn.agent.schedules import SHORTEST, Linear, Schedule
+from chainerdqn.loops.novelty import Novelty
+from chainerdqn.loops.replay import ReplayUpdates, TimingSettings
+from chainerdqn.loops.traces import Returns, bounded_targets, corrected_returns
+from chainerdqn.networks import Network, QNetwork
+from chainerdqn.networks.inference import predict
+from chainerdqn.replay import Batch, ReplayBuffer
+
+# A draw serves at most so many updates, and holds at most so many bytes of observations.
+_MOST_UPDATES, _MOST_BYTES = 32, 2**25
+# The inputs' units are measured every so many draws, on so many observations, or on fewer if they are large.
+_MEASURED_EVERY, _MEASURED_ON, _MOST_VALUES = 8, 1024, 2**19
+# The scale keeps the usual values below this, in the network's units.
+_USUAL_VALUE = 50
+_LEAST_KNEE = 10
+# The share of the way that the values' units move with each draw.
+_FOLLOWING = 0.2
+_EXTRA = "extra "
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptiveSettings(Settings):
+    trace_decay: float | None = option(
+        0.9, "lambda of the corrected returns; none: plain n-step returns", high=1, fixed=True, formerly=None
+    )
+    reward_scale: float | None = option(
+        None, "multiplies the rewards inside the network; none: it follows them", low=1e-30, high=1e30, fixed=True
+    )
+    selection: float = option(
+        0.08,
+        "how fast the weights of an input that does not help fade, beside the learning rate",
+        high=10,
+        formerly=0.0,
+    )
+    novelty: float = option(0.3, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
+    novelty_steps: int = option(50_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
+
+
+def reward_size(rewards: np.ndarray) -> float:
+    """Five times the mean size, or a tenth of a rare reward, leaving out those that dwarf the rest. 0 if all are 0."""
+    sizes = np.sort(abs(rewards[rewards != 0]).astype(np.float64))
+    if not len(sizes):
+        return 0.0
+    sizes = sizes[sizes <= 100 * sizes[len(sizes) // 10]]
+    return float(sizes.mean() * max(5 * np.count_nonzero(rewards) / len(rewards), 0.1))
+
+
+class AdaptiveUpdates(ReplayUpdates):
+    """Draws sequences for all updates until the next copy of the target network, and works out their targets at once.
+
+    Each draw also shows what the data are like by now, and the network's units follow that.
+    """
+
+    def __init__(
+        self,
+        batch_size: int,
+        beta: Schedule,
+        learning_rate: Schedule | None,
+        settings: AdaptiveSettings,
+        timing: TimingSettings,
+        n_step: int,
+        novelty: Novelty,
+        rng: np.random.Generator,
+    ) -> None:
+        super().__init__(batch_size, beta, learning_rate)
+        self._settings, self._timing, self._novelty, self._generator = settings, timing, novelty, rng
+        self._length = 1 if settings.trace_decay is None else n_step
+        self._bonus = Linear(settings.novelty, 0.0, settings.novelty_steps)
+        self._draws, self._has_met_reward = 0, False
+        # Whether a move that changed nothing has ever worked when it was made again.
+        self._waiting_works = False
+        # The columns of the batches that are still to be learnt from.
+        self._pending: dict[str, np.ndarray] = {}
+
+    def draw(self, learner: Learner, buffer: ReplayBuffer, step: int) -> Batch:
+        size = self._batch_size
+        if len(self._pending.get("keys", ())) < size:
+            with np.errstate(all="ignore"):
+                self._pending = self._prepare(learner, buffer, step)
+        columns = {name: column[:size] for name, column in self._pending.items()}
+        self._pending = {name: column[size:] for name, column in self._pending.items()}
+        extras = {name: columns[_EXTRA + name] for name in buffer.extras}
+        return Batch(*map(columns.get, Batch._fields), extras=extras)
+
+    def _prepare(self, learner: Learner, buffer: ReplayBuffer, step: int) -> dict[str, np.ndarray]:
+        updates = self._updates_ahead(buffer, step)
+        rows, model, objective = updates * self._batch_size, learner.model, learner.objective
+        steps, continues = buffer.sample_sequences(-(-rows // self._length), self._length, self._beta(step))
+        if not self._draws:
+            self._novelty.fit(self._some(steps.next_observations))
+            self._follow_inputs(model, steps, 0.0)
+            learner.copy_target()
+        size = reward_size(steps.returns)
+        self._set_first_scale(learner, size)
+        self._note_idling(model, steps, continues, buffer.gamma)
+
+        scale = learner.target.value_units.scale
+        if bonus := self._bonus(step):
+            # A step is drawn many times, and all of those make one visit.
+            visits = self._novelty.visit(steps.next_observations, self._timing.update_every / self._batch_size)
+            steps = steps._replace(returns=steps.returns + bonus * scale * visits)
+        returns = corrected_returns(
+            steps,
+            continues,
+            lambda observations, goals: self._q_values(learner.target, observations, goals),
+            scale,
+            # A network that has learnt nothing cannot tell a poor action.
+            (self._settings.trace_decay or 0.0) * (self._draws > 0),
+            getattr(objective, "munchausen", None),
+        )
+        # Other losses work out the next observation's value themselves.
+        is_whole = objective.takes_whole_targets and not (model.quantiles or getattr(objective, "double", False))
+        self._follow(learner, steps, returns, size, step, updates, is_whole)
+        self._draws += 1
+
+        targets = steps.returns + returns.corrections
+        if is_whole:
+            targets += returns.bootstraps
+            order, targets = bounded_targets(returns.taken, targets, model.value_units, rows, self._generator)
+        else:
+            order = self._generator.permutation(len(targets))[:rows]
+            targets = targets[order]
+        columns = steps._asdict() | {_EXTRA + name: column for name, column in steps.extras.items()}
+        if is_whole:
+            del columns["next_observations"]
+        columns = {name: column[order] for name, column in columns.items() if column is not None}
+        return columns | {"returns": targets.astype(np.float32)}
+
+    def _updates_ahead(self, buffer: ReplayBuffer, step: int) -> int:
+        """This one, and those that follow before the target network changes, as far as the limits allow."""
+        timing, observation_bytes = self._timing, buffer.stack * math.prod(buffer.frame_shape) * buffer.dtype.itemsize
+        room = _MOST_BYTES // (2 * observation_bytes * self._batch_size)
+        return max(min(-step % timing.target_every // timing.update_every + 1, room, _MOST_UPDATES), 1)
+
+    def _q_values(self, network: Network, observations: np.ndarray, goals: np.ndarray | None) -> np.ndarray:
+        """In batches of one size, which one plan serves."""
+        size, rows = self._batch_size, len(observations)
+        parts = [slice(start, start + size) for start in range(0, rows - size, size)] + [slice(-size, None)]
+        values = [predict(network, observations[part], None if goals is None else goals[part]) for part in parts]
+        values[-1] = values[-1][-rows % size :]
+        if not np.isfinite(joined := np.concatenate(values, dtype=np.float64)).all():
+            raise Diverged
+        return joined
+
+    def _some(self, observations: np.ndarray) -> np.ndarray:
+        count = min(_MEASURED_ON, max(_MOST_VALUES // observations[0].size, 8))
+        return observations[self._generator.permutation(len(observations))[:count]].astype(np.float32)
+
+    def _set_first_scale(self, learner: Learner, size: float) -> None:
+        """What was learnt before any reward has no unit, so the first reward gives it one. Loaded weights have one."""
+        fixed, has_units = self._settings.reward_scale, not learner.model.value_units.is_identity
+        if fixed or (size and not self._has_met_reward and (self._draws or not has_units)):
+            for network in learner.model, learner.target:
+                network.value_units = dataclasses.replace(
+                    network.value_units, scale=_usable(1 / fixed if fixed else size)
+                )
+        self._has_met_reward |= size > 0
+
+    def _note_idling(self, model: Network, steps: Batch, continues: np.ndarray, gamma: float) -> None:
+        """Tells the policy what moves that change nothing are worth, unless they may be waiting or bad luck."""
+        if self._waiting_works or self._length == 1:
+            return
+        is_same = (steps.observations == steps.next_observations).reshape(continues.size, -1).all(axis=1)
+        idles = (is_same & (steps.discounts > 0)).reshape(continues.shape)
+        if not idles.any():
+            return
+        actions, units = steps.actions.reshape(continues.shape), model.value_units
+        self._waiting_works = bool((idles[:-1] & continues[:-1] & (actions[:-1] == actions[1:]) & ~idles[1:]).any())
+        value = float(steps.returns[idles.ravel()].max()) / max(1 - gamma, 1e-4)
+        value = max(value, -1e38 if units.idle_value is None else units.idle_value)
+        model.value_units = dataclasses.replace(units, idle_value=None if self._waiting_works else min(value, 1e38))
+
+    def _follow(
+        self, learner: Learner, steps: Batch, returns: Returns, size: float, step: int, updates: int, is_whole: bool
+    ) -> None:
+        """The targets are known by now, so the updates that follow make up for what changes here.
+
+        As the learning rate falls they make up for less, and so all changes slow down with it.
+        """
+        model, units, rate = learner.model, learner.model.value_units, self._learning_rate
+        pace = min(rate(step) / rate(0), 1) if rate and rate(0) else float(rate is None)
+        share, usual = _FOLLOWING * pace, float(np.quantile(abs(returns.best), 0.75))
+        if size and not self._settings.reward_scale:
+            wanted = max(size, usual / _USUAL_VALUE)
+            units = dataclasses.replace(units, scale=_usable(units.scale * (wanted / units.scale) ** share))
+        if is_whole:
+            wanted = min(_LEAST_KNEE + 1.5 * usual / units.scale, 1e6)
+            units = dataclasses.replace(
+                units, knee=wanted if units.knee is None else units.knee + share * (wanted - units.knee)
+            )
+        model.value_units = units
+        if isinstance(model, QNetwork):
+            if rate and self._settings.selection:
+                amount, some = self._settings.selection * rate(step) * updates, slice(2 * self._batch_size)
+                model.fade_inputs(steps.observations[some], steps.next_observations[some], amount)
+            if model.layout.input_knee and self._draws % _MEASURED_EVERY == _MEASURED_EVERY - 1:
+                self._follow_inputs(model, steps, pace)
+
+    def _follow_inputs(self, model: Network, steps: Batch, pace: float) -> None:
+        if isinstance(model, QNetwork) and model.layout.standardize:
+            model.standardizer.follow(self._some(steps.next_observations), pace)
+
+    def get_state(self) -> State:
+        names = "draws", "has_met_reward", "waiting_works", "pending"
+        state = super().get_state() | {name: getattr(self, f"_{name}") for name in names}
+        return state | {"novelty": self._novelty.get_state(), "generator": self._generator.bit_generator.state}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._novelty.set_state(state["novelty"])
+        self._draws, self._pending = int(state["draws"]), dict(state.get("pending", {}))
+        self._has_met_reward, self._waiting_works = bool(state.get("has_met_reward")), bool(state.get("waiting_works"))
+        self._generator.bit_generator.state = state.get("generator", self._generator.bit_generator.state)
+
+
+def _usable(scale: float) -> float:
+    return min(max(scale, 1e-30), 1e30)

@@ -1,0 +1,134 @@
+"""What `general` makes of chance, odd units and dead ends."""
+
+import dataclasses
+
+import chainer
+import gymnasium
+import numpy as np
+import pytest
+
+import chainerdqn
+from chainerdqn.agent.objectives import QLearning
+from chainerdqn.bench.scorecard import FAMILIES, TaskEnv, random_mdp
+from chainerdqn.loops.novelty import Novelty
+from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks.inference import predict
+from chainerdqn.networks.units import ValueUnits
+
+from ..support import SMALL, Tiny, assert_same_run
+
+pytestmark = pytest.mark.usefixtures("no_curve")
+QUICK = SMALL | {"hidden": (32, 32), "batch_size": 32, "update_every": 4, "target_every": 64, "learning_rate": 3e-3}
+
+
+def learnt(task, steps, **settings):
+    return chainerdqn.train(env=lambda: TaskEnv(task), steps=steps, **QUICK | settings).model
+
+
+def test_the_unit_of_the_rewards_changes_nothing_but_the_unit_of_the_values():
+    task = random_mdp(5, 0)
+    tasks = {factor: dataclasses.replace(task, rewards=task.rewards * factor) for factor in (1, 2.0**20, 2.0**-20)}
+    usual, *others = (predict(learnt(each, 800), task.features) / factor for factor, each in tasks.items())
+    for values in others:
+        np.testing.assert_allclose(values, usual, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("family", "level"), [("outliers", 1e8), ("scale", 1e-6), ("risk", 10), ("distraction", 12)])
+def test_it_learns(family, level):
+    task = FAMILIES[family][0](level, 0)
+    model = learnt(task, 16_000)
+    assert task.score(lambda rows: predict(model, rows).argmax(axis=1)) > 0.7
+
+
+class Prize(gymnasium.Env):
+    """Action 1 earns 5,000 and action 0 nothing, and that is all."""
+
+    observation_space, action_space = gymnasium.spaces.Box(0, 1, (1,)), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), 5000.0 * action, True, False, {}
+
+
+def own_loss(online, target, batch):
+    assert batch.returns.max() < 10 and online(batch.observations).array.max() < 10
+    return QLearning()(online, target, batch)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"double": True},
+        {"quantiles": 4},
+        {"alpha": 0.6},
+        {"trace_decay": None},
+        {"loss": own_loss},
+        {"model": Tiny},
+    ],
+)
+def test_q_values_are_in_the_unit_of_the_rewards(settings):
+    settings = settings | {"model": Tiny(), "learning_rate": 0.03} if "model" in settings else settings
+    run = chainerdqn.train(env=Prize, steps=1500, **QUICK | settings, novelty=0)
+    assert chainerdqn.load_agent(run.model).q_values(np.ones(1, np.float32))[1] == pytest.approx(5000, rel=0.1)
+
+
+def test_initial_weights_keep_their_units():
+    first = chainerdqn.train(env="CartPole-v1", steps=300, out="first", **QUICK).model
+    second = chainerdqn.train(env="Acrobot-v1", steps=40, **QUICK).model
+    again = chainerdqn.train(env="CartPole-v1", steps=40, seed=1, init="first", **QUICK).model
+    assert first.value_units.scale == again.value_units.scale == pytest.approx(second.value_units.scale)
+    np.testing.assert_allclose(first.standardizer.input_factor, again.standardizer.input_factor)
+
+
+def test_the_bonus_is_added_to_the_scaled_returns_until_its_end():
+    returns = []
+
+    def loss(online, target, batch):
+        returns.append(batch.returns)
+        return QLearning()(online, target, batch)
+
+    chainerdqn.train(env="MountainCar-v0", loss=loss, steps=400, n_step=1, novelty_steps=100, **SMALL)
+    early, last = returns[1], returns[-1]  # the first batch is a trial
+    assert last == pytest.approx([-0.2] * len(last))
+    assert -0.2 < early.min() < early.max() < 0.1
+
+
+def test_the_bonus_falls_only_where_the_visits_were():
+    rng = np.random.default_rng(0)
+    novelty, (here, there) = Novelty(2, rng), np.array([[[0, 0]], [[3, 3]]], np.float32)
+    novelty.fit(rng.standard_normal((100, 2), np.float32))
+    assert novelty.visit(here.repeat(6, axis=0), 0.5) == pytest.approx([0.5] * 6)
+    assert novelty.visit(there, 0) == 1
+
+
+def test_idling_is_only_given_up_where_waiting_never_works():
+    maze = FAMILIES["dead-ends"][0](3, 0)
+    assert learnt(maze, 600).value_units.idle_value == pytest.approx(-0.005 / (1 - 0.995))
+    assert learnt(FAMILIES["chance"][0](0.5, 0), 2000).value_units.idle_value is None
+
+
+def test_a_resume_goes_on_in_the_middle_of_a_draw_and_of_idling():
+    class Stop(chainerdqn.Callback):
+        def on_step(self, run):
+            if run.steps == 301:
+                run.stop()
+
+    maze = FAMILIES["dead-ends"][0](3, 0)
+    learnt(maze, 900, out="whole", alpha=0.5), learnt(maze, 900, out="parts", alpha=0.5, callbacks=Stop())
+    chainerdqn.resume("parts", env=lambda: TaskEnv(maze), quiet=True)
+    assert_same_run("whole", "parts")
+
+
+@pytest.mark.parametrize(("idle_value", "actions"), [(None, {0}), (0.0, {0, 1}), (9.0, {0})])
+def test_a_policy_leaves_a_move_that_changes_nothing_unless_staying_is_best(idle_value, actions):
+    model = QNetwork(Layout(observation=(1,), actions=3))
+    with chainer.no_backprop_mode():
+        model.head.advantage[0].b.array[:] = 10, 8, -5
+    model.value_units, here = ValueUnits(idle_value=idle_value), np.zeros(1, np.float32)
+    agent = chainerdqn.load_agent(model)
+    policy = agent.policy()
+    assert {policy(here) for _ in range(50)} == {agent.act(here) for _ in range(50)} == actions
+    assert {policy.reset() or policy(here) for _ in range(50)} == {0}
