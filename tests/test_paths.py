@@ -54,6 +54,8 @@ FUNCTIONS = {
     "load_model(path)": (lambda: chainerdqn.load_model(Path("~/study/run/model.npz")), None),
     "play(model)": (lambda: chainerdqn.play("~/study/run", steps=1), "study/run/game.mp4"),
     "play(video)": (lambda: chainerdqn.play(model(), steps=1, video="~/a.gif").video.stat(), "a.gif"),
+    "plot(out)": (lambda: chainerdqn.plot(Path.home() / "study", "~/a.png", panels="length"), "a.png"),
+    "plot(runs)": (lambda: chainerdqn.plot("~/study", panels="length"), None),
     "resume(run)": (lambda: chainerdqn.resume("~/study/run", quiet=True), None),
     "resume_seeds(study)": (lambda: chainerdqn.resume_seeds("~/study", quiet=True).stat(), None),
     "save_model(path)": (lambda: chainerdqn.save_model(model(), "~/a.npz"), "a.npz"),

@@ -22,6 +22,7 @@ from chainerdqn.models import load_model, save_model
 from chainerdqn.networks import Network, as_network
 from chainerdqn.networks.inference import snapshot
 from chainerdqn.networks.serialization import arrays_of, restore
+from chainerdqn.networks.units import ValueUnits
 from chainerdqn.recipes.fitting import Fit
 from chainerdqn.training.callbacks import Callback, EpisodeResult, LiveRun
 from chainerdqn.training.folder import writing_to
@@ -54,6 +55,7 @@ class Evaluator(Callback):
         self._last, self._last_step = Sample(), -1
         # All games of the model in best.npz. Its weights are here too, since a kill may leave that file ahead of us.
         self._best, self._best_weights = Sample(), dict[str, np.ndarray]()
+        self._best_units = ValueUnits()
 
     def on_episode(self, run: LiveRun, episode: EpisodeResult) -> None:
         self._latest.append(episode.score)
@@ -88,7 +90,7 @@ class Evaluator(Callback):
         is_best = not old.games or statistics.fmean(new.scores) >= statistics.fmean(old.scores)
         self._best = new if is_best else old
         if is_best:
-            self._best_weights = arrays_of(network)
+            self._best_weights, self._best_units = arrays_of(network), network.value_units
             with writing_to(run.folder):
                 save_model(network, run.folder / BEST)
         run.report({"kind": "evaluation", **self._estimate(sample, run)._asdict(), **sample.details(), "best": is_best})
@@ -121,6 +123,8 @@ class Evaluator(Callback):
         try:
             if self._best_weights:
                 restore(network, self._best_weights)
+                if network.value_units != self._best_units:
+                    network.value_units = self._best_units
             else:
                 load_model(run.folder / BEST, into=network.chain)
         except InputError:
@@ -193,6 +197,7 @@ class Evaluator(Callback):
             "last": self._last.get_state(),
             "best": self._best.get_state(),
             "best_weights": self._best_weights,
+            "best_units": self._best_units.to_mapping(),
         }
 
     def set_state(self, state: State) -> None:
@@ -204,7 +209,7 @@ class Evaluator(Callback):
         self._earliest, latest = ([*map(float, scores)] for scores in state["scores"])
         self._latest = collections.deque(latest, _REMEMBERED)
         self._last, self._best = Sample.from_state(state["last"]), Sample.from_state(state["best"])
-        self._best_weights = dict(state["best_weights"])
+        self._best_weights, self._best_units = dict(state["best_weights"]), ValueUnits.from_mapping(state["best_units"])
 
 
 def _known_only_by(score: float) -> Sample:

@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import chainerdqn
 from chainerdqn.cli import COMMANDS
 from chainerdqn.recipes import RECIPES
 
-from ..support import BEACON, LEGACY
+from ..support import BEACON, LEGACY, records
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -100,7 +99,7 @@ def test_the_original_mlp_settings_are_reachable(cli):
     original += "--epsilon-end 0 --target-episodes 10 --max-steps 1000"
     assert cli("train", "mlp", *original.split(), "--steps", 1000, "--out", "run").status == 0
     assert chainerdqn.load_model("run").count_params() == 4 * 20 + 20 + 20 * 2 + 2
-    last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
+    (last,) = records("run", "training")
     assert last["epsilon"] == pytest.approx(0.5 * 0.9996**1000)
 
 

@@ -62,7 +62,9 @@ def assert_as_if_undisturbed(folder):
     chainerdqn.resume(folder, steps=steps)
     chainerdqn.train("mlp", steps=steps, out="undisturbed", **SETTINGS)
     assert_same_run("undisturbed", folder)
-    assert scalars(folder) == scalars("undisturbed")
+    # TensorBoard keeps the final scores of the run's earlier ends.
+    ours = {tag: each[-1:] if tag.startswith(("final/", "random/")) else each for tag, each in scalars(folder).items()}
+    assert ours == scalars("undisturbed")
 
 
 def test_kills_at_random_times_lose_nothing():
