@@ -14,7 +14,7 @@ from typing import Any
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import format_score, markdown, printable, rounded
-from chainerdqn.evaluation.estimates import CONFIDENCE
+from chainerdqn.evaluation.estimates import CONFIDENCE, student
 from chainerdqn.loops.base import Record
 from chainerdqn.recipes import RECIPES
 from chainerdqn.recipes.groups.run import LENGTHS
@@ -151,9 +151,11 @@ def _mean_of(scores: list[float]) -> Score:
 
 
 def _score_in(evaluation: Record) -> Score:
-    error, games = evaluation.get("error"), evaluation.get("games")
-    is_known = isinstance(error, int | float) and 0 <= error < math.inf and isinstance(games, int) and games > 1
-    return Score(evaluation["score"], error, games) if is_known else Score(evaluation["score"])  # type: ignore[arg-type]
+    error, low, high, games = figures = [evaluation.get(key, math.nan) for key in ("error", "low", "high", "games")]
+    if not all(isinstance(each, int | float) and abs(each) < 1e150 for each in figures) or games < 2:
+        return Score(evaluation["score"])
+    # Games that happen to agree have no error, but their interval may still have a width.
+    return Score(evaluation["score"], abs(error or (high - low) / 2 / student(games - 1)), int(games))
 
 
 def _distinct(runs: Sequence[_Run]) -> tuple[list[_Run], list[str]]:

@@ -277,6 +277,8 @@ class Driver:
         """The final evaluation comes after the last checkpoint: it can lose no work, and a resume drops its records."""
         run = self._run
         if self._evaluator and not run.is_interrupted:
+            if not self._quiet:
+                tell("Playing the final games.")
             try:
                 self._verdict = self._evaluator.conclude(run, self.is_done, self._commands())
             except Abandoned:

@@ -33,6 +33,8 @@ from chainerdqn.training.verdicts import Commands, History, Scored, Verdict, jud
 BEST = "best.npz"
 # Shares of the training steps. The final evaluation also gets what the others have left of the whole.
 WHOLE, PERIODIC, PLAYOFFS, FINAL, RANDOM = 0.1, 0.03, 0.02, 0.05, 0.01
+# An interval needs so many, whatever they cost.
+FEWEST_GAMES = 2
 # Half an interval is tight at this share of the score, or of the range of scores if that is more.
 TIGHT, TIGHT_AT_THE_END = 0.025, 0.01
 # Each step that was spent in waiting for a game to end is followed by at least so many of training.
@@ -78,7 +80,7 @@ class Evaluator(Callback):
     def _evaluate(self, run: LiveRun) -> None:
         """Nothing changes until all games have been played."""
         network = snapshot(as_network(run.model))
-        budget = self._budget(PERIODIC * self._every, 2, self._every / STEPS_PER_LOST_STEP, TIGHT)
+        budget = self._budget(PERIODIC * self._every, self._every / STEPS_PER_LOST_STEP, TIGHT)
         sample = self._play(network, Sample(), budget, "periodic", run)
         new, old = self._play_off(network, sample, run)
         if self._lender:
@@ -138,24 +140,24 @@ class Evaluator(Callback):
         """
         begun = self._last if is_done and self._last_step == run.steps else Sample()
         left = WHOLE * run.steps - self._periodic_steps - self._playoff_steps + begun.steps
-        budget = self._budget(max(FINAL * run.steps, left), 3, max(FINAL * run.steps, 1), TIGHT_AT_THE_END)
+        budget = self._budget(max(FINAL * run.steps, left), max(FINAL * run.steps, 1), TIGHT_AT_THE_END)
         final = self._play(snapshot(as_network(run.model)), begun, budget, "final", run)
-        budget = budget._replace(steps=RANDOM * run.steps, fewest=2, waiting=max(RANDOM * run.steps, 1))
+        budget = budget._replace(steps=RANDOM * run.steps, fewest=FEWEST_GAMES, waiting=max(RANDOM * run.steps, 1))
         random = self._play(None, Sample(), budget, "random", run)
         ours = Scored(final, self._estimate(final, run))
         # The first training episodes are the nearest to random play.
-        possible = self._possible(random, run, self._earliest[: run.episodes // 2], final.scores)
-        baseline = Scored(random, estimate(random.scores, possible))
+        early = self._earliest[: run.episodes // 2]
+        baseline = Scored(random, estimate(random.scores, self._possible(random, run, early, final.scores)), early)
         best = self._estimate(self._best, run) if self._best.games else None
         verdict = judge(ours, baseline, best, History(read_metrics(run.folder), run.steps), commands)
         run.report({"kind": "random", **baseline.estimate._asdict(), "unfinished": random.details()["unfinished"]})
         run.report({"kind": "final", **ours.estimate._asdict(), **final.details(), "findings": verdict.findings})
         return verdict
 
-    def _budget(self, steps: float, fewest: int, waiting: float, tight: float) -> Budget:
+    def _budget(self, steps: float, waiting: float, tight: float) -> Budget:
         if self._count:
             return Budget(0, self._count, self._count, waiting)
-        return Budget(steps, fewest, math.inf, waiting, lambda sample: self._is_tight(sample, tight))
+        return Budget(steps, FEWEST_GAMES, math.inf, waiting, lambda sample: self._is_tight(sample, tight))
 
     def _play(self, network: Network | None, sample: Sample, budget: Budget, use: str, run: LiveRun) -> Sample:
         return self._arena.play(network, sample, budget, draw_seed(generator(self._seed, use, run.steps)), run)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from chainerdqn.evaluation.estimates import CONFIDENCE, Estimate, estimate
 from chainerdqn.loops.base import Record
 from chainerdqn.training.games import Sample
 
-WORSE, NO_BETTER, UNSURE = "worse than random", "no better than random", "too few games"
+WORSE, NO_BETTER, UNSURE = "worse than random", "no better than random", "too few games to tell"
 STUCK, IMPROVING, DECLINED = "stuck", "still improving", "past its best"
 # An agent is stuck if this share of its games is.
 _STUCK_SHARE = 0.1
@@ -55,6 +55,8 @@ class Commands(NamedTuple):
 class Scored(NamedTuple):
     sample: Sample
     estimate: Estimate
+    # The scores of training episodes that were played in much the same way.
+    alike: Sequence[float] = ()
 
 
 def judge(final: Scored, random: Scored, best: Estimate | None, history: "History", commands: Commands) -> Verdict:
@@ -89,9 +91,15 @@ def judge(final: Scored, random: Scored, best: Estimate | None, history: "Histor
 def _beats(one: Scored, other: Scored) -> bool:
     """By the intervals, or else because more of the other's games lie below all of the one's than chance would put."""
     ours, theirs, worst = one.estimate, other.estimate, min(one.sample.scores)
-    below = sum(score < worst for score in other.sample.scores)
-    chance = math.prod((theirs.games - rank) / (ours.games + theirs.games - rank) for rank in range(below))
-    return ours.is_above(theirs) or (ours.score > theirs.score and chance < (1 - CONFIDENCE) / 2)
+
+    def chance(rivals: list[float]) -> float:
+        below = sum(score < worst for score in rivals)
+        return math.prod((len(rivals) - rank) / (ours.games + len(rivals) - rank) for rank in range(below))
+
+    # Episodes that are only alike may back up the other's own games, but not outvote them.
+    rivals = other.sample.scores
+    least = min(chance(rivals), chance([*rivals, *other.alike]) if max(rivals) < worst else 1)
+    return ours.is_above(theirs) or (ours.score > theirs.score and least < (1 - CONFIDENCE) / 2)
 
 
 def _remedy(history: "History", ours: Estimate, is_improving: bool, longer: str) -> str:

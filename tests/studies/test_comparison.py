@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import sys
@@ -174,15 +175,17 @@ def test_the_interval_covers_and_equal_settings_get_no_verdict(seeds, monkeypatc
 
 @pytest.mark.parametrize(
     ("seeds", "games", "words"),
-    [(5, 100, "gamma=0.5 is clearly ahead"), (2, 100, "but other seeds may not"), (2, 3, "the games are too few")],
+    [(5, 100, "gamma=0.5 is clearly ahead"), (2, 100, "but other seeds may not"), (2, 4, "the games are too few")],
 )
 def test_real_runs_are_ranked_by_their_final_games(seeds, games, words, no_curve):
+    chances = (0.3, 0.7) if games > 10 else (0.48, 0.52)
+    coins = functools.partial(Coins, chances)
     for seed, action in itertools.product(range(seeds), (0, 1)):
         settings = FROZEN | {"steps": 16, "eval_every": 99, "eval_episodes": games, "gamma": action / 2, "seed": seed}
-        chainerdqn.train("mlp", env=Coins, model=always(action), out=f"study/{action}-{seed}", **settings)
+        chainerdqn.train("mlp", env=coins, model=always(action), out=f"study/{action}-{seed}", **settings)
     result = chainerdqn.compare("study")
     assert words in str(result) and result.measure == "its final evaluation"
     for group in result.groups:
-        exact = 0.7 if group.settings["gamma"] else 0.3
+        exact = chances[group.settings["gamma"] > 0]
         assert group.low <= exact <= group.high
-        assert group.game_noise == pytest.approx((0.21 / games) ** 0.5, rel=0.4)
+        assert group.game_noise == pytest.approx((exact * (1 - exact) / games) ** 0.5, rel=0.4)

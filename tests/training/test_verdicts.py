@@ -80,3 +80,14 @@ def test_the_course_of_the_run_is_told(actions, findings):
     assert run.final.findings == findings
     if "still improving" in findings:
         assert "chainerdqn.resume('run', steps=8000, env=..., model=..., callbacks=...)" in str(run.final)
+
+
+@pytest.mark.parametrize(("steps", "findings"), [(320, []), (40, ["too few games to tell"])])
+def test_two_games_beat_random_play_only_if_the_first_episodes_back_it_up(steps, findings):
+    class Paid(Coins):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, float(action), *rest
+
+    run = train(always(1), lambda: Paid(length=20), steps, 10**6, envs=1, epsilon_end=1)
+    assert (run.final.games, run.final.random.games, run.final.findings) == (2, 2, findings)
