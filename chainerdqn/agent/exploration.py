@@ -77,6 +77,8 @@ class Exploration(NamedTuple):
     detours: float = 0.0
     # So many steps at the start of the run are wholly random.
     random_steps: int = 0
+    # Idling is given up after so many steps. A few equal observations in a row may be a user's separate questions.
+    patience: int = 8
 
 
 class Detours(Stateful):
@@ -111,7 +113,8 @@ class Idling(Stateful):
     A greedy policy would make such a move for ever, so it is worth only what idling is, whatever the network says.
     """
 
-    def __init__(self, envs: int) -> None:
+    def __init__(self, envs: int, patience: int) -> None:
+        self._patience = patience
         # What the last actions were chosen on, and for each environment all those that it has tried on that.
         self._frames: np.ndarray | None = None
         self._tried: list[list[int]] = [[] for _ in range(envs)]
@@ -121,11 +124,11 @@ class Idling(Stateful):
             self._tried[row] = []
 
     def lowered(self, values: np.ndarray, frames: np.ndarray, idle_value: float) -> np.ndarray:
-        """The margin keeps an agent where staying is best, though its values are a little too high."""
-        floor, values = idle_value + abs(idle_value) / 4, values.copy()
+        values = values.copy()
         for row in np.flatnonzero(self._are_same(frames)):
-            kept = _KEPT_WHEN_IDLE ** np.bincount(np.array(self._tried[row], int), minlength=values.shape[1])
-            values[row] -= np.maximum(values[row] - floor, 0) * (1 - kept)
+            if len(tried := self._tried[row]) >= self._patience:
+                kept = _KEPT_WHEN_IDLE ** np.bincount(tried, minlength=values.shape[1])
+                values[row] -= np.maximum(values[row] - idle_value, 0) * (1 - kept)
         return values
 
     def note(self, frames: np.ndarray, actions: np.ndarray) -> None:

@@ -59,7 +59,7 @@ class Policy(Stateful):
         self._predict, self._generator, self._noise = predict, rng, rng if noisy else None
         self._detours = Detours(exploration.detours, count, signature.actions) if exploration.detours else None
         self.caller, self._begins = caller or Caller(signature, count), np.ones(count, bool)
-        self._network, self.idling = network, Idling(count)
+        self._network, self.idling = network, Idling(count, exploration.patience)
 
     def __call__(self, observation: Any, info: Any = None) -> Any:
         """The action for an observation, or an array of them for a batch, as the environment takes it."""

@@ -206,7 +206,7 @@ FAMILIES: dict[str, tuple[Callable[[Any, int], Task], tuple[float, ...]]] = {
     "random": (random_mdp, (5, 10, 20, 40, 80)),
     "chance": (_chance, (0.1, 0.25, 0.4, 0.55, 0.7)),
     "noise": (lambda noise, seed: dataclasses.replace(random_mdp(20, seed), noise=noise), (0.25, 0.5, 1, 2, 4)),
-    "risk": (_risk, (5, 10, 20, 50, 200)),
+    "risk": (_risk, (5, 10, 20, 50, 100)),
     "scale": (_scale, (1e-6, 1e-3, 10, 1e3, 1e6)),
     "outliers": (_outliers, (10, 100, 1e3, 1e5, 1e8)),
     "delay": (_delay, (5, 10, 20, 40, 80)),

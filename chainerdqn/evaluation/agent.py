@@ -57,7 +57,7 @@ class Agent:
         # Screens with their background have the right shape, so only a look at one can tell.
         self._doubts_screens = self._spec.subtracts_background
         self._unused_generator = np.random.default_rng(0)
-        self._idling = Idling(1)
+        self._idling = Idling(1, _GREEDY.patience)
 
     @property
     def model(self) -> chainer.Link:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn._support.schema import Settings, option
-from chainerdqn._support.state import State
+from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Diverged, Learner
 from chainerdqn.agent.schedules import SHORTEST, Linear, Schedule
 from chainerdqn.loops.novelty import Novelty
@@ -27,6 +27,7 @@ _LEAST_KNEE = 10
 # The share of the way that the values' units move with each draw.
 _FOLLOWING = 0.2
 _EXTRA = "extra "
+_LARGEST = 2.0**100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +57,42 @@ def reward_size(rewards: np.ndarray) -> float:
     return float(sizes.mean() * max(5 * np.count_nonzero(rewards) / len(rewards), 0.1))
 
 
+class IdleEvidence(Stateful):
+    """What the replay has shown of steps that leave the observation as it was."""
+
+    saved = ("_waiting_works", "_most_for_idling", "_least_reward")
+
+    def __init__(self) -> None:
+        # Whether such a step has ever led somewhere when it was taken again, as after a wait or a slip.
+        self._waiting_works, self._most_for_idling, self._least_reward = False, -_LARGEST, 0.0
+
+    def add(self, steps: Batch, continues: np.ndarray) -> None:
+        if self._waiting_works or len(continues) == 1:
+            return
+        is_same = (steps.observations == steps.next_observations).reshape(continues.size, -1).all(axis=1)
+        idles, actions = (each.reshape(continues.shape) for each in (is_same & (steps.discounts > 0), steps.actions))
+        self._waiting_works = bool((idles[:-1] & continues[:-1] & (actions[:-1] == actions[1:]) & ~idles[1:]).any())
+        self._most_for_idling = float(steps.returns[idles.ravel()].max(initial=self._most_for_idling))
+        self._least_reward = float(steps.returns.min(initial=self._least_reward))
+
+    def value(self, gamma: float) -> float | None:
+        """What an action must be worth to be better than idling for ever. None if no step is known to be of no use."""
+        if self._waiting_works or self._most_for_idling <= -_LARGEST:
+            return None
+        if self._most_for_idling <= self._least_reward:  # nothing is worse, whatever the network says
+            return -_LARGEST
+        value = self._most_for_idling / max(1 - gamma, 1e-4)
+        # The margin keeps an agent where staying is best, though its values are a little too high.
+        return float(np.clip(value + abs(value) / 4, -_LARGEST, _LARGEST))
+
+
 class AdaptiveUpdates(ReplayUpdates):
     """Draws sequences for all updates until the next copy of the target network, and works out their targets at once.
 
     Each draw also shows what the data are like by now, and the network's units follow that.
     """
+
+    saved = ("_novelty", "_idling", "_generator", "_draws", "_has_met_reward")
 
     def __init__(
         self,
@@ -78,8 +110,7 @@ class AdaptiveUpdates(ReplayUpdates):
         self._length = 1 if settings.trace_decay is None else n_step
         self._bonus = Linear(settings.novelty, 0.0, settings.novelty_steps)
         self._draws, self._has_met_reward = 0, False
-        # Whether a move that changed nothing has ever worked when it was made again.
-        self._waiting_works = False
+        self._idling = IdleEvidence()
         # The columns of the batches that are still to be learnt from.
         self._pending: dict[str, np.ndarray] = {}
 
@@ -103,7 +134,8 @@ class AdaptiveUpdates(ReplayUpdates):
             learner.copy_target()
         size = reward_size(steps.returns)
         self._set_first_scale(learner, size)
-        self._note_idling(model, steps, continues, buffer.gamma)
+        self._idling.add(steps, continues)
+        model.value_units = dataclasses.replace(model.value_units, idle_value=self._idling.value(buffer.gamma))
 
         scale = learner.target.value_units.scale
         if bonus := self._bonus(step):
@@ -167,20 +199,6 @@ class AdaptiveUpdates(ReplayUpdates):
                 )
         self._has_met_reward |= size > 0
 
-    def _note_idling(self, model: Network, steps: Batch, continues: np.ndarray, gamma: float) -> None:
-        """Tells the policy what moves that change nothing are worth, unless they may be waiting or bad luck."""
-        if self._waiting_works or self._length == 1:
-            return
-        is_same = (steps.observations == steps.next_observations).reshape(continues.size, -1).all(axis=1)
-        idles = (is_same & (steps.discounts > 0)).reshape(continues.shape)
-        if not idles.any():
-            return
-        actions, units = steps.actions.reshape(continues.shape), model.value_units
-        self._waiting_works = bool((idles[:-1] & continues[:-1] & (actions[:-1] == actions[1:]) & ~idles[1:]).any())
-        value = float(steps.returns[idles.ravel()].max()) / max(1 - gamma, 1e-4)
-        value = max(value, -1e38 if units.idle_value is None else units.idle_value)
-        model.value_units = dataclasses.replace(units, idle_value=None if self._waiting_works else min(value, 1e38))
-
     def _follow(
         self, learner: Learner, steps: Batch, returns: Returns, size: float, step: int, updates: int, is_whole: bool
     ) -> None:
@@ -212,17 +230,14 @@ class AdaptiveUpdates(ReplayUpdates):
             model.standardizer.follow(self._some(steps.next_observations), pace)
 
     def get_state(self) -> State:
-        names = "draws", "has_met_reward", "waiting_works", "pending"
-        state = super().get_state() | {name: getattr(self, f"_{name}") for name in names}
-        return state | {"novelty": self._novelty.get_state(), "generator": self._generator.bit_generator.state}
+        return super().get_state() | Stateful.get_state(self) | {"pending": self._pending}
 
     def set_state(self, state: State) -> None:
+        """What a checkpoint of version 2 lacks starts afresh."""
         super().set_state(state)
-        self._novelty.set_state(state["novelty"])
-        self._draws, self._pending = int(state["draws"]), dict(state.get("pending", {}))
-        self._has_met_reward, self._waiting_works = bool(state.get("has_met_reward")), bool(state.get("waiting_works"))
-        self._generator.bit_generator.state = state.get("generator", self._generator.bit_generator.state)
+        Stateful.set_state(self, Stateful.get_state(self) | state)
+        self._pending = dict(state.get("pending", {}))
 
 
 def _usable(scale: float) -> float:
-    return min(max(scale, 1e-30), 1e30)
+    return min(max(scale, 1 / _LARGEST), _LARGEST)

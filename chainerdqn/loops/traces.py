@@ -59,7 +59,7 @@ def corrected_returns(
     corrections = np.zeros((length, count))
     for step in reversed(range(length - 1)):
         corrections[step] = discounts[step] * weights[step + 1] * (errors[step + 1] + corrections[step + 1])
-    return Returns(*(each.ravel() * scale for each in (taken, best, bootstraps, corrections)))
+    return Returns(*(each * scale for each in (taken, best, bootstraps, corrections.ravel())))
 
 
 def bounded_targets(

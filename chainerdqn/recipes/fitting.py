@@ -5,7 +5,7 @@ import dataclasses
 import math
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -32,9 +32,11 @@ CHOSEN_AMONG = (General, Quick)
 SURVEY_STEPS = 300
 _SURVEY_PATIENCE = 10  # seconds
 _REPLAY_BYTES, _SAMPLE_BYTES = 2**30, 2**25
-_SLOW_STEP_SECONDS = 0.001
+_SLOW_STEP_SECONDS = 0.002
 # From these times for a step on, so many times the usual updates take less time than the steps do.
-_MORE_LEARNING = {0.002: 2, 0.02: 4}
+_MORE_LEARNING = {0.004: 2, 0.02: 4}
+# Changed by one factor, these keep the number of updates.
+_PACE = "steps", "update_every", "target_every"
 
 
 class Fit(NamedTuple):
@@ -183,7 +185,9 @@ class Survey(NamedTuple):
 
     # The share of steps that have the commonest reward.
     sameness: float
-    # The median time of a step, which a busy machine hardly changes.
+    # Whether an action has had two outcomes from the very same observation.
+    has_chance: bool
+    # The lower quartile of a step's time, which neither a busy machine nor the resets change much.
     seconds_per_step: float
     # What a step takes in a compressed replay.
     bytes_per_step: float
@@ -196,7 +200,8 @@ def _survey(maker: EnvMaker, signature: Signature) -> Survey:
     actor = Actor(envs, random_policy(signature, envs.count, rng))
     capacity = max(min(SURVEY_STEPS, _SAMPLE_BYTES // frame_bytes), 8 * envs.count)
     sample = ReplaySettings(capacity=capacity).build(signature, 1.0, envs.count, np.random.default_rng(0))
-    rewards, seconds = list[float](), []
+    rewards, seconds, outcomes = list[float](), [], defaultdict[int, set[int]](set)
+    before = frame = b""
     while len(rewards) < SURVEY_STEPS:
         start = time.perf_counter()
         steps = (records := actor.step())[-1]
@@ -205,10 +210,14 @@ def _survey(maker: EnvMaker, signature: Signature) -> Survey:
             tell(f"Choosing settings from {SURVEY_STEPS:,} random steps, which takes about {wait:,.0f} seconds.")
         for record in records:
             store(sample, record)
+            if record["env"][0] == 0:
+                before, frame = frame, record["next_frame"][0].tobytes()
         if not steps["begins"][0]:
             rewards.append(float(steps["reward"][0]))
+            outcomes[hash((before, int(steps["action"][0])))].add(hash((frame, rewards[-1])))
     sameness = Counter(rewards).most_common(1)[0][1] / SURVEY_STEPS
-    return Survey(sameness, statistics.median(seconds), sample.bytes_per_step)
+    has_chance = any(len(each) > 1 for each in outcomes.values())
+    return Survey(sameness, has_chance, statistics.quantiles(seconds)[0], sample.bytes_per_step)
 
 
 def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dict[str, Any], str]:
@@ -216,16 +225,19 @@ def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dic
     signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks)
     seen, settings = _survey(maker, signature), _for_observations(signature)
     room = math.ceil(_REPLAY_BYTES / seen.bytes_per_step)
+    if seen.has_chance and "channels" not in settings:
+        # Only more tries of each action can tell luck from merit. More updates would learn the luck.
+        longer = {name: 2 * (vars(General.timing) | settings)[name] for name in _PACE}
+        settings |= longer | {"epsilon_end": 0.2}
     if more := max((times for least, times in _MORE_LEARNING.items() if seen.seconds_per_step >= least), default=0):
-        usual = vars(General.timing) | settings
-        settings |= {name: usual[name] // more for name in ("steps", "update_every", "target_every")}
+        settings |= {name: (vars(General.timing) | settings)[name] // more for name in _PACE}
     settings["capacity"] = min(max(steps or settings["steps"], General.replay.capacity), 10**6, room)
     # Where rewards already tell steps apart, a bonus only distracts from them.
     settings.setdefault("novelty", General.adaptive.novelty if seen.sameness >= 0.9 else 0.0)
     # The user's own objects may not be able to go to another process.
     if seen.seconds_per_step > _SLOW_STEP_SECONDS and maker.own is None and not findings.alone and usable_cores() > 1:
         settings["env_processes"] = min(usable_cores(), 256)
-    actions = f"{signature.actions} actions" + " with a mask" * signature.has_masks
+    actions = f"{signature.actions} actions" + " with a mask" * signature.has_masks + ", with chance" * seen.has_chance
     pace = f", and steps of {1000 * seen.seconds_per_step:.2g} ms, each worth {more} times the learning" * bool(more)
     return settings, f"observations of shape {signature.frame_shape} and {actions}{pace}"
 
@@ -238,11 +250,13 @@ def _for_observations(signature: Signature) -> dict[str, Any]:
         # Bytes that are codes or flags would all but vanish if they were divided by 255.
         is_pixels = signature.dtype == np.uint8 and encoding.highest > 127
         network = {"stack": 4 if len(shape) < 4 else 1, "standardize": not is_pixels, "channels": (16, 32)}
-        return {"steps": 500_000, **network, "hidden": (256,), "batch_size": 32, "learning_rate": 5e-4, "novelty": 0.0}
-    if side >= 5 and len(shape) >= 3:
+        pace = {"batch_size": 32, "update_every": 8, "target_every": 200, "learning_rate": 5e-4}
+        return {"steps": 500_000, **network, "hidden": (256,), **pace, "novelty": 0.0}
+    if side >= 4 and len(shape) >= 3:
         # Small games: steps are cheap beside a convolution's update, and it takes many to see their later stages.
-        pace = {"batch_size": 64, "update_every": 16, "target_every": 400}
-        return {"steps": 1_000_000, "channels": (16,), "hidden": (128,), **pace}
+        # A board with few places for a window affords more channels.
+        size = {"steps": 800_000, "channels": (16,)} if side > 4 else {"steps": 400_000, "channels": (64,)}
+        return {**size, "hidden": (128,), "batch_size": 64, "target_every": 400, "learning_rate": 1e-3}
     vectors = {"steps": General.run.steps, "hidden": General.network.hidden}
     if all(part.one_hot for part in encoding.parts):
         # One state says nothing about the next, so each action must go on being tried in each.

@@ -49,7 +49,7 @@ class GeneralNetwork(QuantileSettings):
         convolutions, side = [], min(signature.frame_shape[-2:])
         for channels in self.channels or ():
             # Windows that do not overlap shrink a large image cheaply.
-            kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3, 1)
+            kernel, stride = (4, 4) if side >= 32 else (3, 3) if side >= 16 else (3 if side > 4 else 2, 1)
             convolutions.append((channels, kernel, stride, 0))
             side = (side - kernel) // stride + 1
         scale = 1 / 255 if signature.dtype == np.uint8 and not self.standardize else 1.0
@@ -66,13 +66,13 @@ class General(DqnRecipe):
     environment = GeneralEnv(env="CartPole-v1", stack=1)
     network = GeneralNetwork()
     loss = MunchausenLoss(double=False, huber=None)
-    optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
+    optimizer = AdamSettings(learning_rate=1.5e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
     exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
     adaptive = AdaptiveSettings()
     returns = ReturnSettings(gamma=0.995, rewards="raw")
     replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=8, beta_steps=100_000)
     parallel = ParallelSettings(envs=16)
-    timing = TimingSettings(warmup=2000, update_every=8, target_every=200)
+    timing = TimingSettings(warmup=2000, update_every=16, target_every=256)
     evaluation = EvaluationSettings(eval_every=25_000, eval_epsilon=0.0)
 
     def buffer(self, signature: Signature, envs: int, rng: np.random.Generator) -> ReplayBuffer:

@@ -106,7 +106,9 @@ def test_the_bonus_falls_only_where_the_visits_were():
 
 def test_idling_is_only_given_up_where_waiting_never_works():
     maze = FAMILIES["dead-ends"][0](3, 0)
-    assert learnt(maze, 600).value_units.idle_value == pytest.approx(-0.005 / (1 - 0.995))
+    assert learnt(maze, 600).value_units.idle_value < -1e9
+    with_cliff = dataclasses.replace(maze, rewards=np.where(maze.rewards > 0, -1.0, maze.rewards))
+    assert learnt(with_cliff, 600).value_units.idle_value == pytest.approx(0.75 * -0.005 / (1 - 0.995))
     assert learnt(FAMILIES["chance"][0](0.5, 0), 2000).value_units.idle_value is None
 
 
@@ -130,5 +132,6 @@ def test_a_policy_leaves_a_move_that_changes_nothing_unless_staying_is_best(idle
     model.value_units, here = ValueUnits(idle_value=idle_value), np.zeros(1, np.float32)
     agent = chainerdqn.load_agent(model)
     policy = agent.policy()
-    assert {policy(here) for _ in range(50)} == {agent.act(here) for _ in range(50)} == actions
+    assert {policy(here) for _ in range(8)} == {agent.act(here) for _ in range(8)} == {0}
+    assert {policy(here) for _ in range(50)} | {0} == {0} | {agent.act(here) for _ in range(50)} == actions
     assert {policy.reset() or policy(here) for _ in range(50)} == {0}

@@ -114,13 +114,18 @@ def test_a_large_grid_of_small_codes_is_not_taken_for_pixels(high, standardize):
     assert choose({}, env).settings["standardize"] is standardize
 
 
+@pytest.mark.parametrize(("is_slippery", "steps"), [(False, 100_000), (True, 200_000)])
+def test_chance_gets_more_steps(is_slippery, steps):
+    assert choose({"env": "FrozenLake-v1", "env_args": {"is_slippery": is_slippery}}, None).run.steps == steps
+
+
 def test_a_length_of_none_means_the_chosen_one():
     class Stop(chainerdqn.Callback):
         def on_start(self, run):
             run.stop()
 
     chainerdqn.train(env=Sign(shape=(2, 6, 6)), steps=None, capacity=64, callbacks=Stop(), out="run", **QUIET)
-    assert stored("run")["steps"] == stored("run")["decay_steps"] == 1_000_000
+    assert stored("run")["steps"] == stored("run")["decay_steps"] == 800_000
 
 
 def test_an_atari_game_gets_quick_as_it_is_and_its_ram_does_not():
@@ -141,6 +146,7 @@ def test_the_users_settings_win(given):
         ((5, 3), np.float32, None),
         ((10, 10, 3), np.float32, [16]),
         ((7, 7, 3), np.uint8, [16]),
+        ((4, 4, 12), np.uint8, [64]),
         ((32, 40), np.uint8, [16, 32]),
     ],
 )
@@ -189,7 +195,7 @@ def test_the_replay_is_sized_by_what_a_step_really_takes():
 def test_a_slow_environment_gets_processes_but_no_more_than_environments(monkeypatch):
     class Slow(Sign):
         def step(self, action):
-            time.sleep(0.002)
+            time.sleep(0.004)
             return super().step(action)
 
     monkeypatch.setattr("chainerdqn.recipes.fitting.usable_cores", lambda: 4)

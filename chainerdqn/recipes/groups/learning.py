@@ -95,7 +95,7 @@ class ExplorationSettings(Settings):
     def build(self, warmup: int) -> Exploration:
         delay = warmup if self.random_warmup else 0
         kind = Boltzmann if self.exploration == "boltzmann" else EpsilonGreedy
-        return Exploration(kind(self._schedule(delay)), self.detours, delay)
+        return Exploration(kind(self._schedule(delay)), self.detours, delay, patience=1)
 
     def _schedule(self, delay: int) -> Schedule:
         if self.schedule == "exponential":
