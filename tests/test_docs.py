@@ -34,7 +34,7 @@ def test_the_python_examples_run(page):
 
 # The later flag wins, so these cut each command short and leave the rest of it as the page has it.
 SHORTER = {
-    "train": "--steps 40 --device cpu",
+    "train": "--steps 40 --device cpu --eval-every 0",
     "resume": "--steps 60",
     "eval": "--episodes 1",
     "play": "--steps 3",
