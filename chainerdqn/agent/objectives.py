@@ -1,7 +1,7 @@
 """An objective makes the forward passes that a loss needs, and applies the loss to them."""
 
 import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import ClassVar
 
@@ -50,11 +50,17 @@ class Objective(abc.ABC):
 
 
 def in_units_of(network: Network, batch: Batch) -> Batch:
-    """The batch with its returns in the network's own units, unless this is within a loss, which has those already."""
+    """The batch with its returns in the network's own units, unless this is within a loss, which has those already.
+
+    A loss that adds the next value itself takes the outputs to be linear, so from then on the network has no knee.
+    """
     if (units := network.value_units).is_identity or are_own_units():
         return batch
-    is_whole = batch.next_observations is None
-    return batch._replace(returns=units.outputs(batch.returns) if is_whole else batch.returns / units.scale)
+    if batch.next_observations is None:
+        return batch._replace(returns=units.outputs(batch.returns))
+    if units.knee is not None:
+        network.value_units = replace(units, knee=None)
+    return batch._replace(returns=batch.returns / units.scale)
 
 
 def moved(batch: Batch, xp: ModuleType) -> Batch:

@@ -106,7 +106,7 @@ def _panel(game: Episodes, names: Sequence[str] | None, height: int) -> np.ndarr
     draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
     row = min(height / len(values), 40)
     allowed = values[values != -np.inf]
-    lengths = np.maximum(values - allowed.min(), 0) / max(np.ptp(allowed), 1e-9)
+    lengths = np.maximum(values - allowed.min(), 0) / (np.ptp(allowed) or 1)
     for action, (value, length) in enumerate(zip(values, np.nan_to_num(lengths), strict=True)):
         top, colour = action * row, "gold" if action == taken else "steelblue"
         draw.text((10, top + 2), f"{names[action] if names else action}  {format_score(value)}", "white", font)

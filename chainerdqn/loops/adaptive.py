@@ -60,13 +60,15 @@ def reward_size(rewards: np.ndarray) -> float:
 class IdleEvidence(Stateful):
     """What the replay has shown of steps that leave the observation as it was."""
 
-    saved = ("_waiting_works", "_most_for_idling", "_least_reward")
+    saved = ("_waiting_works", "_most_for_idling", "_least_reward", "_most_reward", "_usual_for_moving")
 
     def __init__(self) -> None:
         # Whether such a step has ever led somewhere when it was taken again, as after a wait or a slip.
         self._waiting_works, self._most_for_idling, self._least_reward = False, -_LARGEST, 0.0
+        # The reward that ends an episode counts as if it were spread over all the steps that might have followed.
+        self._most_reward, self._usual_for_moving = -_LARGEST, _LARGEST
 
-    def add(self, steps: Batch, continues: np.ndarray) -> None:
+    def add(self, steps: Batch, continues: np.ndarray, gamma: float) -> None:
         if self._waiting_works or len(continues) == 1:
             return
         is_same = (steps.observations == steps.next_observations).reshape(continues.size, -1).all(axis=1)
@@ -74,6 +76,10 @@ class IdleEvidence(Stateful):
         self._waiting_works = bool((idles[:-1] & continues[:-1] & (actions[:-1] == actions[1:]) & ~idles[1:]).any())
         self._most_for_idling = float(steps.returns[idles.ravel()].max(initial=self._most_for_idling))
         self._least_reward = float(steps.returns.min(initial=self._least_reward))
+        rates = np.where(steps.discounts > 0, steps.returns, steps.returns * (1 - gamma))
+        self._most_reward = float(rates.max(initial=self._most_reward))
+        if len(moves := steps.returns[~is_same]):
+            self._usual_for_moving = min(self._usual_for_moving, float(np.median(moves)))
 
     def value(self, gamma: float) -> float | None:
         """What an action must be worth to be better than idling for ever. None if no step is known to be of no use."""
@@ -81,6 +87,9 @@ class IdleEvidence(Stateful):
             return None
         if self._most_for_idling <= self._least_reward:  # nothing is worse, whatever the network says
             return -_LARGEST
+        # Staying has a cost, but no step has had a lower. Values reach the sum of such costs late, and from above.
+        if self._most_reward == self._most_for_idling < 0 and self._usual_for_moving != self._most_for_idling:
+            return _LARGEST
         value = self._most_for_idling / max(1 - gamma, 1e-4)
         # The margin keeps an agent where staying is best, though its values are a little too high.
         return float(np.clip(value + abs(value) / 4, -_LARGEST, _LARGEST))
@@ -134,7 +143,7 @@ class AdaptiveUpdates(ReplayUpdates):
             learner.copy_target()
         size = reward_size(steps.returns)
         self._set_first_scale(learner, size)
-        self._idling.add(steps, continues)
+        self._idling.add(steps, continues, buffer.gamma)
         model.value_units = dataclasses.replace(model.value_units, idle_value=self._idling.value(buffer.gamma))
 
         scale = learner.target.value_units.scale
@@ -191,8 +200,8 @@ class AdaptiveUpdates(ReplayUpdates):
 
     def _set_first_scale(self, learner: Learner, size: float) -> None:
         """What was learnt before any reward has no unit, so the first reward gives it one. Loaded weights have one."""
-        fixed, has_units = self._settings.reward_scale, not learner.model.value_units.is_identity
-        if fixed or (size and not self._has_met_reward and (self._draws or not has_units)):
+        fixed = self._settings.reward_scale
+        if fixed or (size and not self._has_met_reward and learner.model.value_units.scale == 1):
             for network in learner.model, learner.target:
                 network.value_units = dataclasses.replace(
                     network.value_units, scale=_usable(1 / fixed if fixed else size)

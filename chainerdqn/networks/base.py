@@ -80,7 +80,8 @@ class Network(chainer.Chain):
 
     def forward(self, x: Tensor, goal: Tensor | None = None, *, noise: Noise = None) -> chainer.Variable:
         values = self.q_values(x, goal, noise)
-        return values if are_own_units() else self.value_units.variable(values)
+        # Only a link within another has a name. There it is a part of that one's function, in a loss as in play.
+        return values if are_own_units() and self.name is None else self.value_units.variable(values)
 
     @property
     def chain(self) -> chainer.Link:
@@ -151,7 +152,7 @@ class OwnChain(Composed):
     def value_units(self) -> ValueUnits:
         """These are kept on the chain too, though its own outputs know nothing of them."""
         units = getattr(self.own, "value_units", None)
-        return units if isinstance(units, ValueUnits) else ValueUnits()
+        return units if isinstance(units, ValueUnits) else Network.value_units
 
     @value_units.setter
     def value_units(self, units: ValueUnits) -> None:

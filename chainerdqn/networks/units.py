@@ -65,7 +65,7 @@ class ValueUnits(Checked):
 
 
 def in_own_units() -> contextlib.AbstractContextManager[None]:
-    """In this block, calling a network gives its outputs as they are. Losses work on those."""
+    """In this block, calling a network that is no part of another gives its outputs as they are, for a loss."""
     return chainer.using_config("own_units", True)
 
 
@@ -81,6 +81,7 @@ def centres_and_spreads(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values = np.moveaxis(samples, 1, 0).reshape(samples.shape[1], -1)
     centres, spreads = np.zeros(len(values)), np.ones(len(values))
     others = ~((values == 0) | (values == 1)).all(axis=1)
+    spreads[~values.any(axis=1)] = 0  # it may be no flag, but a feature of any size that is at rest
     values, size = np.sort(values[others]).astype(np.float64), values.shape[1]
     deviations = values - values[:, size // 2, None]
     # Only the deviations that are not 0 count, or a feature that seldom moves would be huge when it does.

@@ -17,6 +17,7 @@ from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.base import Loop
 from chainerdqn.loops.replay import ReplayLoop, ReplayUpdates, TimingSettings
+from chainerdqn.networks.units import ValueUnits
 from chainerdqn.recipes.builder import Builder
 from chainerdqn.recipes.groups.environment import EnvSettings, ParallelSettings
 from chainerdqn.recipes.groups.learning import ExplorationSettings, LossSettings, OptimizerSettings
@@ -53,6 +54,8 @@ class Recipe(abc.ABC):
     original_flags: ClassVar[type[OriginalFlags] | None] = None
     # Whether the defaults follow the run's length, and give way to the settings that bound them.
     adapts: ClassVar[bool] = False
+    # Whether the updates keep the network's value units up to date. If not, initial weights keep only their scale.
+    follows_units: ClassVar[bool] = False
 
     def __init__(self, chosen: Mapping[str, Any] | None = None, /, **settings: Any) -> None:
         """`chosen` are defaults for one task, which take the place of the recipe's."""
@@ -97,7 +100,11 @@ class Recipe(abc.ABC):
     @classmethod
     def stretched(cls, stored: Mapping[str, Any], steps: Any) -> dict[str, Any]:
         """Those of a run's `stored` settings that follow its length, for a new length. The user's own numbers stay."""
-        before, after = (convert("steps", each, int | None, Rule(low=1)) for each in (stored.get("steps"), steps))
+        # A run of so many episodes has its schedules laid out for some number of steps all the same.
+        planned = stored.get("steps")
+        if not planned and stored.get("episodes"):
+            planned = stored.get("beta_steps") or stored.get("decay_steps") or None
+        before, after = (convert("steps", each, int | None, Rule(low=1)) for each in (planned, steps))
         if not (cls.adapts and before and after) or before == after:
             return {}
         usual, old, new = (cls(steps=each).settings for each in (None, before, after))
@@ -132,6 +139,8 @@ class Recipe(abc.ABC):
     def learner(self, builder: Builder, signature: Signature, batch_size: int, index: int = 0) -> Learner:
         """A new learner. `index` tells apart the generators of several learners in one run."""
         network, optimizer = builder.network(self.network, signature, index), self.optimizer.build(batch_size)
+        if not self.follows_units and network.value_units != (linear := ValueUnits(scale=network.value_units.scale)):
+            network.value_units = linear
         return builder.learner(LearnerParts(network, optimizer, self.loss.build(), signature, batch_size), index)
 
     @classmethod

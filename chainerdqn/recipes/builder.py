@@ -170,7 +170,7 @@ class Builder:
         self, learner: Learner, exploration: Exploration, signature: Signature, count: int, index: int = 0
     ) -> Policy:
         if self.own.explorer is not None:
-            exploration = Exploration(self.explorer(exploration.explorer, count, index))
+            exploration = Exploration(self.explorer(exploration.explorer, count, index), patience=exploration.patience)
         rng = self.generator("actor", index)
         return Policy(signature, learner.predict, count, exploration, rng, noisy=True, network=learner.model)
 

@@ -61,7 +61,7 @@ class GeneralNetwork(QuantileSettings):
 class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
-    adapts = True
+    adapts = follows_units = True
     run = RunSettings(steps=100_000, threads=1)
     environment = GeneralEnv(env="CartPole-v1", stack=1)
     network = GeneralNetwork()

@@ -11,7 +11,7 @@ import chainerdqn
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.bench.scorecard import FAMILIES, TaskEnv, random_mdp
 from chainerdqn.loops.novelty import Novelty
-from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.units import ValueUnits
 
@@ -83,6 +83,34 @@ def test_initial_weights_keep_their_units():
     np.testing.assert_allclose(first.standardizer.input_factor, again.standardizer.input_factor)
 
 
+def test_initial_weights_keep_their_scale_though_the_first_reward_comes_late():
+    class LatePrize(Prize):
+        is_due = False
+
+        def step(self, action):
+            return super().step(action * self.is_due)
+
+    class Switch(chainerdqn.Callback):
+        def on_step(self, run):
+            LatePrize.is_due = run.steps > 100
+
+    model = Tiny()
+    as_network(model).value_units = ValueUnits(scale=1e9)
+    chainerdqn.train("general", env=LatePrize, model=model, callbacks=Switch(), steps=400, **SMALL, target_every=64)
+    assert 1e6 < model.value_units.scale < 1e9
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [("mlp", {"warmup": 20}), ("pqn", {"envs": 8, "stack": 1}), ("general", {"double": True, "munchausen": None})],
+)
+def test_updates_that_know_no_knee_drop_that_of_the_initial_weights(recipe, settings):
+    model = Tiny()
+    as_network(model).value_units = ValueUnits(scale=7.0, knee=0.01, idle_value=-3.0)
+    chainerdqn.train(recipe, env=Prize, model=model, steps=40, **SMALL, **settings)
+    assert model.value_units.scale >= 7 and model.value_units == ValueUnits(scale=model.value_units.scale)
+
+
 def test_the_bonus_is_added_to_the_scaled_returns_until_its_end():
     returns = []
 
@@ -110,6 +138,25 @@ def test_idling_is_only_given_up_where_waiting_never_works():
     with_cliff = dataclasses.replace(maze, rewards=np.where(maze.rewards > 0, -1.0, maze.rewards))
     assert learnt(with_cliff, 600).value_units.idle_value == pytest.approx(0.75 * -0.005 / (1 - 0.995))
     assert learnt(FAMILIES["chance"][0](0.5, 0), 2000).value_units.idle_value is None
+
+
+class Thermostat(gymnasium.Env):
+    """Each step has a cost, and the lowest is that of staying in the middle."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(5), gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.level = self.steps = 0
+        return 0, {}
+
+    def step(self, action):
+        self.level, self.steps = min(max(self.level + action - 1, 0), 4), self.steps + 1
+        return self.level, -1.0 - abs(self.level - 2), False, self.steps == 50, {}
+
+
+def test_an_agent_stays_where_that_costs_least_before_its_values_have_summed_the_costs():
+    policy = chainerdqn.load_agent(chainerdqn.train(env=Thermostat, steps=600, **QUICK)).policy()
+    assert len({policy(2) for _ in range(30)}) == 1
 
 
 def test_a_resume_goes_on_in_the_middle_of_a_draw_and_of_idling():

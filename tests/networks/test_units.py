@@ -3,9 +3,11 @@ import numpy as np
 import pytest
 
 import chainerdqn
+from chainerdqn.agent import Learner
 from chainerdqn.networks import Layout, QNetwork, as_network
 from chainerdqn.networks.inference import predict
 from chainerdqn.networks.units import Standardizer, ValueUnits, centres_and_spreads
+from chainerdqn.replay import Batch
 
 from ..support import Tiny
 
@@ -54,6 +56,27 @@ def test_a_users_chain_keeps_its_units_in_its_file():
     chainerdqn.save_model(chain, "own.npz")
     agent = chainerdqn.load_agent(chainerdqn.load_model("own.npz", into=Tiny()))
     np.testing.assert_allclose(agent.q_values(X[0]), UNITS.values(outputs)[0], rtol=1e-5)
+
+
+def test_a_model_within_a_users_chain_gives_a_loss_the_values_that_it_gives_in_play():
+    chain, seen = chainer.Sequential(network()), []
+
+    def loss(online, target, batch):
+        seen.extend([online(X).array, target(X).array])
+        return chainer.functions.sum(online(batch.observations)), batch.returns
+
+    ones = np.ones(len(X), np.float32)
+    batch = Batch(np.arange(len(X)), X, np.zeros(len(X), int), ones, ones, X, ones, None)
+    Learner(chain, chainer.optimizers.SGD(0), loss).update(batch)
+    np.testing.assert_allclose(seen, [predict(chain, X)] * 2, rtol=1e-5)
+
+
+def test_a_feature_keeps_its_units_while_it_rests_at_0():
+    standardizer, samples = Standardizer((1,), knee=3), np.zeros((100, 1), np.float32)
+    standardizer.follow(samples + 1e-6 * (np.arange(100) < 5)[:, None], 0.0)
+    before = standardizer.input_factor.copy()
+    standardizer.follow(samples, 1.0)
+    assert standardizer.input_factor == before > 1e6
 
 
 def test_centres_and_spreads_ignore_outliers_and_leave_flags():

@@ -95,6 +95,14 @@ def test_a_new_length_gives_the_schedules_of_a_fresh_run(name):
         )
 
 
+@pytest.mark.parametrize("name", ["general", "quick", "pqn"])
+def test_so_does_a_length_in_steps_for_a_run_of_episodes(name):
+    kind = RECIPES[name]
+    settings = kind({"steps": 200_000}, episodes=50).settings
+    changes = kind.stretched(settings, "5e6") | {"steps": "5e6", "episodes": None}
+    assert kind(**settings | changes).settings == kind(steps="5e6").settings
+
+
 def test_resume_and_config_stretch_the_schedules_but_for_the_users_own(cli):
     short = ["--steps", 32, "--decay-steps", 32, "--epsilon-steps", 8, "--eval-every", 0]
     cli("train", "--env", "CartPole-v1", *short, "--out", "run")
