@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from typing import NamedTuple
 
 import psutil
@@ -11,7 +12,9 @@ import pytest
 from chainerdqn.cli import main
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # Child processes import the tests' environments and chains. At the end, the folder hides no installed package.
+    sys.path.append(str(config.rootpath))
     # A script's background job ignores Ctrl-C, and the processes to which tests send one would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

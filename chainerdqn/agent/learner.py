@@ -155,7 +155,8 @@ class Learner(Stateful):
         """Make the target network equal to the online one."""
         if self._as_copied.allows_recording and self._as_copied.holds([self.model]):
             self.target.copyparams(self.model)  # in place, so that recordings stay good
-            self.target.value_units = self.model.value_units
+            if self.target.value_units != self.model.value_units:  # a new attribute would end the recordings
+                self.target.value_units = self.model.value_units
         else:  # its passes may depend on any attribute
             self.target = self._frozen_copy()
 

@@ -45,7 +45,7 @@ class AdaptiveSettings(Settings):
         formerly=0.0,
     )
     novelty: float = option(0.3, "the bonus, beside scaled rewards, for reaching something new", high=1e6)
-    novelty_steps: int = option(50_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
+    novelty_steps: int = option(40_000, "steps until that bonus is 0", scales_down_to=SHORTEST)
 
 
 def reward_size(rewards: np.ndarray) -> float:

@@ -227,8 +227,13 @@ def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dic
     room = math.ceil(_REPLAY_BYTES / seen.bytes_per_step)
     if seen.has_chance and "channels" not in settings:
         # Only more tries of each action can tell luck from merit. More updates would learn the luck.
-        longer = {name: 2 * (vars(General.timing) | settings)[name] for name in _PACE}
-        settings |= longer | {"epsilon_end": 0.2}
+        settings |= {
+            "steps": 200_000,
+            "update_every": 32,
+            "target_every": 512,
+            "learning_rate": 1.5e-3,
+            "epsilon_end": 0.2,
+        }
     if more := max((times for least, times in _MORE_LEARNING.items() if seen.seconds_per_step >= least), default=0):
         settings |= {name: (vars(General.timing) | settings)[name] // more for name in _PACE}
     settings["capacity"] = min(max(steps or settings["steps"], General.replay.capacity), 10**6, room)
@@ -250,13 +255,13 @@ def _for_observations(signature: Signature) -> dict[str, Any]:
         # Bytes that are codes or flags would all but vanish if they were divided by 255.
         is_pixels = signature.dtype == np.uint8 and encoding.highest > 127
         network = {"stack": 4 if len(shape) < 4 else 1, "standardize": not is_pixels, "channels": (16, 32)}
-        pace = {"batch_size": 32, "update_every": 8, "target_every": 200, "learning_rate": 5e-4}
+        pace = {"batch_size": 32, "learning_rate": 5e-4}
         return {"steps": 500_000, **network, "hidden": (256,), **pace, "novelty": 0.0}
     if side >= 4 and len(shape) >= 3:
         # Small games: steps are cheap beside a convolution's update, and it takes many to see their later stages.
         # A board with few places for a window affords more channels.
         size = {"steps": 800_000, "channels": (16,)} if side > 4 else {"steps": 400_000, "channels": (64,)}
-        return {**size, "hidden": (128,), "batch_size": 64, "target_every": 400, "learning_rate": 1e-3}
+        return {**size, "hidden": (128,), "batch_size": 64, "update_every": 16, "target_every": 400}
     vectors = {"steps": General.run.steps, "hidden": General.network.hidden}
     if all(part.one_hot for part in encoding.parts):
         # One state says nothing about the next, so each action must go on being tried in each.

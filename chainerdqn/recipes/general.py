@@ -62,18 +62,18 @@ class General(DqnRecipe):
     """For any environment. Leave the recipe out, and its settings are fitted to the one that you name."""
 
     adapts = follows_units = True
-    run = RunSettings(steps=100_000, threads=1)
+    run = RunSettings(steps=80_000, threads=1)
     environment = GeneralEnv(env="CartPole-v1", stack=1)
     network = GeneralNetwork()
     loss = MunchausenLoss(double=False, huber=None)
-    optimizer = AdamSettings(learning_rate=1.5e-3, final_learning_rate=1e-5, decay_steps=100_000, clip_norm=10.0)
-    exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=10_000, detours=0.01)
+    optimizer = AdamSettings(learning_rate=1e-3, final_learning_rate=1e-5, decay_steps=80_000, clip_norm=10.0)
+    exploration = ExplorationSettings(epsilon_end=0.01, epsilon_steps=8000, detours=0.01)
     adaptive = AdaptiveSettings()
     returns = ReturnSettings(gamma=0.995, rewards="raw")
-    replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=8, beta_steps=100_000)
+    replay = ReplaySettings(capacity=100_000, batch_size=128, n_step=8, beta_steps=80_000)
     parallel = ParallelSettings(envs=16)
-    timing = TimingSettings(warmup=2000, update_every=16, target_every=256)
-    evaluation = EvaluationSettings(eval_every=25_000, eval_epsilon=0.0)
+    timing = TimingSettings(warmup=2000, update_every=8, target_every=200)
+    evaluation = EvaluationSettings(eval_every=20_000, eval_epsilon=0.0)
 
     def buffer(self, signature: Signature, envs: int, rng: np.random.Generator) -> ReplayBuffer:
         """Corrected returns are summed from single steps."""

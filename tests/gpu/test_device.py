@@ -33,6 +33,7 @@ from ..support import (
     flags,
     legacy_screens,
     newest_checkpoint,
+    records,
 )
 
 pytestmark = pytest.mark.gpu
@@ -64,7 +65,8 @@ RUNS = {
 
 def train(name, device, steps, out, **changes):
     recipe, settings = RUNS[name]
-    return chainerdqn.train(recipe, device=device, steps=steps, out=out, quiet=True, **settings | changes)
+    settings = {"eval_every": 0} | settings | changes  # whole games take the stand-in minutes
+    return chainerdqn.train(recipe, device=device, steps=steps, out=out, quiet=True, **settings)
 
 
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "curriculum"])
@@ -96,7 +98,10 @@ def test_a_run_moves_to_the_cpu_and_back(gpu, quick_start, name):
     shutil.copytree("run", "copy")
     for device in ("cpu", gpu):
         chainerdqn.resume("run", device=device, quiet=True)
-        assert_same_run("copy", "run")
+        # The final evaluation is played anew, and another device rounds its values otherwise.
+        assert records("copy")[:-2] == records("run")[:-2]
+        np.testing.assert_equal(*(read(newest_checkpoint(each))["loop"]["learner"] for each in ("copy", "run")))
+        np.testing.assert_equal(arrays("copy/model.npz"), arrays("run/model.npz"))
     assert chainerdqn.resume("run", steps=36, device="cpu", quiet=True).steps == 36
     assert chainerdqn.resume("run", steps=40, device=gpu, quiet=True).steps == 40
     assert chainerdqn.evaluate("run", 1, device=gpu).scores == chainerdqn.evaluate("run", 1).scores

@@ -122,7 +122,7 @@ def test_a_large_grid_of_small_codes_is_not_taken_for_pixels(high, standardize):
     assert choose({}, env).settings["standardize"] is standardize
 
 
-@pytest.mark.parametrize(("is_slippery", "steps"), [(False, 100_000), (True, 200_000)])
+@pytest.mark.parametrize(("is_slippery", "steps"), [(False, 80_000), (True, 200_000)])
 def test_chance_gets_more_steps(is_slippery, steps):
     assert choose({"env": "FrozenLake-v1", "env_args": {"is_slippery": is_slippery}}, None).run.steps == steps
 

@@ -148,7 +148,7 @@ def test_a_chunk_after_a_gap_is_dropped_and_the_actor_starts_afresh(monkeypatch)
 
     def collect(packed, weights, request, afresh):
         asked_afresh.append(afresh)
-        return Chunk(*next(answers), {}, {})
+        return Chunk(*next(answers), {}, {}, {})
 
     actor = SimpleNamespace(collect=SimpleNamespace(remote=collect))
     monkeypatch.setattr(fleet, "ray", SimpleNamespace(put=id, get=lambda x: x, wait=lambda x, timeout: (x, [])))
