@@ -35,8 +35,6 @@ _REPLAY_BYTES, _SAMPLE_BYTES = 2**30, 2**25
 _SLOW_STEP_SECONDS = 0.002
 # From these times for a step on, so many times the usual updates take less time than the steps do.
 _MORE_LEARNING = {0.004: 2, 0.02: 4}
-# Changed by one factor, these keep the number of updates.
-_PACE = "steps", "update_every", "target_every"
 
 
 class Fit(NamedTuple):
@@ -225,17 +223,13 @@ def _choose(maker: EnvMaker, findings: Findings, steps: int | None) -> tuple[dic
     signature = dataclasses.replace(maker.signature(), has_masks=findings.has_masks)
     seen, settings = _survey(maker, signature), _for_observations(signature)
     room = math.ceil(_REPLAY_BYTES / seen.bytes_per_step)
+    if more := max((times for least, times in _MORE_LEARNING.items() if seen.seconds_per_step >= least), default=0):
+        usual = vars(General.timing) | settings
+        settings |= {name: usual[name] // more for name in ("steps", "update_every", "target_every")}
     if seen.has_chance and "channels" not in settings:
         # Only more tries of each action can tell luck from merit. More updates would learn the luck.
-        settings |= {
-            "steps": 200_000,
-            "update_every": 32,
-            "target_every": 512,
-            "learning_rate": 1.5e-3,
-            "epsilon_end": 0.2,
-        }
-    if more := max((times for least, times in _MORE_LEARNING.items() if seen.seconds_per_step >= least), default=0):
-        settings |= {name: (vars(General.timing) | settings)[name] // more for name in _PACE}
+        longer = {"steps": 200_000, "update_every": 32, "target_every": 512, "learning_rate": 1.5e-3}
+        settings |= {"epsilon_end": 0.2} | ({} if more else longer)
     settings["capacity"] = min(max(steps or settings["steps"], General.replay.capacity), 10**6, room)
     # Where rewards already tell steps apart, a bonus only distracts from them.
     settings.setdefault("novelty", General.adaptive.novelty if seen.sameness >= 0.9 else 0.0)

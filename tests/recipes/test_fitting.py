@@ -108,7 +108,7 @@ def test_resume_and_config_stretch_the_schedules_but_for_the_users_own(cli):
     cli("train", "--env", "CartPole-v1", *short, "--out", "run")
     cli("train", "--config", "run", "--steps", 3000, "--warmup", 3000, "--decay-steps", 48, "--out", "again")
     assert "warning" not in cli("resume", "run", "--steps", 96).err
-    for folder, lengths in {"again": [48, 8, 1500, 0], "run": [96, 8, 500, 0]}.items():
+    for folder, lengths in {"again": [48, 8, 1500, 0], "run": [96, 8, 400, 0]}.items():
         assert [
             stored(folder)[name] for name in ("decay_steps", "epsilon_steps", "novelty_steps", "eval_every")
         ] == lengths
