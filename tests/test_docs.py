@@ -44,6 +44,7 @@ OPEN_WITH_COMMANDS = ["atari", "environments", "general", "ports", "runs", "stud
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in OPEN_WITH_COMMANDS)])
+@pytest.mark.slow
 def test_the_opening_commands_run(page, cli, no_curve):
     block = re.search(r"(?s)```\w*\n(.*?)```", (ROOT / page).read_text())[1].replace("\\\n", "")
     commands = [shlex.split(line, comments=True)[1:] for line in block.splitlines() if line.startswith("chainerdqn ")]
@@ -98,6 +99,7 @@ def test_the_architecture_page_names_every_file_that_an_observation_passes():
     assert not [name for name in ours if not name.startswith("_bundled") and f"`{name}`" not in page]
 
 
+@pytest.mark.slow
 def test_the_tutorial():
     page = (ROOT / "docs" / "tutorial.md").read_text()
     for name, source in re.findall(r"(?s)\sas\s`(\w+\.py)`.*?```python\n(.*?)```", page):

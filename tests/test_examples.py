@@ -47,6 +47,7 @@ def test_own_loss():
     assert chainerdqn.evaluate(example("own_loss")["run"].model, 5).mean > 60
 
 
+@pytest.mark.slow
 def test_search_with_optuna():
     pytest.importorskip("optuna")
     study = example("search_with_optuna")["study"]

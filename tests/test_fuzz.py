@@ -3,9 +3,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from .support import ROOT
 
 
+@pytest.mark.slow
 def test_mutated_models_and_checkpoints_load_or_are_refused(tmp_path):
     rounds = os.environ.get("CHAINERDQN_TEST_FUZZ_ROUNDS", "200")
     # The repository's root goes last on the path, so that the installed package is the one tested.

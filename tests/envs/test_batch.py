@@ -140,6 +140,7 @@ def global_states():
 
 
 @pytest.mark.parametrize("source", ["numpy", "python"])
+@pytest.mark.slow
 def test_draws_from_the_global_generators_follow_the_seed_wherever_they_are_made(source, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     own, before = {"env": lambda: Gambler(source, 0)}, global_states()

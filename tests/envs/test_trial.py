@@ -175,6 +175,7 @@ def assert_the_task_was_learnt(folder):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_one_instance_trains_is_evaluated_between_episodes_and_resumes_exactly(case, capsys):
     make, cause = CASES[case]
     chainerdqn.train("mlp", env=make(), steps=130, out="whole", **SETTINGS)

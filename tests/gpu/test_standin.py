@@ -68,6 +68,7 @@ def test_a_healthy_run_reports_no_fallback():
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_the_check_covers_the_frames_that_stay_on_the_gpu():
     small = "--env", BEACON, "--channels", "2", "2", "--hidden", "4", "--batch-size", "4", "--steps", "1"
     result = on_standin(*COMMAND, "train", "quick", *small, "--device", "cuda", fault="wrong-frames")
@@ -75,6 +76,7 @@ def test_the_check_covers_the_frames_that_stay_on_the_gpu():
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_kernel_that_stops_the_gpu_names_the_way_around_it():
     result = on_standin(*SMALL_RUN, "--device", "cuda", fault="crashing-kernel")
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and "--no-kernels" in result.stderr, result.stderr
@@ -88,6 +90,7 @@ print(cupy.ledger.contexts)
 
 
 @needs_compiler
+@pytest.mark.slow
 def test_a_run_on_the_second_gpu_never_touches_the_first():
     assert on_standin(sys.executable, "-c", SECOND_GPU).stdout == "{1}\n"
 

@@ -35,6 +35,7 @@ def test_the_unit_of_the_rewards_changes_nothing_but_the_unit_of_the_values():
 
 
 @pytest.mark.parametrize(("family", "level"), [("outliers", 1e8), ("scale", 1e-6), ("risk", 10), ("distraction", 12)])
+@pytest.mark.slow
 def test_it_learns(family, level):
     task = FAMILIES[family][0](level, 0)
     model = learnt(task, 16_000)

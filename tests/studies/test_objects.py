@@ -171,6 +171,7 @@ def mine():
 ]
 
 
+@pytest.mark.slow
 def test_a_notebooks_own_environment_model_and_loss_make_a_study_that_resumes():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in NOTEBOOK])

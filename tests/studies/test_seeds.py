@@ -31,6 +31,7 @@ from ..support import (
 SMALL = {"steps": 3000, "warmup": 2900, "hidden": 8, "eval_every": 0, "flush_seconds": 0}
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_resumes_and_each_seed_is_the_run_that_it_would_be_alone(cli):
     settings = SMALL | {"steps": 10**9, "warmup": 10**9}
     command = [*COMMAND, "train", "mlp", "--seeds", "1", "2", "--out", "study", *flags(settings)]
@@ -99,6 +100,7 @@ def test_runs_share_the_cores_and_the_memory(monkeypatch):
 @pytest.mark.posix
 @pytest.mark.skipif(usable_cores() < 2, reason="one core gets no child processes anyway")
 @pytest.mark.parametrize("processes", [None, 1])
+@pytest.mark.slow
 def test_runs_that_fill_the_cores_start_no_emulators_unless_asked(monkeypatch, processes):
     monkeypatch.setattr(workers, "usable_cores", lambda: 2)
     monkeypatch.setattr(workers, "free_memory", lambda: 10**12)

@@ -83,6 +83,7 @@ def assert_as_if_undisturbed(folder):
     assert ours == scalars("undisturbed")
 
 
+@pytest.mark.slow
 def test_kills_at_random_times_lose_nothing():
     rng, config, while_writing = random.Random(0), Path("run/config.json"), 0
     for kill in range(KILLS):

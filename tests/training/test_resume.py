@@ -79,6 +79,7 @@ def test_a_config_repeats_its_run_and_another_seed_does_not(cli):
         ("curriculum", {"agent_per_goal": False}),
     ],
 )
+@pytest.mark.slow
 def test_a_run_cannot_change_what_its_state_means(cli, name, edits):
     recipe, settings = RUNS[name]
     chainerdqn.train(recipe, steps=20, out="run", **settings)

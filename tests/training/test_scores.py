@@ -32,6 +32,7 @@ def train(model, env, steps, every, out="run", **changes):
     ],
     ids=["best on the lake", "rare wins on the lake", "blackjack"],
 )
+@pytest.mark.slow
 def test_fresh_games_cover_the_exact_value_and_average_to_it(monkeypatch, env, model, value, budget):
     monkeypatch.setattr(evaluator, "PERIODIC", budget / 40)
     monkeypatch.setattr(evaluator, "PLAYOFFS", 0)

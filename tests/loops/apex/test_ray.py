@@ -124,6 +124,7 @@ def test_a_learner_that_is_busy_when_the_head_dies_gets_a_signal(monkeypatch, ca
     assert "is gone" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_actors_exit_saves_the_run_and_a_private_ray_is_neither_found_nor_left_in_charge_of_signals():
     with program("failing") as process:
         assert process.wait() == 1
@@ -133,6 +134,7 @@ def test_an_actors_exit_saves_the_run_and_a_private_ray_is_neither_found_nor_lef
     assert stored_steps() == 384
 
 
+@pytest.mark.slow
 def test_an_atari_run_is_like_any_other_even_under_uv_run(cli):
     settings = ["--steps", "600", "--warmup", "400", "--capacity", "1k", "--actors", "1", "--envs", "2", "--out", "run"]
     # Ray looks for a parent whose command starts with `uv run`, and would have a uv that is not there start the actors.
