@@ -15,7 +15,7 @@ from chainerdqn._support.schema import option
 from chainerdqn.networks.base import BaseLayout, Composed, Noise, Quantiles
 from chainerdqn.networks.heads import COSINES, CategoricalHead, ImplicitQuantileHead, QuantileHead, ValueHead
 from chainerdqn.networks.levels import Run
-from chainerdqn.networks.torsos import Activation, ConvTorso, DenseTorso
+from chainerdqn.networks.torsos import Activation, ConvTorso, DenseTorso, Fovea
 from chainerdqn.networks.units import Standardizer
 from chainerdqn.ops.autograd.plans import recordable
 from chainerdqn.ops.dispatch import Tensor, align
@@ -24,6 +24,7 @@ MAX_WEIGHTS = 100_000_000
 MAX_ACTIVATIONS = 10_000_000
 MAX_QUANTILES = 256
 MOST_MIXED = 2048
+MOST_REACHES, WIDEST_FOVEA = 16, 512
 
 NATURE_CONVOLUTIONS = ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0))
 
@@ -43,6 +44,8 @@ class Layout(BaseLayout):
     differences: bool = False
     # Each is channels, kernel, stride and padding, and is followed by a ReLU.
     convolutions: tuple[tuple[int, int, int, int], ...] = option((), high=4096)
+    # The reaches of a fovea's bands on the first convolution's output; none for no fovea.
+    fovea: tuple[int, ...] = option((), high=WIDEST_FOVEA)
     batch_norm: bool = False
     goal_size: int = 0
     # LayerNorm over the channels of each pixel after each convolution (Gallici et al. 2024).
@@ -76,6 +79,8 @@ class Layout(BaseLayout):
             raise InputError("differences are for stacked vectors that are standardized", "add --no-differences")
         if self.levels:
             self._check_levels()
+        if self.fovea:
+            self._check_fovea()
         if self.batch_norm and self.channel_norm:
             raise InputError("convolutions have either batch_norm or channel_norm", "leave one out")
         if self.activations and (self.layer_norm or len(self.activations) != len(self.hidden)):
@@ -88,6 +93,15 @@ class Layout(BaseLayout):
             raise InputError(
                 f"a network of {weights:,} weights is over the limit of {MAX_WEIGHTS:,}", "use fewer units"
             )
+
+    def _check_fovea(self) -> None:
+        if self.fovea[0] or len(self.fovea) > MOST_REACHES or sorted(set(self.fovea)) != list(self.fovea):
+            raise InputError(
+                f"a fovea's reaches rise from 0, in at most {MOST_REACHES} steps, not as {self.fovea!r:.80}"
+            )
+        if not self.convolutions or max(self.feature_maps()[1][1:]) > WIDEST_FOVEA:
+            cause = f"a fovea needs a convolution whose output is at most {WIDEST_FOVEA} pixels high and wide"
+            raise InputError(cause, "use smaller frames, or add --no-fovea")
 
     def _check_levels(self) -> None:
         if self.quantiles or self.atoms > 1 or self.noise is not None:
@@ -128,6 +142,7 @@ class Layout(BaseLayout):
     def shared_widths(self) -> list[int]:
         """The input of the first dense layer, and the output of each shared one."""
         features = math.prod(self.feature_maps()[-1] if self.convolutions else self.observation)
+        features += (2 * len(self.fovea) + 1) ** 2 * self.convolutions[0][0] if self.fovea else 0
         return [features + self.goal_size, *self.hidden]
 
     def branch_widths(self, outputs: int) -> list[int]:
@@ -161,8 +176,9 @@ class QNetwork(Composed):
             if layout.standardize:
                 frame = math.prod(layout.observation[1:]) * layout.differences
                 self.standardizer = Standardizer(self._input_shape, layout.input_knee, frame)
-            norms = {"batch_norm": layout.batch_norm, "channel_norm": layout.channel_norm}
-            self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, scale=layout.scale, **norms)
+            conv = {name: getattr(layout, name) for name in ("scale", "batch_norm", "channel_norm")}
+            fovea = Fovea(layout.feature_maps()[1], layout.fovea) if layout.fovea else None
+            self.conv_torso = ConvTorso(self._input_shape[0], layout.convolutions, rng, **conv, fovea=fovea)
             dense = {name: getattr(layout, name) for name in ("layer_norm", "slope", "activations")}
             self.dense_torso = DenseTorso(layout.shared_widths(), rng, **dense)
             self.head = _head(layout, rng)

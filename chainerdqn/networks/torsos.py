@@ -27,8 +27,50 @@ _ACTIVATIONS = {
 }
 
 
+class Fovea(chainer.Link):
+    """Finds one thing in feature maps, and pools them around it: finely near it, and coarsely far away.
+
+    If that thing is the player, what the network learns in one place holds in all.
+    `reaches` are the greatest distances of the bands from the middle one outward. One more on each side has the rest.
+    """
+
+    is_recordable = True
+    # The scores' factor. It lets the gaze narrow within the first thousands of updates.
+    SHARPNESS = 4.0
+
+    def __init__(self, maps: tuple[int, int, int], reaches: Sequence[int]) -> None:
+        super().__init__()
+        with self.init_scope():
+            # An even gaze favours nothing.
+            self.W = chainer.Parameter(0.0, (1, maps[0], 3, 3))
+        self.down, self.across = (bands(side, reaches) for side in maps[1:])
+
+    def device_resident_accept(self, visitor: chainer.device_resident.DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        self.down, self.across = visitor.visit_array(self.down), visitor.visit_array(self.across)
+
+    def forward(self, maps: Tensor) -> chainer.Variable:
+        return ops.fovea(maps, self.W, self.down, self.across, self.SHARPNESS)
+
+    def middle_cells(self) -> np.ndarray:
+        """A row like a view, which is 1 in the 3 x 3 cells around the gaze and 0 elsewhere."""
+        cells = np.pad(np.ones((3, 3), np.float32), self.down.shape[1] // 2 - 1)
+        return cells.repeat(self.W.shape[1])[None]
+
+
+def bands(side: int, reaches: Sequence[int]) -> np.ndarray:
+    """[gaze, band, line]. Dividing by the root of a band's width gives all bands a like spread."""
+    offsets = np.arange(side) - np.arange(side)[:, None]
+    rings = np.searchsorted(reaches, abs(offsets))
+    members = (np.sign(offsets) * rings)[:, None] == np.arange(-len(reaches), len(reaches) + 1)[:, None]
+    return (0.7 * members / np.sqrt(np.maximum(members.sum(axis=2).max(axis=0), 1))[:, None]).astype(np.float32)
+
+
 class ConvTorso(chainer.Chain):
-    """Scales pixels, and applies convolutions given as (channels, kernel, stride, padding), each with a ReLU."""
+    """Scales pixels, and applies convolutions given as (channels, kernel, stride, padding), each with a ReLU.
+
+    With a `fovea` on the first one's output, the result is flat, and ends with the fovea's view.
+    """
 
     is_recordable = True
 
@@ -41,10 +83,12 @@ class ConvTorso(chainer.Chain):
         scale: float = 1 / 255,
         batch_norm: bool = False,
         channel_norm: bool = False,
+        fovea: Fovea | None = None,
     ) -> None:
         super().__init__()
         self.scale, self.frozen_statistics = scale, False
         with self.init_scope():
+            self.fovea = fovea
             self.conv, self.batch_norm = chainer.ChainList(), chainer.ChainList()
             self.channel_norm = chainer.ChainList()
         for shape in convolutions:
@@ -56,16 +100,24 @@ class ConvTorso(chainer.Chain):
                 self.channel_norm.append(L.LayerNormalization(channels))
 
     def forward(self, x: Tensor) -> chainer.Variable:
-        for index, link in enumerate(self.conv):
-            scale = self.scale if index == 0 else 1.0
-            if len(self.batch_norm):
-                with chainer.using_config("train", chainer.config.train and not self.frozen_statistics):
-                    x = ops.batch_norm(ops.conv_block(x, link, scale=scale), self.batch_norm[index], slope=0.0)
-            elif len(self.channel_norm):
-                x = ops.layer_norm(ops.conv_block(x, link, scale=scale), self.channel_norm[index], slope=0.0)
-            else:
-                x = ops.conv_block(x, link, slope=0.0, scale=scale)
-        return x
+        h = first = self._layer(0, x)
+        for index in range(1, len(self.conv)):
+            h = self._layer(index, h)
+        return h if self.fovea is None else ops.join(h.reshape(len(h), -1), self.fovea.forward(first))
+
+    def view(self, x: Tensor) -> chainer.Variable:
+        """The fovea's part of the result."""
+        assert self.fovea is not None
+        return self.fovea.forward(self._layer(0, x))
+
+    def _layer(self, index: int, x: Tensor) -> chainer.Variable:
+        link, scale = self.conv[index], self.scale if index == 0 else 1.0
+        if len(self.batch_norm):
+            with chainer.using_config("train", chainer.config.train and not self.frozen_statistics):
+                return ops.batch_norm(ops.conv_block(x, link, scale=scale), self.batch_norm[index], slope=0.0)
+        if len(self.channel_norm):
+            return ops.layer_norm(ops.conv_block(x, link, scale=scale), self.channel_norm[index], slope=0.0)
+        return ops.conv_block(x, link, slope=0.0, scale=scale)
 
 
 class DenseTorso(chainer.Chain):

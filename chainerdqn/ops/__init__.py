@@ -5,6 +5,7 @@ from chainerdqn.ops.blocks import (
     conv_block,
     dense,
     dueling,
+    fovea,
     gru,
     join,
     layer_norm,

@@ -37,6 +37,16 @@ def conv_block(
     return apply(kernel("Convolution", images), (x if images.dtype == np.float32 else images, link.W, link.b), *options)
 
 
+@falls_back_to(stock.fovea)
+def fovea(x: Tensor, W: Tensor, down: Array, across: Array, scale: float) -> Variable:
+    """Pools images [B, C, H, W] in N x N cells around a gaze, which gives [B, N * N * C].
+
+    The gaze is the softmax over all pixels of `scale` times their convolution with the one filter `W` [1, C, 3, 3].
+    `down[g, n, y]` is the weight of row y in band n for a gaze in row g, and `across` is the same for columns.
+    """
+    return apply(kernel("Fovea", array_of(x)), (x, W), down, across, scale)
+
+
 @falls_back_to(stock.dense)
 def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
     """Flattens all axes but the first."""

@@ -34,6 +34,16 @@ def conv_block(
     return y if pool is None else F.max_pooling_2d(y, *pool)
 
 
+def fovea(x: Tensor, W: Tensor, down: Array, across: Array, scale: float) -> Variable:
+    (_, channels, height, width), bands = x.shape, down.shape[1]
+    gaze = F.softmax(F.convolution_2d(x, W, pad=1).reshape(-1, height * width) * scale).reshape(-1, height, width)
+    rows = F.linear(F.sum(gaze, axis=2), down.reshape(height, -1).T).reshape(-1, bands, height)
+    columns = F.linear(F.sum(gaze, axis=1), across.reshape(width, -1).T).reshape(-1, bands, width)
+    strips = F.matmul(rows, F.transpose(x, (0, 2, 1, 3)).reshape(-1, height, channels * width))
+    cells = F.matmul(strips.reshape(-1, bands * channels, width), F.transpose(columns, (0, 2, 1)))
+    return F.transpose(cells.reshape(-1, bands, channels, bands), (0, 1, 3, 2)).reshape(-1, bands * bands * channels)
+
+
 def dense(x: Tensor, link: L.Linear, *, slope: float | None = None) -> Variable:
     return activate(link(as_float(x, link)), slope)
 

@@ -96,6 +96,8 @@ class Builder:
     own: UserObjects = UserObjects()
     # The file of the initial weights.
     init: StrPath | None = None
+    # Whether a checkpoint will bring the weights.
+    was_saved: bool = False
     # The data or the demonstrations.
     log: Log | None = None
     # Closed when the run ends.
@@ -148,6 +150,8 @@ class Builder:
                 raise InputError(f"the model never uses its lazy parameter {name}", "remove it, or give its size")
         if self.init and index == 0:
             self._load_initial_weights(self.init, network)
+        elif self.own.model is None and not self.was_saved:
+            settings.prepare(network, spec, self.generator("preparation", index))
         network.environment = spec
         network.freeze_statistics(False)
         return network if self.device.is_candidate else self.device.place(network)
@@ -201,3 +205,5 @@ class Builder:
             raise InputError(f"{what} learnt from screens without their background", remedy)
         if theirs.game and ours.subtracts_background and not theirs.subtracts_background:
             raise InputError(f"{what} learnt from screens with their background", "add --no-subtract-background")
+        if theirs.subtracts_background and (source := theirs.atari.background) != ours.atari.background:
+            raise InputError(f"{what} learnt with another background", f"add --background {source}")

@@ -1,11 +1,13 @@
 """Our own recipe, for the best score per minute on two CPU cores."""
 
+import contextlib
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainerdqn._support.schema import option
 from chainerdqn._support.system import usable_threads
+from chainerdqn.agent.aiming import aim
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.loops.replay import TimingSettings
@@ -24,10 +26,26 @@ class SmallNetwork(QNetworkSettings):
         (16, 32), "images: the channels of the two convolutions", low=1, high=4096, fixed=True
     )
     hidden: tuple[int, ...] = option((256,), "the units of each hidden layer", low=1, fixed=True)
+    fovea: bool = option(
+        False, "Atari: also see the screen from the player's place", fixed=True, atari_only=True, formerly=False
+    )
+    aim_steps: int = option(
+        24_000,
+        "Atari: steps of random play before the run, from which the fovea learns to find the player",
+        high=10**6,
+        most_of_run=0.06,
+        atari_only=True,
+        formerly=24_000,
+    )
 
     def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
         layers = self.layers() | self.torso(signature, spec)
         return q_network(signature, spec, rng, **layers, hidden=self.hidden, layer_norm=True)
+
+    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator) -> None:
+        if network.conv_torso.fovea is not None:
+            with contextlib.closing(spec.make_game()) as game:
+                aim(network.conv_torso, game, network.actions, spec.stack, self.aim_steps, rng)
 
     def torso(self, signature: Signature, spec: EnvSpec) -> Layers:
         return {
@@ -35,6 +53,7 @@ class SmallNetwork(QNetworkSettings):
             "scale": 1 / 16 if spec.subtracts_background else 1 / 255,
             # Windows that do not overlap read each pixel once.
             "convolutions": ((self.channels[0], 4, 4, 0), (self.channels[1], 3, 3, 0)),
+            "fovea": (0, 1, 3, 6) if self.fovea and spec.game else (),
         }
 
 
@@ -52,8 +71,8 @@ class Quick(DqnRecipe):
 
     adapts = True
     run = RunSettings(steps=1_600_000, threads=_THREADS)
-    environment = AtariSettings(subtract_background=True, sticky=0.25, noops=0)
-    network = QuickNetwork(quantiles=8)
+    environment = AtariSettings(subtract_background=True, background="play", sticky=0.25, noops=0)
+    network = QuickNetwork(channels=(16, 16), hidden=(128, 256), fovea=True, quantiles=8)
     loss = MunchausenLoss(double=False, huber=1.0)
     optimizer = AdamSettings(
         learning_rate=5e-4, final_learning_rate=2e-5, decay_steps=1_600_000, adam_eps=5e-5, clip_norm=10.0

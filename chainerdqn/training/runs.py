@@ -115,7 +115,7 @@ def resume(
     find_recipe(stored.recipe)  # a resume never chooses one
     with claim(folder), fitted(stored.recipe, settings, own, _learnt_by(folder), resumes=True) as fit:
         # Once there is a checkpoint, the file of initial weights may well be gone.
-        was_saved = any(folder.glob("checkpoints/[0-9]*")) or (folder / "model.npz").exists()
+        was_saved = fit.builder.was_saved = any(folder.glob("checkpoints/[0-9]*")) or (folder / "model.npz").exists()
         driver = Driver(fit, folder, stored, None if was_saved else fit.recipe.run.init, hooks, quiet)
         driver.restore()
         for name in changes.keys() & LENGTHS:

@@ -84,6 +84,22 @@ cdef extern from "kernels/kernels.h" nogil:
         float *gy
         float *gx
 
+    ctypedef struct fovea_call:
+        dim batch, channels, bands
+        pair input
+        float scale
+        float *x
+        float *w
+        float *down
+        float *across
+        float *y
+        float *kept
+        float *gy
+        float *gx
+        float *gw
+
+    dim fovea_kept(const fovea_call *)
+
     ctypedef struct activation_call:
         dim size
         float slope
@@ -143,7 +159,7 @@ cdef extern from "kernels/kernels.h" nogil:
         const char *name
         kernel conv_forward, conv_backward, deconv_forward, deconv_backward
         kernel dense_forward, dense_backward, gru_forward, gru_backward, lstm_step
-        kernel pool_forward, pool_backward, apply_activation
+        kernel pool_forward, pool_backward, fovea_forward, fovea_backward, apply_activation
         kernel batch_norm_forward, batch_norm_backward, layer_norm_forward, layer_norm_backward
         kernel optimizer_step, apply_noise, transpose_batch
 
@@ -180,6 +196,7 @@ ctypedef fused any_call:
     activation_call
     conv_call
     dense_call
+    fovea_call
     grid_call
     gru_call
     loss_call

@@ -211,3 +211,34 @@ cdef class Pooling:
         p.gy, p.gx = floats(gy), floats(gx)
         run(active.pool_backward, &p)
         return (gx,)
+
+
+@cython.final
+cdef class Fovea:
+    """`ops.fovea` describes it."""
+
+    cdef fovea_call call
+    cdef ndarray x, w, down, across, kept
+    cdef readonly ndarray y
+
+    def __cinit__(self, x, w, down, across, float scale):
+        cdef fovea_call *f = &self.call
+        require(checked(x).ndim == 4 and checked(down).ndim == checked(across).ndim == 3)
+        f.batch, f.channels, f.input.y, f.input.x = x.shape
+        f.bands, f.scale = down.shape[1], scale
+        require(checked(w).ndim == 4 and w.shape == (1, f.channels, 3, 3))
+        require(down.shape == (f.input.y, f.bands, f.input.y) and across.shape == (f.input.x, f.bands, f.input.x))
+        require(max(f.bands, f.channels, f.input.y, f.input.x) < MAX_STEP, "images that are too large")
+        self.x, self.w, self.down, self.across = in_rows_of_channels(x), in_c_order(w), in_c_order(down), in_c_order(across)
+        self.y, self.kept = new_matrix(f.batch, f.bands * f.bands * f.channels), new_matrix(f.batch, fovea_kept(f))
+        f.x, f.w, f.down, f.across = floats(self.x), floats(self.w), floats(self.down), floats(self.across)
+        f.y, f.kept = floats(self.y), floats(self.kept)
+        run(active.fovea_forward, f)
+
+    def backward(self, gy, bint want_gx):
+        cdef fovea_call f = self.call
+        gy = in_c_order(checked_gradient(gy, self.y))
+        gx, gw = new_like(self.x, True), new_like(self.w)
+        f.gy, f.gx, f.gw = floats(gy), floats(gx), floats(gw)
+        run(active.fovea_backward, &f)
+        return gx if want_gx else None, gw

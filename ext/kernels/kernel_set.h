@@ -2,6 +2,7 @@
 #include "activation.h"
 #include "conv.h"
 #include "dense.h"
+#include "fovea.h"
 #include "norm.h"
 #include "optimizers.h"
 #include "pooling.h"
@@ -20,6 +21,8 @@ const kernel_set KERNEL_SET = {
     .lstm_step = lstm_step,
     .pool_forward = pool_forward,
     .pool_backward = pool_backward,
+    .fovea_forward = fovea_forward,
+    .fovea_backward = fovea_backward,
     .apply_activation = apply_activation,
     .batch_norm_forward = batch_norm_forward,
     .batch_norm_backward = batch_norm_backward,

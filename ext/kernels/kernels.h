@@ -68,6 +68,21 @@ typedef struct {
     float *gx;
 } pool_call;
 
+typedef struct {
+    dim batch, channels, bands;
+    pair input;
+    float scale;
+    const float *x, *w;         /* NHWC, like gx; [channels, 3, 3] */
+    const float *down, *across; /* [height, bands, height] and [width, bands, width] */
+    float *y, *kept;            /* [batch, bands, bands, channels]; [batch, fovea_kept], for the backward pass */
+    const float *gy;
+    float *gx, *gw;
+} fovea_call;
+
+static inline dim fovea_kept(const fovea_call *f) {
+    return f->input.y * f->input.x + f->bands * (f->input.y + f->input.x + f->input.x * f->channels);
+}
+
 /* Without gy, `out` is x activated. With it, x is that result, and `out` is the gradient. */
 typedef struct {
     dim size;
@@ -129,6 +144,7 @@ typedef struct {
     kernel gru_forward, gru_backward;               /* gru_call */
     kernel lstm_step;                               /* lstm_call */
     kernel pool_forward, pool_backward;             /* pool_call */
+    kernel fovea_forward, fovea_backward;           /* fovea_call */
     kernel apply_activation;                        /* activation_call */
     kernel batch_norm_forward, batch_norm_backward; /* norm_call */
     kernel layer_norm_forward, layer_norm_backward; /* norm_call */

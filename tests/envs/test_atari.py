@@ -1,3 +1,5 @@
+import zlib
+
 import ale_py
 import cv2
 import numpy as np
@@ -39,6 +41,22 @@ def test_subtracting_the_background_leaves_the_same_game_and_little_but_sprites(
         assert outcome == same_outcome
         assert changes.dtype == np.uint8 and np.array_equal(changes, abs(screen - background))
     assert 0 < np.count_nonzero(changes) < 0.1 * changes.size
+
+
+def test_the_background_of_random_play_has_no_ghost_of_the_player():
+    plain, opening, play = (
+        Atari("breakout", AtariProtocol(noops=0, **fields))
+        for fields in ({}, {"subtract_background": True}, {"subtract_background": True, "background": "play"})
+    )
+    for game in plain, opening, play:
+        game.reset(seed=0)
+    for _ in range(20):
+        screens = [game.step(game.action_names.index("LEFT"))[0] for game in (plain, opening, play)]
+    # In the paddle's rows, short of the right wall, where random play keeps it for long.
+    paddle, with_ghost, without = (screen[74:79, 5:-10].any(axis=0) for screen in screens)
+    assert paddle.any() and np.array_equal(without, paddle) and with_ghost.sum() > paddle.sum() + 5
+    # Models depend on every pixel of it.
+    assert zlib.crc32(play.screen.background) == 2088261215
 
 
 @pytest.mark.parametrize("game", ["qbert", "tetris"])

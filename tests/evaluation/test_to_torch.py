@@ -26,6 +26,8 @@ LAYOUTS = [
     PIXELS | {"hidden": (8,), "layer_norm": True, "slope": 0.1, "observation": (12, 13), "quantiles": 1},
     PIXELS | {"batch_norm": True, "goal_size": 3, "branch": 6, "dueling": True, "slope": 0.01},
     PIXELS | {"branch": 6, "dueling": True, "noise": 0.5, "atoms": 11, "observation": (2, 3, 12, 13)},
+    PIXELS | {"fovea": (0, 1), "hidden": (8,)},
+    PIXELS | {"fovea": (0,), "channel_norm": True},
     PIXELS | {"channel_norm": True, "hidden": (8,), "dueling": True, "quantiles": 5, "standardize": True},
     PIXELS | {"hidden": (8,), "dueling": True, "quantiles": 5, "implicit": True},
     {"observation": (3,), "hidden": (9,) * 7, "activations": get_args(Activation)},

@@ -11,6 +11,7 @@ import pytest
 from chainerdqn import ops
 from chainerdqn.agent import losses
 from chainerdqn.agent.learner import moved
+from chainerdqn.networks.torsos import Fovea
 from chainerdqn.ops import stock
 from chainerdqn.ops.devices import to_host
 
@@ -92,6 +93,18 @@ def test_layer_norm(check, seed):
     rows, columns = pick(rng, 1, 3, 33), pick(rng, 3, 31, 256, 257, 600)
     link = filled(L.LayerNormalization(columns), rng, normal)
     check("layer_norm", [normal(rng, rows, columns) + 3], [link], 1e-4, slope=pick(rng, *SLOPES))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (3, 5, 7, 4), (2, 16, 21, 21), (2, 30, 2, 33)])
+def test_the_fovea(cupy, in_both_orders, shape):
+    rng = np.random.default_rng(0)
+    x, link = normal(rng, *shape), Fovea(shape[1:], (0, 1, 3))
+    link.W.array[...] = normal(rng, *link.W.shape) / (3 * shape[1])
+    results = in_both_orders(lambda: outcome(lambda x, link: link(x), [x], [link], cupy))
+    assert not ops.fallbacks()
+    expected = outcome(lambda x, link: stock.fovea(x, link.W, link.down, link.across, link.SHARPNESS), [x], [link], np)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result, wanted, 1e-4)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (32, 9), (101, 18), (3, 4, 51)])

@@ -8,6 +8,7 @@ import pytest
 
 from chainerdqn import ops
 from chainerdqn._ext import kernels
+from chainerdqn.networks.torsos import Fovea
 
 from .oracle import SLOPES, assert_close, check_against_stock, eighths, filled, normal, pick
 
@@ -244,3 +245,23 @@ def test_reshape():
         [filled(L.Convolution2D(3, 6, 2), rng)],
         rng,
     )
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_fovea(seed):
+    rng = np.random.default_rng(seed)
+    shape = pick(rng, 1, 3, 8, 16, 19, 32), pick(rng, 1, 2, 5, 21), pick(rng, 1, 3, 17, 21, 40)
+    link = Fovea(shape, pick(rng, (0,), (0, 1, 3, 6), tuple(range(16))))
+    link.W.array[...] = normal(rng, *link.W.shape) * pick(rng, 0, 0.02, 0.2, 0.5) / np.sqrt(shape[0])
+    check_against_stock(lambda x, link: link(x), [normal(rng, pick(rng, 1, 4, 9), *shape)], [link], rng, 2e-4)
+
+
+def test_a_foveas_view_is_the_same_wherever_the_thing_that_it_finds_stands():
+    link, x = Fovea((2, 9, 12), (0, 1, 3)), np.zeros((2, 2, 9, 12), np.float32)
+    link.W.array[0, 0, 1, 1] = 100
+    for image, (row, column) in zip(x, [(2, 3), (7, 8)], strict=True):
+        image[0, row, column], image[1, row - 1, column + 3] = 1, 2
+    expected = np.zeros((7, 7, 2))
+    # The second thing is in the band just above the gaze, and in one of two columns to its right.
+    expected[3, 3, 0], expected[2, 5, 1] = 0.7**2, 2 * 0.7**2 / np.sqrt(2)
+    np.testing.assert_allclose(link(x).array, [expected.ravel()] * 2, rtol=1e-5, atol=1e-7)

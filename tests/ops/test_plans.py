@@ -99,6 +99,7 @@ BOTH = {"update", "predict"}
         ({"quantiles": 4, "dueling": True}, QLearning(double=True), BOTH),
         ({"atoms": 5}, CategoricalQLearning(), BOTH),
         (PIXELS | {"layer_norm": True, "dueling": True, "quantiles": 8}, MUNCHAUSEN, BOTH),
+        (PIXELS | {"fovea": (0, 1)}, QLearning(), BOTH),
         (PIXELS | {"channel_norm": True, "standardize": True}, QLearning(), BOTH),
         (PIXELS | {"batch_norm": True}, QLearning(), {"predict"}),
         ({"noise": 0.5}, QLearning(), {"predict"}),

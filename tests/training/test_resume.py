@@ -26,6 +26,8 @@ PONG = {
 }
 GRID = {"capacity": 90, "warmup": 40, "batch_size": 4, "target_every": 30, "hidden": 16, "epsilon_steps": 50}
 EVALUATED = {"eval_every": 50, "eval_episodes": 1}
+# By default, this follows the length that a run starts with.
+AIMED = {"aim_steps": 30}
 RUNS = {
     "mspacman": (
         "mspacman",
@@ -38,9 +40,12 @@ RUNS = {
     "mlp": ("mlp", GRID | EVALUATED | {"alpha": 0.5}),
     "nature": ("nature", PONG | {"update_every": 20}),
     "rainbow": ("rainbow", PONG | {"hidden": 16, "update_every": 3}),
-    "quick": ("quick", PONG | {"envs": 2, "update_every": 1, "overlap": True, "epsilon_steps": 50, "detours": 0.9}),
+    "quick": (
+        "quick",
+        PONG | {"envs": 2, "update_every": 1, "epsilon_steps": 50, "detours": 0.9} | AIMED,
+    ),
     "qr-dqn": ("mlp", GRID | EVALUATED | {"quantiles": 4, "alpha": 0.5}),
-    "iqn": ("quick", PONG | {"envs": 2, "hidden": 16, "quantiles": 4, "implicit": True}),
+    "iqn": ("quick", PONG | {"envs": 2, "hidden": 16, "quantiles": 4, "implicit": True} | AIMED),
     "pqn": ("pqn", {"env": "Pong", "max_steps": 40, "envs": 3, "rollout": 8, "batch_size": 10, "hidden": 16}),
 }
 

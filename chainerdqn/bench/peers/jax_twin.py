@@ -10,6 +10,7 @@ import optax
 
 from chainerdqn.agent.objectives import QLearning
 from chainerdqn.networks import Layout, QNetwork
+from chainerdqn.networks.torsos import Fovea, bands
 from chainerdqn.replay import Batch
 
 Weights = dict[str, jax.Array]
@@ -23,6 +24,14 @@ def _weights(model: QNetwork) -> Weights:
     return {name: jnp.array(each.array.transpose(axes[each.ndim])) for name, each in model.namedparams()}
 
 
+def _view(maps: jax.Array, scorer: jax.Array, reaches: tuple[int, ...]) -> jax.Array:
+    scores = jax.lax.conv_general_dilated(maps, scorer, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+    gaze = jax.nn.softmax(Fovea.SHARPNESS * scores[..., 0], (1, 2))
+    rows = jnp.einsum("bg,gny->bny", gaze.sum(2), bands(maps.shape[1], reaches))
+    columns = jnp.einsum("bg,gmx->bmx", gaze.sum(1), bands(maps.shape[2], reaches))
+    return jnp.einsum("bmx,bnxc->bnmc", columns, jnp.einsum("bny,byxc->bnxc", rows, maps)).reshape(len(maps), -1)
+
+
 def _outputs(layout: Layout, weights: Weights, x: jax.Array) -> jax.Array:
     """Q-values, or quantiles [batch, actions, quantiles]."""
 
@@ -30,14 +39,16 @@ def _outputs(layout: Layout, weights: Weights, x: jax.Array) -> jax.Array:
         return h @ weights[f"{name}/W"] + weights[f"{name}/b"]
 
     if layout.convolutions:
-        x = x.transpose(0, 2, 3, 1) * jnp.float32(layout.scale)
+        x, views = x.transpose(0, 2, 3, 1) * jnp.float32(layout.scale), []
         for index, (_, _, stride, pad) in enumerate(layout.convolutions):
             shape = (stride, stride), [(pad, pad)] * 2
             x = jax.lax.conv_general_dilated(
                 x, weights[f"/conv/{index}/W"], *shape, dimension_numbers=("NHWC", "HWIO", "NHWC")
             )
             x = jax.nn.relu(x + weights[f"/conv/{index}/b"])
-        x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+            if layout.fovea and not index:
+                views.append(_view(x, weights["/fovea/W"], layout.fovea))
+        x = jnp.concatenate([x.transpose(0, 3, 1, 2).reshape(len(x), -1), *views], 1)
     for index in range(len(layout.hidden)):
         x = dense(f"/hidden/{index}", x)
         if layout.layer_norm:

@@ -4,6 +4,7 @@ ALE's own sticky actions live partly outside its snapshots, and reseeding it rel
 runs deterministically here, and sticky actions, frame skips and no-ops draw on the episode's generator.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -14,7 +15,7 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Checked, option
 from chainerdqn._support.system import with_plain_name
-from chainerdqn.envs.atari.screen import RamReader, ScreenReader
+from chainerdqn.envs.atari.screen import Background, RamReader, ScreenReader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class AtariProtocol(Checked):
     screen: Literal["grey", "raw"] = "grey"
     # Show each pixel's distance from the background, so that what moves or has gone stands alone on black.
     subtract_background: bool = False
+    background: Background = "opening"
     size: tuple[int, int] = option((84, 84), low=1, high=160)
     skip: tuple[int, int] = option((4, 4), low=1, high=32)
     max_of_two: bool = True
@@ -122,7 +124,7 @@ class Atari(gymnasium.Env):
         self._start_rgb, self._start_lives = self.ale.getScreenRGB(), self.ale.lives()
         self._start_observation = self.screen.observe()
         if protocol.subtract_background:
-            self.screen.find_background()
+            self.screen.subtract(_background(game, arguments.mode, arguments.difficulty, protocol))
             self._start_observation = self.screen.without_background(self._start_observation)
         # A snapshot misses something that Qbert and Tetris set in their first frame; so let every game come after one.
         self.ale.act(Action.NOOP)
@@ -189,6 +191,14 @@ class Started(gymnasium.Wrapper):
                 result = observation, result[1] + reward, *rest
         self._lives = result[4]["lives"]
         return result
+
+
+@functools.lru_cache(16)
+def _background(game: str, mode: int | None, difficulty: int | None, protocol: AtariProtocol) -> np.ndarray:
+    """It takes thousands of frames, and a process may hold dozens of instances of its game."""
+    ale = _load(game, AtariArguments(mode=mode, difficulty=difficulty))
+    ale.reset_game()
+    return protocol.screen_reader(ale, False).find_background(protocol.background)
 
 
 def _load(game: str, arguments: AtariArguments) -> ALEInterface:

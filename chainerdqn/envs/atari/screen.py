@@ -1,5 +1,8 @@
 """An emulator's screen as a network sees it: grey, shrunk, and perhaps without its background."""
 
+import random
+from typing import Literal
+
 import gymnasium
 import numpy as np
 from ale_py import Action, ALEInterface
@@ -7,8 +10,9 @@ from ale_py import Action, ALEInterface
 from chainerdqn._ext.screens import Shrinker
 
 _UNKNOWN_GREY = 256
-# Models depend on this number. It is odd, so that each median is a value that was seen.
-_BACKGROUND_FRAMES = 63
+Background = Literal["opening", "play"]
+# The screens, and the frames before each. Models depend on these. An odd count makes each median a value that was seen.
+_BACKGROUND_PLAY = {"opening": (63, 1), "play": (127, 24)}
 
 
 class ScreenReader:
@@ -49,13 +53,22 @@ class ScreenReader:
         if self._shrinker:
             self._shrinker.subtract(background)
 
-    def find_background(self) -> None:
-        """Plays the game's first second, and takes the median. Its first screen won't do: Pong's has other colours."""
-        screens = []
-        for _ in range(_BACKGROUND_FRAMES):
-            self._ale.act(Action.NOOP)
+    def find_background(self, source: Background) -> np.ndarray:
+        """Plays, and takes the median. The first screen won't do: Pong's has other colours.
+
+        The opening is the game's first second. The player stands in it, and so leaves a ghost on every later screen.
+        """
+        ale, screens, (count, frames) = self._ale, [], _BACKGROUND_PLAY[source]
+        # Of all generators, only this method promises the same numbers in every release.
+        draw, actions = random.Random(0).random, ale.getMinimalActionSet() if source == "play" else [Action.NOOP]
+        for _ in range(count):
+            action = actions[int(draw() * len(actions))]
+            for _ in range(frames):
+                ale.act(action)
             screens.append(self.observe())
-        self.subtract(np.sort(screens, axis=0, kind="stable")[_BACKGROUND_FRAMES // 2])
+            if source == "play" and ale.game_over():
+                ale.reset_game()
+        return np.sort(screens, axis=0, kind="stable")[count // 2].copy()
 
     def without_background(self, screen: np.ndarray) -> np.ndarray:
         if self.background is None:

@@ -14,6 +14,7 @@ from chainerdqn.networks.heads import NoisyLinear
 from chainerdqn.networks.serialization import arrays_of
 from chainerdqn.networks.torsos import DenseTorso
 from chainerdqn.networks.units import BEND, MOST_EXPONENT, Standardizer
+from chainerdqn.ops.devices import to_host
 
 # PyTorch's name for each array of a Chainer link.
 _NAMES = {
@@ -110,7 +111,12 @@ def _convolutions(model: QNetwork) -> nn.Module:
         if model.layout.channel_norm:
             layers.append(modules.ChannelNorm(_layer_norm(torso.channel_norm[index])))
         layers.append(_relu(0))
-    return layers
+    if (fovea := torso.fovea) is None:
+        return layers
+    conv, first = nn.Conv2d(fovea.W.shape[1], 1, 3, padding=1, bias=False), len(layers) // len(torso.conv)
+    scores = nn.Sequential(_with_weights(conv, fovea), modules.Scale(fovea.SHARPNESS))
+    bands = (torch.tensor(to_host(each)) for each in (fovea.down, fovea.across))
+    return modules.Foveated(layers[:first], layers[first:], scores, *bands)
 
 
 def _hidden(torso: DenseTorso, layout: Layout) -> nn.Module:

@@ -138,6 +138,24 @@ class ChannelNorm(nn.Module):
         return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+class Foveated(nn.Module):
+    """The flattened output of all the layers, and then a fovea's view of that of the `first`: see `ops.fovea`."""
+
+    def __init__(self, first: nn.Module, rest: nn.Module, scores: nn.Module, down: Tensor, across: Tensor) -> None:
+        super().__init__()
+        self.first, self.rest, self.scores = first, rest, scores
+        self.register_buffer("down", down, persistent=False)
+        self.register_buffer("across", across, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps = self.first(x)
+        gaze = self.scores(maps).flatten(1).softmax(1).unflatten(1, maps.shape[2:])
+        rows = torch.einsum("bg,gny->bny", gaze.sum(2), self.down)
+        columns = torch.einsum("bg,gmx->bmx", gaze.sum(1), self.across)
+        view = torch.einsum("bmx,bnxc->bnmc", columns, torch.einsum("bny,bcyx->bnxc", rows, maps))
+        return torch.cat([self.rest(maps).flatten(1), view.flatten(1)], 1)
+
+
 class NoisyLinear(nn.Module):
     """Draws factorised Gaussian noise in training mode, and uses its means otherwise."""
 

@@ -143,6 +143,26 @@ class Convolution:
         return gx, gw, gb
 
 
+class Fovea:
+    def __init__(self, x: Array, w: Array, down: Array, across: Array, scale: float) -> None:
+        x, down = checked(x), checked(down)
+        require(x.ndim == 4 and down.ndim == 3, "shapes that do not fit")
+        (images, channels, height, width), bands = x.shape, down.shape[1]
+        matrices = checked(down, (height, bands, height)), checked(across, (width, bands, width))
+        self._x, self._kept = x, new(images, height * width + (1 + bands) * (height + width) + bands * channels * width)
+        shape = struct.pack("4if", channels, height, width, bands, scale)
+        self._given = shape, x, checked(w, (1, channels, 3, 3)), *matrices, self._kept
+        self.y = new(images, bands * bands * channels)
+        launch("fovea", images, *self._given, self.y)
+
+    def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array]:
+        images, channels = self._x.shape[:2]
+        gx, each, gw = new(*self._x.shape), new(images, 9 * channels), new(1, channels, 3, 3)
+        launch("fovea_backward", images, *self._given, checked(gy, self.y.shape), new(*self._kept.shape), gx, each)
+        launch("sum_rows", blocks_for(gw), *each.shape, each, gw)
+        return gx if want_gx else None, gw
+
+
 class Dense:
     def __init__(self, x: Array, w: Array, b: Array | None, slope: float | None) -> None:
         x, w = checked(x), checked(w)

@@ -8,6 +8,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.system import usable_cores
 from chainerdqn.envs.atari.game import AtariProtocol
+from chainerdqn.envs.atari.screen import Background
 from chainerdqn.envs.encoding import ChannelAxis
 from chainerdqn.envs.names import canonical_id
 from chainerdqn.envs.spec import EnvSpec
@@ -67,10 +68,17 @@ class StackSettings(EnvSettings):
 class AtariSettings(StackSettings):
     subtract_background: bool = option(
         False,
-        "Atari: show only how each screen differs from the game's opening",
+        "Atari: show only how each screen differs from the game's background",
         fixed=True,
         atari_only=True,
         formerly=False,
+    )
+    background: Background = option(
+        "opening",
+        "Atari: the background is the median of the game's first second, or of random play",
+        fixed=True,
+        atari_only=True,
+        formerly="opening",
     )
     sticky: float = option(0.0, "Atari: the chance that a frame repeats the last action", high=1, atari_only=True)
     noops: int = option(30, "Atari: the most no-op frames at the start of a game", high=1000, atari_only=True)

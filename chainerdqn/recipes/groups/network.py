@@ -23,6 +23,9 @@ class NetworkSettings(Settings, abc.ABC):
     def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
         """A new network for the observations and actions of `signature`."""
 
+    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator) -> None:
+        """Work on the weights of a network from `build`, unless a file is about to replace them."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class QNetworkSettings(NetworkSettings):
