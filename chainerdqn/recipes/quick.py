@@ -70,16 +70,16 @@ class Quick(DqnRecipe):
     """An agent for any Atari game, within 20 minutes on two CPU cores."""
 
     adapts = True
-    run = RunSettings(steps=2_000_000, threads=_THREADS)
+    run = RunSettings(steps=1_750_000, threads=_THREADS)
     environment = AtariSettings(subtract_background=True, background="play", sticky=0.25, noops=0)
     network = QuickNetwork(channels=(16, 16), hidden=(128, 256), fovea=True, quantiles=8)
     loss = MunchausenLoss(double=False, huber=1.0)
     optimizer = AdamSettings(
-        learning_rate=3.5e-4, final_learning_rate=2e-5, decay_steps=2_000_000, adam_eps=5e-5, clip_norm=10.0
+        learning_rate=3.5e-4, final_learning_rate=2e-5, decay_steps=1_750_000, adam_eps=5e-5, clip_norm=10.0
     )
     exploration = ExplorationSettings(epsilon_end=0.003, epsilon_steps=60_000, detours=0.04)
     returns = ReturnSettings(rewards="power")
-    replay = ReplaySettings(capacity=1_000_000, batch_size=64, n_step=4, alpha=0.5, beta_steps=2_000_000)
+    replay = ReplaySettings(capacity=1_000_000, batch_size=48, n_step=4, alpha=0.5, beta_steps=1_750_000)
     parallel = ParallelSettings(envs=32, env_processes=None)
     timing = TimingSettings(warmup=5000, update_every=16, target_every=2000, overlap=True)
     evaluation = EvaluationSettings(eval_every=500_000)
