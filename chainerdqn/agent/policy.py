@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.exploration import Detours, EpsilonGreedy, Exploration, Idling
 from chainerdqn.agent.losses import masked
 from chainerdqn.agent.memory import Memory
+from chainerdqn.agent.rewards import UNSHAPED, Shaping
 from chainerdqn.envs.batch import EnvBatch, Observations
 from chainerdqn.envs.caller import Caller
 from chainerdqn.envs.signature import Columns, Signature
@@ -19,21 +20,6 @@ from chainerdqn.networks.inference import recall
 
 # Gives Q-values [rows, actions] for observations, their goals if any, and a generator for noisy layers if they draw.
 Predict = Callable[[np.ndarray, np.ndarray | None, np.random.Generator | None], np.ndarray]
-
-# What is learnt from in place of the raw reward. Scores always count the raw one.
-Rewards = Literal["raw", "clip", "root", "power"]
-REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "raw": lambda rewards: rewards,
-    "clip": lambda rewards: np.minimum(np.maximum(rewards, -1.0), 1.0),
-    # As clipping up to 8. Beyond that it keeps the order of rewards, in a range that one learning rate suits.
-    "root": lambda rewards: _clipped_or(rewards, (np.sqrt(abs(rewards) + 1) - 1) / 2),
-    # Closer to the score: a rare large reward is worth going out of one's way for.
-    "power": lambda rewards: _clipped_or(rewards, (abs(rewards) / 8) ** 0.75),
-}
-
-
-def _clipped_or(rewards: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.copysign(np.maximum(np.minimum(abs(rewards), 1), sizes), rewards)
 
 
 class Policy(Stateful):
@@ -171,10 +157,9 @@ class Actor(Stateful):
     """
 
     def __init__(
-        self, envs: EnvBatch, policy: Policy, rewards: Rewards = "raw", limit_is_terminal: bool = False
+        self, envs: EnvBatch, policy: Policy, shaping: Shaping = UNSHAPED, limit_is_terminal: bool = False
     ) -> None:
-        self.envs, self.policy, self.rewards = envs, policy, rewards
-        self._shape_rewards, self._limit_is_terminal = REWARDS[rewards], limit_is_terminal
+        self.envs, self.policy, self.shaping, self._limit_is_terminal = envs, policy, shaping, limit_is_terminal
         # Those that were sent, until their steps are received.
         self.actions: np.ndarray | None = None
 
@@ -212,7 +197,7 @@ class Actor(Stateful):
         self.policy.see(record)
         stops = record["terminated"] | record["truncated"] if self._limit_is_terminal else record["terminated"]
         record["stops"] = stops | (record["next_lives"] < record["lives"]) if "lives" in record else stops
-        record["reward"] = self._shape_rewards(record["reward"])
+        record["reward"] = self.shaping(record)
         return record
 
     def get_state(self) -> State:

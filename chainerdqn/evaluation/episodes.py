@@ -17,7 +17,8 @@ from chainerdqn._support.schema import Rule, convert
 from chainerdqn._support.seeds import generator, global_seed
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.own import try_network
-from chainerdqn.agent.policy import Actor, Policy, Rewards, random_policy
+from chainerdqn.agent.policy import Actor, Policy, random_policy
+from chainerdqn.agent.rewards import UNSHAPED, Shaping
 from chainerdqn.envs.batch import EnvBatch
 from chainerdqn.envs.maker import EnvMaker, OwnEnv
 from chainerdqn.envs.signature import Columns
@@ -111,7 +112,7 @@ class Episodes:
         spec: EnvSpec,
         envs: EnvBatch,
         rng: np.random.Generator,
-        rewards: Rewards = "raw",
+        shaping: Shaping = UNSHAPED,
         opponent: Opponent = at_random,
     ) -> None:
         signature, count = envs.signature, envs.count
@@ -123,7 +124,7 @@ class Episodes:
         else:
             exploration = Exploration(EpsilonGreedy(spec.epsilon))
             policy = Policy(signature, functools.partial(predict, network), count, exploration, rng, network=network)
-        self._network, self._actor = network, Actor(envs, policy, rewards)
+        self._network, self._actor = network, Actor(envs, policy, shaping)
         self._longest = max(LONGEST_EPISODE, spec.atari.max_steps, spec.max_steps or 0)
         self.scores, self.lengths, self.goals = np.zeros(count), np.zeros(count, int), np.zeros(count, int)
         # Whether each episode goes on, and whether a limit ended it before it ended by itself.

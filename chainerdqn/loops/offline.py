@@ -13,7 +13,7 @@ from chainerdqn._support.schema import Settings, option
 from chainerdqn._support.state import State, Stateful
 from chainerdqn.agent.learner import Learner
 from chainerdqn.agent.losses import MASK, SHOWN, masked
-from chainerdqn.agent.policy import REWARDS, Rewards
+from chainerdqn.agent.rewards import REWARDS, Rewards
 from chainerdqn.agent.schedules import SHORTEST, Linear
 from chainerdqn.envs.batch import select
 from chainerdqn.envs.signature import Signature

@@ -82,7 +82,7 @@ class Apex(Recipe):
                 signature=signature,
                 envs=envs,
                 chunk_steps=fleet.chunk_steps,
-                rewards=self.returns.rewards,
+                shaping=self.returns.shaping(),
                 gamma=gamma,
                 n_step=replay.n_step,
                 seed=builder.seed,

@@ -13,6 +13,7 @@ from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import EpsilonGreedy, Exploration
 from chainerdqn.agent.policy import Actor
+from chainerdqn.agent.rewards import Shaping
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.atari.game import GYM_V0, AtariProtocol
 from chainerdqn.envs.signature import Signature
@@ -116,7 +117,7 @@ class Async(Recipe):
         for index, exploration in enumerate(explorations):
             envs = builder.envs()
             policy = builder.policy(learner, exploration, signature, envs.count, index)
-            workers.append(Worker(Actor(envs, policy, "clip"), self.returns.gamma))
+            workers.append(Worker(Actor(envs, policy, Shaping("clip")), self.returns.gamma))
         envs_shown = [builder.maker.instance(index) for index in range(settings.actors)]
         show = builder.closing(LiveView(envs_shown)).show if settings.show_training else None
         return builder.closing(AsyncLoop(workers, learner, settings, show))

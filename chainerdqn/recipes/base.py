@@ -208,7 +208,7 @@ class DqnRecipe(Recipe):
     ) -> ReplayLoop:
         policy = builder.policy(learner, self.exploration.build(self.timing.warmup), signature, envs.count, index)
         buffer = self.buffer(signature, envs.count, builder.generator("replay", index))
-        actor = Actor(envs, policy, self.returns.rewards)
+        actor = Actor(envs, policy, self.returns.shaping())
         return ReplayLoop(actor, learner, buffer, self.updates(builder, signature), self.timing)
 
     def buffer(self, signature: Signature, envs: int, rng: np.random.Generator) -> ReplayBuffer:

@@ -10,7 +10,7 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import Conservative, Objective
-from chainerdqn.agent.policy import Rewards
+from chainerdqn.agent.rewards import Rewards
 from chainerdqn.agent.schedules import Linear
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec

@@ -6,7 +6,7 @@ from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath
 from chainerdqn._support.schema import option
 from chainerdqn.agent.objectives import Cloning, Conservative, Objective
-from chainerdqn.agent.policy import Rewards
+from chainerdqn.agent.rewards import Rewards
 from chainerdqn.envs.signature import Signature
 from chainerdqn.loops.adaptive import AdaptiveSettings
 from chainerdqn.loops.base import Loop

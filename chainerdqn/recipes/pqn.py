@@ -52,6 +52,6 @@ class Pqn(Recipe):
         learner = self.learner(builder, builder.signature, self.rollouts.batch_size)
         envs = builder.parallel_envs(self.parallel)
         exploration = self.exploration.build(warmup=envs.count * self.rollouts.rollout)
-        actor = Actor(envs, builder.policy(learner, exploration, builder.signature, envs.count), self.returns.rewards)
+        actor = Actor(envs, builder.policy(learner, exploration, builder.signature, envs.count), self.returns.shaping())
         rate = builder.learning_rate(self.optimizer)
         return RolloutLoop(actor, learner, self.rollouts, self.returns.gamma, rate, builder.generator("rollouts"))

@@ -78,7 +78,7 @@ class Quick(DqnRecipe):
         learning_rate=3.5e-4, final_learning_rate=2e-5, decay_steps=1_750_000, adam_eps=5e-5, clip_norm=10.0
     )
     exploration = ExplorationSettings(epsilon_end=0.003, epsilon_steps=60_000, detours=0.04)
-    returns = ReturnSettings(rewards="power")
+    returns = ReturnSettings(rewards="power", life_cost=1.0)
     replay = ReplaySettings(capacity=1_000_000, batch_size=48, n_step=4, alpha=0.5, beta_steps=1_750_000)
     parallel = ParallelSettings(envs=32, env_processes=None)
     timing = TimingSettings(warmup=5000, update_every=16, target_every=2000, overlap=True)

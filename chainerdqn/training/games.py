@@ -11,6 +11,7 @@ import numpy as np
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.seeds import draw_seed, generator, global_seed
 from chainerdqn._support.state import State
+from chainerdqn.agent.rewards import Shaping
 from chainerdqn.envs.batch import EnvBatch
 from chainerdqn.evaluation.episodes import LONGEST_EPISODE, Episodes
 from chainerdqn.evaluation.matches import Opponent, at_random
@@ -130,7 +131,8 @@ class Arena:
         builder, settings, actor = fit.builder, fit.recipe.settings, getattr(loop, "actor", None)
         self._builder, self._maker = builder, builder.maker
         self._signature = dataclasses.replace(self._maker.signature(), has_lives=builder.signature.has_lives)
-        self._gamma, self._rewards = settings["gamma"], actor.rewards if actor else settings["rewards"]
+        shaping = Shaping(**{name: settings[name] for name in Shaping._fields if name in settings})
+        self._gamma, self._shaping = settings["gamma"], actor.shaping if actor else shaping
         self._first = 0 if fit.is_alone else builder.instances
         spec, registered = self._maker.spec, getattr(self._maker.instance(self._first), "spec", None)
         self._has_limit = spec.game or spec.max_steps or getattr(registered, "max_episode_steps", None)
@@ -166,7 +168,7 @@ class Arena:
             self._envs = self._builder.closing(envs)
         else:
             self._envs.reseed(generators)
-        episodes = Episodes(network, self._maker.spec, self._envs, generator(seed, "player"), self._rewards, opponent)
+        episodes = Episodes(network, self._maker.spec, self._envs, generator(seed, "player"), self._shaping, opponent)
         episodes.begun = len(sample.games)
         with global_seed(draw_seed(generator(seed, "global generators"))):
             look_at = _FIRST_LOOK

@@ -6,7 +6,8 @@ import pytest
 from gymnasium.spaces import Discrete
 
 from chainerdqn.agent.exploration import Detours
-from chainerdqn.agent.policy import REWARDS, random_policy
+from chainerdqn.agent.policy import random_policy
+from chainerdqn.agent.rewards import REWARDS
 from chainerdqn.envs.encoding import Encoding
 from chainerdqn.envs.signature import Signature
 

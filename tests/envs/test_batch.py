@@ -10,6 +10,7 @@ import pytest
 import chainerdqn
 from chainerdqn import RunError
 from chainerdqn.agent.policy import Actor, random_policy
+from chainerdqn.agent.rewards import Shaping
 from chainerdqn.envs.atari.game import AtariProtocol
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.spec import EnvSpec
@@ -49,7 +50,7 @@ def actor_in(env, spec=EnvSpec(), count=1, seed=0, **options):  # noqa: B008
 
 @pytest.mark.parametrize(("limit_is_terminal", "last_discount"), [(False, 0.5), (True, 0)])
 def test_the_replay_holds_what_the_policy_saw(limit_is_terminal, last_discount):
-    actor = actor_in(Counter(), EnvSpec(stack=3), rewards="clip", limit_is_terminal=limit_is_terminal)
+    actor = actor_in(Counter(), EnvSpec(stack=3), shaping=Shaping("clip"), limit_is_terminal=limit_is_terminal)
     buffer, seen, totals = ReplayBuffer(8, (3, 5, 6), np.uint8, stack=3, gamma=0.5), [], []
     for _ in range(5):
         for record in actor.begin():
@@ -66,6 +67,13 @@ def test_the_replay_holds_what_the_policy_saw(limit_is_terminal, last_discount):
     assert batch.discounts[order].tolist() == [0.5, 0, 0.5, last_discount, 0.5]
     assert set(batch.returns) == {1}
     assert totals[2:] == [[False, 15, 3], [True, 20, 4], [False, 5, 1]]
+
+
+def test_a_lost_life_costs_the_learner_but_not_the_score():
+    actor = actor_in(Counter(), shaping=Shaping("clip", life_cost=3))
+    records = [actor.step()[-1] for _ in range(6)]
+    assert [record["reward"].item() for record in records] == [1, -2, 1, 1, 1, -2]
+    assert [record["score"].item() for record in records] == [5, 10, 15, 20, 5, 10]
 
 
 @pytest.mark.parametrize("reward", [float("inf"), None, "much", [1, 2]])

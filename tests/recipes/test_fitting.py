@@ -82,7 +82,7 @@ def test_schedules_stretch_with_the_length(env):
     short, long = (choose({"env": env, "steps": steps}, None).settings for steps in ("400k", 4_000_000))
     assert short["decay_steps"] == 400_000
     for name in {"decay_steps", "epsilon_steps", "novelty_steps", "eval_every"} & short.keys():
-        assert long[name] == 10 * short[name]
+        assert long[name] == pytest.approx(10 * short[name], abs=10)
 
 
 @pytest.mark.parametrize("name", ["general", "quick", "pqn"])

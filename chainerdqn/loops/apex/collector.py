@@ -11,7 +11,8 @@ from chainerdqn._support.seeds import generator
 from chainerdqn._support.state import State
 from chainerdqn.agent.exploration import Exploration, Explorer
 from chainerdqn.agent.learner import checked_priorities
-from chainerdqn.agent.policy import Actor, Policy, Rewards
+from chainerdqn.agent.policy import Actor, Policy
+from chainerdqn.agent.rewards import Shaping
 from chainerdqn.envs.batch import concatenate
 from chainerdqn.envs.maker import EnvMaker
 from chainerdqn.envs.signature import Columns, Signature
@@ -32,7 +33,7 @@ class Assignment:
     signature: Signature
     envs: int
     chunk_steps: int
-    rewards: Rewards
+    shaping: Shaping
     gamma: float
     n_step: int
     seed: int
@@ -95,5 +96,5 @@ class Collector:
         rng = generator(job.seed, "series", request)
         envs = job.maker.batch(job.signature, [rng] * job.envs, first=job.index * job.envs)
         policy = Policy(job.signature, functools.partial(predict, job.model), job.envs, Exploration(job.explorer), rng)
-        self._actor = Actor(envs, policy, job.rewards)
+        self._actor = Actor(envs, policy, job.shaping)
         self._series, self._number = uuid.uuid4().hex, 0

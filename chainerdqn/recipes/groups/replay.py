@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainerdqn._support.schema import Settings, option
-from chainerdqn.agent.policy import Rewards
+from chainerdqn.agent.rewards import Rewards, Shaping
 from chainerdqn.agent.schedules import SHORTEST, Linear, Schedule
 from chainerdqn.envs.signature import Signature
 from chainerdqn.replay import ReplayBuffer
@@ -24,6 +24,16 @@ class ReturnSettings(DiscountSettings):
     life_loss: bool = option(
         False, 'a fall in info["lives"] ends the return, though not the game; on for Atari games', fixed=True
     )
+    life_cost: float = option(
+        0.0,
+        "with life_loss: what a lost life takes from the reward that is learnt",
+        high=1e6,
+        fixed=True,
+        formerly=0.0,
+    )
+
+    def shaping(self) -> Shaping:
+        return Shaping(self.rewards, self.life_cost)
 
 
 @dataclass(frozen=True, kw_only=True)
