@@ -88,7 +88,7 @@ def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(c
 
 def test_the_architecture_page_names_every_file_that_an_observation_passes():
     package, files = Path(chainerdqn.__file__).parent, set()
-    with built(Quick(envs=2, env_processes=0, warmup=32, epsilon_steps=1, capacity=200)) as loop:
+    with built(Quick(envs=2, env_processes=0, warmup=32, epsilon_steps=1, capacity=200, aim_steps=0)) as loop:
         while loop.steps < 128:
             sys.setprofile((lambda frame, *_: files.add(Path(frame.f_code.co_filename))) if loop.steps > 96 else None)
             loop.advance(ENDLESS)

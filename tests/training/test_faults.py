@@ -120,7 +120,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(cli, monkeypatch, nu
 
 @pytest.mark.parametrize("number", SIGNALS)
 def test_a_signal_to_every_process_of_the_job_still_saves(number):
-    settings = flags({"device": "cpu", "capacity": 500, "envs": 2, "max_steps": 20, "flush_seconds": 0})
+    settings = flags({"device": "cpu", "capacity": 500, "envs": 2, "max_steps": 20, "flush_seconds": 0, "aim_steps": 0})
     with start("train", "quick", "--out", "run", "--emulator-processes", "2", *settings) as process:
         wait_for(lambda: Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").stat().st_size, process)
         for emulator in [] if IS_WINDOWS else psutil.Process(process.pid).children():
