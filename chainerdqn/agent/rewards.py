@@ -24,7 +24,7 @@ def _clipped_or(rewards: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 class Shaping(NamedTuple):
     rewards: Rewards = "raw"
-    # Where an agent sees nothing more to gain, a free death ends the life before it can find anything.
+    # If dying were free, an agent that saw nothing more to gain would die before it found anything.
     life_cost: float = 0.0
 
     def __call__(self, record: Columns) -> np.ndarray:
