@@ -183,11 +183,12 @@ class Arena:
         ample = min(MARGIN * usual, LONGEST_EPISODE // 2)
         patience, longest = max(PATIENCE, ample), math.inf if self._has_limit else max(ENDLESS, ample)
         rows, playing, waited = np.arange(len(episodes.is_open)), dict[int, _OpenGame](), sample.waited
-        has_ended = True
+        # Neighbours share a process, so games take the rows in the order 0, 4, 2, 6, 1 and so on.
+        order, has_ended = np.array(sorted(rows, key=lambda row: f"{row:032b}"[::-1])), True
         while True:
             may_start = has_ended and waited < budget.waiting
             if may_start and (count := self._to_start(sample, len(playing), budget, usual)) > 0:
-                starting = ~episodes.is_open & (np.cumsum(~episodes.is_open) <= count)
+                starting = np.isin(rows, order[~episodes.is_open[order]][: int(min(count, len(rows)))])
                 episodes.start(starting)
                 playing |= {row: _OpenGame(self._gamma) for row in rows[starting].tolist()}
             if not playing:
