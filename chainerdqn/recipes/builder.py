@@ -98,6 +98,8 @@ class Builder:
     init: StrPath | None = None
     # Whether a checkpoint will bring the weights.
     was_saved: bool = False
+    # Whether long work goes unannounced.
+    quiet: bool = True
     # The data or the demonstrations.
     log: Log | None = None
     # Closed when the run ends.
@@ -151,7 +153,7 @@ class Builder:
         if self.init and index == 0:
             self._load_initial_weights(self.init, network)
         elif self.own.model is None and not self.was_saved:
-            settings.prepare(network, spec, self.generator("preparation", index))
+            settings.prepare(network, spec, self.generator("preparation", index), self.quiet)
         network.environment = spec
         network.freeze_statistics(False)
         return network if self.device.is_candidate else self.device.place(network)

@@ -114,7 +114,8 @@ def fitted(
         maker = LogMaker(spec, log)
     with contextlib.closing(maker):
         kinds = {
-            "life_loss": maker.has("ale") and not log,
+            # Whoever gives a lost life a cost means lives to count.
+            "life_loss": bool(maker.has("ale") or ("life_cost" in given and recipe.settings["life_cost"])) and not log,
             "goal_input": maker.has("is_goal_task") or own.model_takes_goals,
         }
         recipe = kind(kinds | chosen, **given)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chainerdqn._support.messages import tell
 from chainerdqn._support.schema import option
 from chainerdqn._support.system import usable_threads
 from chainerdqn.agent.aiming import aim
@@ -42,8 +43,10 @@ class SmallNetwork(QNetworkSettings):
         layers = self.layers() | self.torso(signature, spec)
         return q_network(signature, spec, rng, **layers, hidden=self.hidden, layer_norm=True)
 
-    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator) -> None:
+    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator, quiet: bool) -> None:
         if network.conv_torso.fovea is not None:
+            if self.aim_steps >= 1000 and not quiet:
+                tell(f"Finding the player on the screen, from {self.aim_steps:,} random steps.")
             with contextlib.closing(spec.make_game()) as game:
                 aim(network.conv_torso, game, network.actions, spec.stack, self.aim_steps, rng)
 

@@ -102,7 +102,7 @@ class Driver:
         functions: dict[str, Any] = {"loss": builder.own.loss, "explorer": builder.own.explorer}
         with_state = {name: each for name, each in functions.items() if hasattr(each, "get_state")}
         untried = {name: copy.deepcopy(each.get_state()) for name, each in with_state.items()}
-        has_choice = builder.device.is_candidate
+        has_choice, builder.quiet = builder.device.is_candidate, quiet
         self.loop = recipe.build(builder)
         self._chosen_device = builder.device.name if has_choice else stored.chosen_device
         for name, state in untried.items():

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import chainer.functions as F
 import gymnasium
 import numpy as np
@@ -63,3 +65,15 @@ def test_only_a_new_network_is_aimed(tmp_path, monkeypatch):
     chainerdqn.train("quick", out=tmp_path / "second", init=run.folder / "model.npz", **settings)
     chainerdqn.train("quick", out=tmp_path / "third", fovea=False, **settings)
     assert calls == [6]
+
+
+@pytest.mark.parametrize("quiet", [False, True])
+def test_the_wait_for_the_aiming_is_announced(quiet, monkeypatch, capsys):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(quick, "aim", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        chainerdqn.train("quick", env="Pong", out="run", quiet=quiet)
+    assert ("from 24,000 random steps" in capsys.readouterr().err) != quiet
+    assert not Path("run").exists()

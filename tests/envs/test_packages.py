@@ -88,10 +88,11 @@ def test_no_key_of_info_ends_a_return_unless_the_user_asks(lives):
         def _info(self):
             return {"lives": -self.time if lives == "falling" else lives, "goal_reached": True}
 
-    for asked in [{}, {"life_loss": True}] if lives == "falling" else [{}]:
+    for asked in [{}, {"life_loss": True}, {"life_cost": 1000}] if lives == "falling" else [{}]:
         run = chainerdqn.train("mlp", env=lambda: Mortal(None), steps=30, n_step=1, **SHORT, **asked)
         time, mark = (batch := stored_items(run)).next_observations.T
         assert np.array_equal(batch.discounts == 0, bool(asked) | (time == 2 + (8 * mark).astype(int)))
+        assert ((batch.returns < -900) == ("life_cost" in asked)).all()
 
 
 def test_lives_count_in_an_atari_game_of_the_users_own():

@@ -23,7 +23,7 @@ class NetworkSettings(Settings, abc.ABC):
     def build(self, signature: Signature, spec: EnvSpec, rng: np.random.Generator) -> Network:
         """A new network for the observations and actions of `signature`."""
 
-    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator) -> None:
+    def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator, quiet: bool) -> None:
         """Work on the weights of a network from `build`, unless a file is about to replace them."""
 
 

@@ -26,7 +26,7 @@ class ReturnSettings(DiscountSettings):
     )
     life_cost: float = option(
         0.0,
-        "with life_loss: what a lost life takes from the reward that is learnt",
+        "what a lost life takes from the reward that is learnt; giving it turns life_loss on",
         high=1e6,
         fixed=True,
         formerly=0.0,
