@@ -92,8 +92,7 @@ def xvfb(tmp_path, monkeypatch):
         server.terminate()
 
 
-@pytest.fixture
-def no_curve(monkeypatch):
-    """Drawing curve.png takes longer than the rest of a very short run."""
-    for name in ("draw", "save"):
-        monkeypatch.setattr(f"chainerdqn.training.curves.{name}", lambda *arguments: None)
+@pytest.fixture(autouse=True)
+def _no_curve(monkeypatch):
+    """Drawing curve.png takes longer than the rest of a very short run. Subprocesses and shared runs still draw it."""
+    monkeypatch.setattr("chainerdqn.training.driver.Driver._draw", lambda *arguments: None)

@@ -45,7 +45,7 @@ OPEN_WITH_COMMANDS = ["atari", "environments", "general", "ports", "runs", "stud
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in OPEN_WITH_COMMANDS)])
 @pytest.mark.slow
-def test_the_opening_commands_run(page, cli, no_curve):
+def test_the_opening_commands_run(page, cli):
     block = re.search(r"(?s)```\w*\n(.*?)```", (ROOT / page).read_text())[1].replace("\\\n", "")
     commands = [shlex.split(line, comments=True)[1:] for line in block.splitlines() if line.startswith("chainerdqn ")]
     assert commands
@@ -70,7 +70,7 @@ def test_public_names_have_docstrings(module):
     assert not [name for name in module.__all__ if (getattr(module, name).__doc__ or f"{name}(").startswith(f"{name}(")]
 
 
-def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(cli, monkeypatch, no_curve):
+def test_a_loss_a_network_and_a_recipe_are_added_as_the_architecture_page_says(cli, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.S)
     exec("\n".join(blocks), added := {"__name__": __name__})
     monkeypatch.setitem(ARCHITECTURES, "residual", added["Residual"])

@@ -43,6 +43,7 @@ def test_stop_at_a_score():
     assert last["score"] >= 150 and all(each["score"] < 150 for each in earlier)
 
 
+@pytest.mark.slow
 def test_own_loss():
     assert chainerdqn.evaluate(example("own_loss")["run"].model, 5).mean > 60
 

@@ -19,8 +19,6 @@ from chainerdqn.training.metrics import read_metrics
 
 from .support import DATA, SHORT_RUNS, newest_checkpoint
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 MLP = SHORT_RUNS["mlp"]
 
 

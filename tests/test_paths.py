@@ -26,8 +26,6 @@ from chainerdqn.replay import ReplayBuffer
 
 from .support import BEACON, IS_WINDOWS, SHORT_RUNS, flags, shell_words
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 HOME = "USERPROFILE" if IS_WINDOWS else "HOME"
 LOOKS_LIKE_A_PATH = re.compile(
     r"(^|_)(path|file|filename|dir|folder)$|^(out|video|config|init|runs?|study|scripts?|data|demonstrations)$"

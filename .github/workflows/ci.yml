@@ -16,13 +16,14 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12", "3.13", "3.14"]
+        part: ["", slow]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
       - run: sudo apt-get update && sudo apt-get install --yes xvfb
-      - run: .ci/run
+      - run: .ci/run ${{ matrix.part }}
 
   # The tests that do not take Linux for granted.
   other-systems:

@@ -211,12 +211,14 @@ class Driver:
         return self._evaluator is not None and self._verdict is None
 
     def _present(self, label: str) -> None:
-        """Say the verdict, and draw the curves."""
-        folder = self._run.folder
         if not self._quiet and (summary := self.loop.summary()):
             tell(summary)
         if self._verdict and not self._quiet:
             tell(str(self._verdict))
+        self._draw(label)
+
+    def _draw(self, label: str) -> None:
+        folder = self._run.folder
         with writing_to(folder), unless_in_use(), contextlib.suppress(curves.NothingToDraw):
             curves.save(curves.draw({label: [folder]}), folder / "curve.png")
             if notebook.is_running() and not self._quiet:

@@ -31,7 +31,7 @@ def test_a_file_that_another_program_holds_stays_whole_and_the_new_one_is_kept()
     assert {each.name: each.read_bytes() for each in Path().iterdir()} == {"file": b"newer"}
 
 
-def test_a_run_goes_on_while_its_files_are_held_and_a_resume_puts_them_in_place(capsys, no_curve):
+def test_a_run_goes_on_while_its_files_are_held_and_a_resume_puts_them_in_place(capsys):
     settings = SHORT_RUNS["mlp"] | {"eval_every": 60, "eval_episodes": 1, "keep_checkpoints": 1}
     chainerdqn.train("mlp", steps=30, out="run", **settings)
     Path("run/best.npz").write_bytes(Path("run/model.npz").read_bytes())

@@ -20,7 +20,7 @@ def test_the_watch_keeps_the_first_test_whose_mean_reaches_the_target():
 @pytest.mark.parametrize(
     ("peer", "module"), [([], "chainer"), (["--peer"], "stable_baselines3"), (["--peer", "sbx"], "sbx")]
 )
-def test_a_short_run_does_not_reach_the_target(cli, no_curve, peer, module):
+def test_a_short_run_does_not_reach_the_target(cli, peer, module):
     pytest.importorskip(module)
     outcome = cli("bench", "learning", "--tasks", "CartPole-v1", "--seeds", 3, "--steps", 256, "--json", *peer)
     result = json.loads(outcome.out)
@@ -80,7 +80,7 @@ def test_the_best_choice_in_each_dimension_scores_one():
     assert task.score(lambda rows: best.repeat(len(rows) // 20, axis=0)) == pytest.approx(1)
 
 
-def test_the_scorecard_reports_each_level(cli, no_curve):
+def test_the_scorecard_reports_each_level(cli):
     lines = cli("bench", "learning", "--scorecard", "--tasks", "delay", "--steps", 64, "--json").out.splitlines()
     results = [json.loads(line) for line in lines]
     assert [each["level"] for each in results] == list(scorecard.FAMILIES["delay"][1])

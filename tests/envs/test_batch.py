@@ -20,8 +20,6 @@ from chainerdqn.replay import ReplayBuffer
 from ..support import ROOT, SHORT_RUNS, Tiny, assert_same_run, records
 from .support import SHORT, Clock
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 class Counter(gymnasium.Env):
     """Shows the step's number, always in the same array. Loses a life at step 2, and times out at step 4."""

@@ -17,7 +17,6 @@ from chainerdqn.recipes.fitting import fitted
 from ..support import arrays, assert_same_run
 from .support import SHORT, assert_trains_resumes_and_plays
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 NESTED = Dict(
     a=Tuple([Discrete(3, start=-1), Box(-1, 1, ())]),
     b=Dict(c=MultiDiscrete([[2, 3], [4, 2]], start=[[0, 1], [5, 0]]), d=MultiBinary([2, 2])),

@@ -17,8 +17,6 @@ from ..loops.apex.direct import direct_loop
 from ..support import SHORT_RUNS, Tiny, assert_same_run, building
 from .support import SHORT, Clock, assert_trains_resumes_and_plays, mask_at, stored_items
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 def assert_masks_go_with_their_observations(batch):
     assert np.array_equal(batch.extras["mask"], [mask_at(time) for time, _ in batch.observations])

@@ -15,8 +15,6 @@ from chainerdqn.networks import Layout, QNetwork
 from ..support import DATA, Tiny, building
 from .support import SHORT, Clock, assert_trains_resumes_and_plays, stored_items
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 @pytest.mark.filterwarnings("ignore:.*(no __module__|pkg_resources|render_fps)")
 @pytest.mark.parametrize(

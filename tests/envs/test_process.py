@@ -22,8 +22,6 @@ from chainerdqn.envs.spec import EnvSpec
 from ..support import IS_WINDOWS, ROOT, assert_same_run, wait_for
 from .support import SHORT, Clock
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 @pytest.fixture(autouse=True)
 def _children_find_these_tests(monkeypatch):

@@ -21,7 +21,6 @@ from chainerdqn.envs.spec import EnvSpec
 from ..support import SHORT_RUNS, Tiny, assert_same_run, building, records
 from .support import SHORT, stored_items
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SETTINGS = SHORT | {"envs": 4, "n_step": 1, "eval_every": 50, "eval_episodes": 2}
 
 

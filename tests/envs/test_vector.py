@@ -10,7 +10,6 @@ from chainerdqn.agent import QLearning
 from ..support import SHORT_RUNS, Tiny, assert_same_run, records
 from .support import SHORT, Clock, mask_at, stored_items
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SETTINGS = SHORT | {"n_step": 1, "gamma": 0.5, "eval_every": 40, "eval_episodes": 2}
 
 

@@ -21,7 +21,6 @@ from ..models.test_files import chainerrl_weights
 from ..support import COMMAND, LEGACY, SHORT_RUNS, Tiny
 
 gymnasium.register_envs(ale_py)
-pytestmark = pytest.mark.usefixtures("no_curve")
 
 
 def atari(game="MsPacman", **options):

@@ -20,8 +20,6 @@ from ..models.test_files import chainerrl_weights
 from ..support import DATA, LEGACY, SHORT_RUNS
 from .support import SPACES, Noise, agent_for, as_json
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 def actions_in_evaluation(agent, make, episodes=2):
     """Each episode as what the environment gave and the action that it then got."""

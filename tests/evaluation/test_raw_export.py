@@ -19,7 +19,6 @@ from ..support import DATA, SHORT_RUNS, Tiny
 from .support import SPACES, Noise, agent_for
 from .test_policy import MASKED
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 TYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(int64)": np.int64, "tensor(bool)": bool}
 
 

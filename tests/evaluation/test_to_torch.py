@@ -18,7 +18,7 @@ from ..models.test_files import CHAINERRL, chainerrl_weights
 from ..support import DATA, LEGACY, SHORT_RUNS
 
 torch = pytest.importorskip("torch")
-pytestmark = [pytest.mark.usefixtures("no_curve"), pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 
 PIXELS = {"observation": (2, 12, 13), "scale": 1 / 255, "convolutions": ((4, 4, 2, 1), (5, 3, 1, 0))}
 LAYOUTS = [

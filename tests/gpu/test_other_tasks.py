@@ -6,7 +6,6 @@ import chainerdqn
 
 from ..support import DATA, SHORT_RUNS
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SHORT = SHORT_RUNS["general"] | {"recipe": "general", "steps": 60}
 CASES = {
     "levels": SHORT | {"env": "Pendulum-v1", "max_steps": 9},

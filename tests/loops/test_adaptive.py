@@ -18,7 +18,6 @@ from chainerdqn.networks.units import ValueUnits
 
 from ..support import SMALL, Tiny, assert_same_run
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 QUICK = SMALL | {"hidden": (32, 32), "batch_size": 32, "update_every": 4, "target_every": 64, "learning_rate": 3e-3}
 
 

@@ -15,7 +15,6 @@ from chainerdqn.recipes import RECIPES, survey
 
 from ..support import assert_same_run, building
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 QUIET = {"device": "cpu", "quiet": True}
 
 

@@ -15,7 +15,6 @@ from chainerdqn.training.folder import read_config
 
 from ..support import DATA, SHORT_RUNS, records
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 RELEASED = json.loads((DATA / "runs_v1" / "configs.json").read_text())
 
 # Where a small change would not be a valid value. Goals need their own environment, as test_resume.py has it.

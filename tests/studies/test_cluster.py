@@ -16,7 +16,7 @@ from .on_a_cluster import RUNS, SETTINGS
 
 
 @pytest.mark.slow
-def test_a_grid_outlives_a_lost_node_and_a_stop_and_comes_back_as_if_it_had_run_here(monkeypatch, no_curve):
+def test_a_grid_outlives_a_lost_node_and_a_stop_and_comes_back_as_if_it_had_run_here(monkeypatch):
     Path("not on the nodes").mkdir()
     registration = "gymnasium.register('Far-v0', 'gymnasium.envs.classic_control:CartPoleEnv', max_episode_steps=500)"
     Path("not on the nodes/far_env.py").write_text(

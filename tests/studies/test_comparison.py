@@ -177,7 +177,7 @@ def test_the_interval_covers_and_equal_settings_get_no_verdict(seeds, monkeypatc
     ("seeds", "games", "words"),
     [(5, 100, "gamma=0.5 is clearly ahead"), (2, 100, "but other seeds may not"), (2, 4, "the games are too few")],
 )
-def test_real_runs_are_ranked_by_their_final_games(seeds, games, words, no_curve):
+def test_real_runs_are_ranked_by_their_final_games(seeds, games, words):
     chances = (0.3, 0.7) if games > 10 else (0.48, 0.52)
     coins = functools.partial(Coins, chances)
     for seed, action in itertools.product(range(seeds), (0, 1)):

@@ -72,7 +72,7 @@ class Lengthened(gymnasium.wrappers.TimeLimit):
         super().__init__(gymnasium.make("CartPole-v1"), self.limit)
 
 
-def test_refusals_leave_nothing_behind(monkeypatch, no_curve):
+def test_refusals_leave_nothing_behind(monkeypatch):
     trained = chainerdqn.train("mlp", model=Tiny(), out="trained", **MLP).model
     lock = threading.Lock()
     monkeypatch.syspath_prepend(ROOT)

@@ -1,15 +1,12 @@
 from pathlib import Path
 
 import gymnasium
-import pytest
 
 import chainerdqn
 from chainerdqn.studies.comparison import group_runs
 from chainerdqn.training.curves import draw
 
 from ..support import SHORT_RUNS, records
-
-pytestmark = pytest.mark.usefixtures("no_curve")
 
 
 def train(out, **changes):

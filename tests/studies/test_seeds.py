@@ -139,7 +139,7 @@ def test_runs_import_what_their_parent_would(monkeypatch, tmp_path):
     assert newest_checkpoint(study / "seed-1").name.endswith("step-5")
 
 
-def test_only_runs_that_lack_steps_or_their_final_score_are_started_again(monkeypatch, no_curve):
+def test_only_runs_that_lack_steps_or_their_final_score_are_started_again(monkeypatch):
     class Stop(chainerdqn.Callback):
         def on_episode(self, run, episode):
             run.stop()

@@ -21,7 +21,7 @@ from chainerdqn.networks.levels import refinement
 
 from ..support import SHORT_RUNS, SMALL, Tiny, assert_same_run, building
 
-pytestmark = [pytest.mark.usefixtures("no_curve"), pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 SHORT = SHORT_RUNS["general"] | {"steps": 90}
 MEMORY = {"memory": True, "state_size": 6, "sequence": 4, "batch_size": 8, "update_every": 4}
 JOINT, FACTORED = spaces.MultiDiscrete([2, 3], start=[1, -1]), spaces.MultiDiscrete([9, 4, 5], start=[0, 3, -2])

@@ -13,8 +13,6 @@ from chainerdqn.loops.replay import ReplayLoop
 from ..support import SHORT_RUNS, assert_same_run, newest_checkpoint, records
 from .test_metrics import scalars
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 def train(out, steps, *callbacks, recipe="mlp", **settings):
     evaluated = {"eval_every": 50, "eval_episodes": 1}

@@ -41,7 +41,7 @@ def vector(mode):
     [{}, {"env_processes": 2}, *map(vector, AutoresetMode)],
     ids=["here", "children", *(mode.name for mode in AutoresetMode)],
 )
-def test_the_numbers_in_info_and_the_shares_of_actions(settings, monkeypatch, no_curve):
+def test_the_numbers_in_info_and_the_shares_of_actions(settings, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     settings = FROZEN | {"env": Talkative, "envs": 4, "epsilon_end": 0.4} | settings
     chainerdqn.train("mlp", model=always(1), steps=1000, out="run", **settings)
@@ -57,7 +57,7 @@ def test_the_numbers_in_info_and_the_shares_of_actions(settings, monkeypatch, no
     assert record["action/0"] == pytest.approx(0.2, abs=0.04) and record["action/0"] + record["action/1"] == 1
 
 
-def test_a_record_stays_small_whatever_the_environment_gives(no_curve):
+def test_a_record_stays_small_whatever_the_environment_gives():
     class Endless(Coins):
         def step(self, action):
             return *super().step(action)[:4], {Coins.steps_in_all: 1, "huge": 10**400, (1, 2): None}
@@ -68,7 +68,7 @@ def test_a_record_stays_small_whatever_the_environment_gives(no_curve):
 
 
 @pytest.mark.parametrize("recipe", ["mlp", "async", "pqn"])
-def test_they_resume_exactly_between_an_update_and_its_record(recipe, monkeypatch, no_curve):
+def test_they_resume_exactly_between_an_update_and_its_record(recipe, monkeypatch):
     monkeypatch.setattr("chainerdqn.training.driver.STATISTICS_EVERY", 50)
     settings = {name: value for name, value in SHORT_RUNS[recipe].items() if name != "hidden"} | {"env": Talkative}
     chainerdqn.train(recipe, model=Tiny(), steps=100, out="whole", **settings)

@@ -10,7 +10,6 @@ from chainerdqn.training import games
 
 from ..support import SHORT_RUNS, Tiny, assert_same_run, records
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 SETTINGS = SHORT_RUNS["mlp"] | {"warmup": 10**6, "eval_every": 200, "eval_episodes": 3}
 
 

@@ -21,7 +21,6 @@ from chainerdqn.training import checkpoints
 
 from ..support import SHORT_RUNS, assert_same_run, newest_checkpoint, records
 
-pytestmark = pytest.mark.usefixtures("no_curve")
 MLP = SHORT_RUNS["mlp"]
 
 

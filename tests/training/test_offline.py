@@ -23,7 +23,6 @@ from ..support import SHORT_RUNS, assert_same_run
 from .test_actions_and_memory import FACTORED, MIXED, Stop, Strict
 
 pytest.importorskip("pyarrow")
-pytestmark = pytest.mark.usefixtures("no_curve")
 SHORT = SHORT_RUNS["general"] | {"steps": 90}
 TINY = {"steps": 90, "hidden": 8, "batch_size": 8, "quiet": True, "device": "cpu"}
 

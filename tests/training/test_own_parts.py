@@ -18,8 +18,6 @@ from chainerdqn.recipes.mlp import MlpNetwork
 
 from ..support import SHORT_RUNS, SMALL, Tiny, arrays, assert_same_run, records
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 def train(out="run", steps=60, recipe="mlp", **changes):
     return chainerdqn.train(recipe, out=out, steps=steps, **SHORT_RUNS[recipe] | changes)

@@ -22,7 +22,7 @@ class StopAt(chainerdqn.Callback):
 
 
 @pytest.mark.parametrize(("columns", "shown"), [(60, " left"), (120, " steps/s")])
-def test_the_line_fits_a_terminal_and_keeps_the_time_left(monkeypatch, no_curve, columns, shown):
+def test_the_line_fits_a_terminal_and_keeps_the_time_left(monkeypatch, columns, shown):
     termios = pytest.importorskip("termios")
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, columns))
@@ -63,7 +63,7 @@ class Clock:
         (0.07, {"warmup": 500, "envs": 16}, [("at least", 7000 / 3600, "hours"), ("about", 11_000 / 3600, "hours")]),
     ],
 )
-def test_the_run_says_early_how_long_it_will_take(monkeypatch, capsys, no_curve, step_seconds, changes, expected):
+def test_the_run_says_early_how_long_it_will_take(monkeypatch, capsys, step_seconds, changes, expected):
     clock = Clock(monkeypatch, step_seconds, update_seconds=0.16)
     settings = SHORT_RUNS["mlp"] | {"quiet": False, "steps": 100_000} | changes
     chainerdqn.train("mlp", env=clock.make, callbacks=StopAt(settings["warmup"] + 150), **settings)

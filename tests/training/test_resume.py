@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import chainerdqn
+from chainerdqn.recipes import RECIPES
 from chainerdqn.training.checkpoints import read
 from chainerdqn.training.games import Game, Sample
 
@@ -50,16 +51,23 @@ RUNS = {
 }
 
 
+@pytest.mark.parametrize("in_new_process", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", RUNS)
-def test_a_resumed_run_is_the_same_run(name):
+def test_a_resumed_run_is_the_same_run(name, in_new_process, cli):
     recipe, settings = RUNS[name]
     settings = {"device": "cpu", "eval_every": 0} | settings
+    if "env_processes" in RECIPES[recipe].rules() and not in_new_process:
+        settings["env_processes"] = 0
     chainerdqn.train(recipe, steps=200, out="whole", **settings)
     # Before the first update and in mid-episode; then after the ring has wrapped.
     chainerdqn.train(recipe, steps=23, out="parts", **settings)
     chainerdqn.resume("parts", steps=157)
-    result = subprocess.run([*COMMAND, "resume", "parts", "--steps", "200"], capture_output=True, text=True)
-    assert result.returncode == 0 and "warning" not in result.stderr.lower(), result.stderr
+    if in_new_process:
+        result = subprocess.run([*COMMAND, "resume", "parts", "--steps", "200"], capture_output=True, text=True)
+        status, said = result.returncode, result.stderr
+    else:
+        status, _, said = cli("resume", "parts", "--steps", 200)
+    assert status == 0 and "warning" not in said.lower(), said
     assert records("whole", "episode")
     assert_same_run("whole", "parts")
 

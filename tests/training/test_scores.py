@@ -14,8 +14,6 @@ from chainerdqn.training import evaluator
 from ..support import SHORT_RUNS, assert_same_run, records
 from .known import BEST_ON_THE_LAKE, FROZEN, Coins, Table, always, blackjack_value, hits_below, lake_value
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 def train(model, env, steps, every, out="run", **changes):
     return chainerdqn.train(

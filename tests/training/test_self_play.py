@@ -16,7 +16,6 @@ from chainerdqn.evaluation.matches import board
 from ..support import SHORT_RUNS, SMALL, assert_same_run
 
 pettingzoo = pytest.importorskip("pettingzoo")
-pytestmark = pytest.mark.usefixtures("no_curve")
 SHORT = SHORT_RUNS["general"] | {"steps": 90}
 
 

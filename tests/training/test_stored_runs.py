@@ -19,8 +19,6 @@ from ..loops.apex.direct import direct_loop
 from ..support import DATA, Tiny, arrays, building, newest_checkpoint, records
 from .test_callbacks import Counter
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 @pytest.mark.parametrize(("name", "actions"), [("mspacman", 2), ("async", 2), ("curriculum", 4)])
 def test_version_1_goes_on_as_its_own_release_did(capsys, name, actions):

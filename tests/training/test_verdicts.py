@@ -11,8 +11,6 @@ import chainerdqn
 from .known import Coins, Table, always
 from .test_scores import Rotation, train
 
-pytestmark = pytest.mark.usefixtures("no_curve")
-
 
 @pytest.mark.parametrize(
     ("chances", "action", "findings"),
