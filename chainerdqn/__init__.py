@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from chainerdqn.studies.seeds import resume_seeds, train_seeds
     from chainerdqn.training import Callback, resume, train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Callback",
     "InputError",
