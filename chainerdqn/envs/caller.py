@@ -51,7 +51,12 @@ class Caller:
                     record["next_goal"] = self._goals(picked.pop())
                 record["next_frame"] = self._encoding.join(picked)
         except Misfit as misfit:
-            raise InputError(f"the agent got {misfit.given}, but it takes {misfit.wanted}", self._remedy) from None
+            given, columns = misfit.given, self._encoding.columns
+            if len(columns) == len(self._encoding.parts) > 1:
+                for part, column in zip(self._encoding.parts, columns, strict=True):
+                    given = given.replace(part.name, f"observation[{column!r}]")
+            remedy = "pass it as the log had it" if columns else self._remedy
+            raise InputError(f"the agent got {given}, but it takes {misfit.wanted}", remedy) from None
         if signature.has_masks:
             record["next_mask"] = self._masks(infos, singles or observation, info is not None)
         if reward is not None:

@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,20 +21,19 @@ from chainerdqn._support.errors import InputError, first_line
 from chainerdqn.envs.encoding import Encoding
 from chainerdqn.envs.signature import Signature
 from chainerdqn.envs.spec import EnvSpec
+from chainerdqn.logs.doubts import doubt_names, doubt_order, require_no_ids
 from chainerdqn.logs.log import CHUNK_VALUES, Arrays, Chunk, Log, guessed
 
 MOST_CATEGORIES, MOST_COLUMNS, MOST_WRITTEN = 1000, 10_000, 1000
 _HEAD_BYTES = 2**20
 _ENDS = "terminated", "done", "truncated"
-# Names that may have been meant otherwise than as a part of the observation.
-_LIKE = {
-    r"(episode|ep|trajectory|traj)[ _]?(id|idx|index|no|num|number)?": "the episode, call it episode",
-    r"(is_)?(time_?outs?|truncat(ed|ions?))|timelimit\.truncated": "where an episode was cut, call it truncated",
-    r"next[ _].+|.+[ _]next": "what came after the action, remove it",
-}
+# Unicode, and the code pages in which Excel saves. Among all encodings, a few signs are too little to go by.
+_ENCODINGS = {"utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp874", "cp932", "cp949", "gb18030", "big5"}
+_ENCODINGS |= {f"cp{page}" for page in range(1250, 1258)}
 _TRUE, _FALSE = "true wahr vrai verdadero vero verdadeiro waar", "false falsch faux falso onwaar"
 # A number whose decimal mark is a point, or a comma. Either may have its thousands in groups.
 _NUMBER = r"^[-+]?(([1-9]\d{{0,2}}([{groups} ']\d{{3}})+|\d+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?$"
+_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|\pL{3})[-/.](\d{4}|\d\d))($|[ T,])"
 _WITH = {mark: _NUMBER.format(mark=mark, groups=groups) for mark, groups in (".,", ",.")}
 
 
@@ -47,7 +47,8 @@ class _Column(NamedTuple):
 class _Sheet:
     """A table's cells, without its empty rows and columns. Rows go by the numbers that a spreadsheet gives them."""
 
-    def __init__(self, table: pa.Table, first_row: int, delimiter: str) -> None:
+    def __init__(self, table: pa.Table, first_row: int, delimiter: str, encoding: str = "utf-8") -> None:
+        self.encoding = encoding
         columns = [
             (name.strip(), _tidied(column)) for name, column in zip(table.column_names, table.columns, strict=True)
         ]
@@ -107,14 +108,12 @@ class _Sheet:
         return is_true
 
     def numbers(self, name: str) -> np.ndarray:
-        if (column := self.read(name)).labels:
-            raise self._refusal(name, [True], "is not a number")
-        return column.values
+        return self.read(name, may_be_text=False).values
 
-    def read(self, name: str) -> _Column:
+    def read(self, name: str, may_be_text: bool = True) -> _Column:
         cells = self._filled(name)
         if pa.types.is_string(cells.type):
-            if (values := self._parsed(name, cells)) is None:
+            if (values := self._parsed(name, cells, may_be_text)) is None:
                 return self._categories(name, cells)
         else:
             values = self._stored(name, cells)
@@ -138,6 +137,10 @@ class _Sheet:
 
     def _categories(self, name: str, cells: Any) -> _Column:
         labels = pc.unique(cells)
+        # A few such texts may as well be versions or codes.
+        if len(labels) > 7 and pc.all(pc.match_substring_regex(labels, _DATE)).as_py():
+            cause = f"the column {name!r:.40} holds dates, which a policy would never meet again"
+            raise InputError(cause, "sort the rows from the oldest, then remove it, or give its weekday or month")
         if len(labels) > MOST_CATEGORIES:
             cause = (
                 f"the column {name!r:.40} has {len(labels):,} different texts, over the limit of {MOST_CATEGORIES:,}"
@@ -153,7 +156,7 @@ class _Sheet:
                 raise self._refusal(name, pc.equal(cells, other), problem, "write them alike, or tell them apart")
         return _Column(pc.index_in(cells, labels).to_numpy(), tuple(labels.to_pylist()))
 
-    def _parsed(self, name: str, cells: Any) -> np.ndarray | None:
+    def _parsed(self, name: str, cells: Any, may_be_text: bool) -> np.ndarray | None:
         """None for a column of text, which is one whose cells are mostly not numbers."""
         if self._delimiter in (",", ""):
             try:
@@ -164,10 +167,10 @@ class _Sheet:
         encoded = cells.combine_chunks().dictionary_encode()
         texts, places = _bare(encoded.dictionary), encoded.indices.to_numpy()
         fits = {mark: pc.match_substring_regex(texts, pattern).to_numpy(False) for mark, pattern in _WITH.items()}
-        if (is_number := fits["."] | fits[","])[places].mean() < 0.5:
+        if (is_number := fits["."] | fits[","])[places].mean() < 0.5 and may_be_text:
             return None
         if not is_number.all():
-            raise self._refusal(name, ~is_number[places], "is not a number, as the others are")
+            raise self._refusal(name, ~is_number[places], "is not a number" + ", as the others are" * may_be_text)
         mark = max(fits, key=lambda mark: fits[mark][places].sum())
         if (has_mark := pc.match_substring_regex(texts, "[.,]").to_numpy(False)).any() and (
             fits["."] & fits[","]
@@ -205,7 +208,8 @@ def _tidied(column: Any) -> Any:
 def _bare(texts: Any) -> Any:
     """Numbers without the dress that spreadsheets give them, and truth values as 1 and 0."""
     texts = pc.utf8_normalize(texts, "NFKC")
-    changes = {r"\x{2212}": "-", r"\x{2019}": "'", r" ?[$€£¥%] ?": "", r"^\((.*)\)$": r"-\1", r"^(.+)-$": r"-\1"}
+    changes = {r"\x{2212}": "-", r"\x{2019}": "'", r"^[$€£¥] *-$|^- *[$€£¥]$": "0", r" *[$€£¥%] *": ""}
+    changes |= {r"^\( *(.*?) *\)$": r"-\1", r"^(.+)-$": r"-\1", r"^- +": "-"}
     changes |= {f"(?i)^({words.replace(' ', '|')})$": digit for words, digit in ((_TRUE, "1"), (_FALSE, "0"))}
     return functools.reduce(lambda each, change: pc.replace_substring_regex(each, *change), changes.items(), texts)
 
@@ -219,7 +223,11 @@ def _read_csv(path: Path) -> _Sheet:
     with pa.input_stream(str(path)) as file:
         head = file.read(_HEAD_BYTES)
     # A head that is all ASCII says nothing of the rest.
-    encoding = "utf-8" if head.isascii() and b"\0" not in head else chardet.detect(head)["encoding"] or "utf-8"
+    encoding = "utf-8"
+    if not head.isascii() or b"\0" in head:
+        # The pound sign before a price is a letter in cp1250.
+        likely = _ENCODINGS - {"cp1250"} if re.search(rb"[\xa3\xa5] *\d[\d,]*(\.\d|,\d{3})", head) else _ENCODINGS
+        encoding = chardet.detect(head, include_encodings=likely)["encoding"] or encoding
     for skipped, line in enumerate(re.split(r"\r\n|\r|\n", head.decode(encoding, "replace"), maxsplit=100)[:100]):
         for delimiter in ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -252,7 +260,7 @@ def _read_rows(path: Path, encoding: str, skipped: int, delimiter: str, names: l
             raise
         cause = f"row {ragged[-1].number:,} has {ragged[-1].actual_columns} cells, but the header has {len(names)}"
         raise InputError(cause, "mend that row, or remove it if it is no step") from None
-    return _Sheet(table.rename_columns(names), skipped + 1, delimiter)
+    return _Sheet(table.rename_columns(names), skipped + 1, delimiter, encoding)
 
 
 def read_table(path: Path, is_parquet: bool) -> Log:
@@ -270,7 +278,10 @@ def _as_log(sheet: _Sheet, name: str) -> Log:
     acted, masked = (_family(names, kind) for kind in ("action", "action_mask"))
     needed = {"action": acted, "reward": "reward" in names, "terminated or done": {"terminated", "done"} & {*names}}
     if missing := [each for each, is_there in needed.items() if not is_there]:
-        raise InputError(f"it has no column {' and no '.join(missing)}", f"rename one of {', '.join(names):.200}")
+        remedy = f"rename one of {', '.join(names):.200}"
+        if missing == ["terminated or done"]:
+            remedy = "add done, with 1 where an episode ends: in every row, if no decision bears on a later one"
+        raise InputError(f"it has no column {' and no '.join(missing)}", remedy)
     others = [each for each in names if not _is_reserved(each)]
     seen = [each for each in others if not (each.startswith("next_") and each.removeprefix("next_") in others)]
     if not seen:
@@ -294,8 +305,14 @@ def _as_log(sheet: _Sheet, name: str) -> Log:
         labels.append(column.labels)
         now.append(column.values[order])
         later += [other.values[order] for other in after]
+    columns, doubts = dict(zip(seen, now, strict=True)), ""
+    require_no_ids(columns, ends)
+    if not has_next:
+        numbers = {each: values for (each, values), texts in zip(columns.items(), labels, strict=True) if not texts}
+        doubts = doubt_order(numbers, ends, episodes[order], terminated[order])
     actions = {key: each[order] for key, each in _actions(sheet, acted).items()}
-    if actions.get("", ends).dtype.kind == "U" and not masked.keys() - set(np.unique(actions[""]) if masked else ()):
+    has_named_actions = actions.get("", ends).dtype.kind == "U"
+    if has_named_actions and not masked.keys() - set(np.unique(actions[""]) if masked else ()):
         masked = dict(sorted(masked.items()))  # flags that go by the texts take their order
     masks = np.column_stack([*map(sheet.flags, masked.values())])[order] if masked else None
     shapes, has_text = [each.shape[1:] for each in now], any(labels)
@@ -323,9 +340,11 @@ def _as_log(sheet: _Sheet, name: str) -> Log:
 
     shown = [f"{each} (one of {len(texts)} texts)" if texts else each for each, texts in zip(seen, labels, strict=True)]
     following = ", and the next_ columns are where each step led" * has_next
-    doubts = "".join(
-        f" If {each} tells {what}." for each in seen for like, what in _LIKE.items() if re.fullmatch(like, each, re.I)
-    )
+    doubts += doubt_names(seen)
+    if not sheet.encoding.lower().startswith("utf"):
+        words = itertools.chain(seen, *labels, np.unique(actions[""]).tolist() if has_named_actions else [])
+        word = next(itertools.filterfalse(str.isascii, words), None)
+        doubts += f" If {word!r:.40} is garbled, save the table as CSV in UTF-8." if word else ""
     return Log(
         name=name,
         chunks=chunks,

@@ -50,6 +50,8 @@ FORMS = {
     "clean": (CLEAN, "utf-8"),
     "Excel": (CLEAN.replace("\n", "\r\n").replace("1500.25", '"$1,500.25"').replace("-1,", "(1),"), "utf-8-sig"),
     "German Excel": ("sep=;\n" + GERMAN, "cp1252"),
+    "accounting": (CLEAN.replace("1500.25", '" $  1,500.25 "').replace("0,0,1,0", "0, $-   ,1,0"), "utf-8"),
+    "German accounting": (GERMAN.replace(";-1;", ";-   1,00 € ;").replace(";0;0;1;", ";0; -   € ;1;"), "cp1252"),
     "accents apart": (CLEAN.replace("ü", "u\u0308", 1).replace("-2", "\uff12-"), "utf-8"),
     "Unicode text": (CLEAN.replace(",", "\t"), "utf-16"),
     "title and gaps": ("Steps,,,,,\n\n" + CLEAN.replace("\n3", "\n,,,,,\n\n3") + ",,,,,\n", "utf-8"),
@@ -85,6 +87,8 @@ def test_parquet_gives_them_too_in_chunks_of_any_size(monkeypatch):
         ("-1,0,0", "-1,2,0", "row 4 of the column 'terminated' holds '2'"),
         ("-1,0,0", "-1,0", "row 4 has 5 cells"),
         ("3,Genève", "3,GENÈVE", "row 4 of the column 'town' holds 'GENÈVE', which is written 'Genève' elsewhere"),
+        (CLEAN, "x,action,reward,done\n1,0,5,1\n2,1,n/a,1\n3,1,?,1\n", "row 3 of the column 'reward' holds 'n/a'"),
+        ("terminated", "over", "add done, with 1 where an episode ends"),
         ("action", "move", "no column action"),
         ("reward", "gain", "names a column `reward`"),
         ("town", "x", "column 2 has the name 'x' of another"),
@@ -94,6 +98,75 @@ def test_parquet_gives_them_too_in_chunks_of_any_size(monkeypatch):
 def test_a_bad_cell_is_named_by_its_row_and_column(old, new, words):
     with pytest.raises(InputError, match=words):
         read_log(saved(CLEAN.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("town", "price", "encoding"),
+    [
+        ("Leeds", "£{}.50", "cp1252"),
+        ("Ulm", "{},50 €", "cp1252"),
+        ("São Paulo", "{},50 €", "cp1252"),
+        ("Łódź", "{},5", "cp1250"),
+        ("Přerov", "{},50 €", "cp1250"),
+        ("İzmir Muğla", "{},5", "cp1254"),
+        ("Казань", "{},5", "cp1251"),
+        ("東京と大阪", "{}.5", "cp932"),
+    ],
+)
+def test_excels_code_pages_are_told_from_a_few_signs(town, price, encoding):
+    rows = "".join(f"{town};{n % 7};up;{price.format(n)};1\r\n" for n in range(300))
+    log = read_log(saved("shop;size;action;reward;done\r\n" + rows, encoding))
+    assert log.rewards.tolist() == [n + 0.5 for n in range(300)]
+    assert log.guess(EnvSpec()).encoding.parts[0].labels == (town,)
+    assert ("is garbled, save the table as CSV in UTF-8" in log.reading) != town.isascii()
+
+
+def weeks(name, cell, *, newest_first=False, ends=False):
+    """Thirty episodes of ten steps, by turns. `cell(episode, step)` fills the column `name`."""
+    rows = [f"{e},{cell(e, t)},{(e + t) % 2},1,{ends and t == 9}" for t in range(10) for e in range(30)]
+    return saved("\n".join([f"episode,{name},action,reward,done", *rows[:: -1 if newest_first else 1]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "options", "words"),
+    [
+        ("Woche", lambda e, t: t, {"newest_first": True}, "falls from step to step.*Woche_left"),
+        ("day", lambda e, t: (e + t) % 7, {"newest_first": True}, "falls from step to step"),
+        ("x", lambda e, t: e * t % 5, {"newest_first": True, "ends": True}, "end in their first rows"),
+        ("when", lambda e, t: f"{t + 1}/2/2025", {}, "holds dates"),
+        ("when", lambda e, t: f"2025-02-1{t} 08:00", {}, "holds dates"),
+        ("when", lambda e, t: f"{t + 1}-Feb-25", {}, "holds dates"),
+        ("Customer ID", lambda e, t: 1000 + e, {}, "holds 30 ids"),
+        ("orderId", lambda e, t: f"A{e}x{t}", {}, "holds 300 ids"),
+    ],
+)
+def test_a_table_that_would_be_learnt_wrongly_is_refused(name, cell, options, words):
+    with pytest.raises(InputError, match=words):
+        read_log(weeks(name, cell, **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("week", lambda e, t: t),
+        ("weeks_left", lambda e, t: 10 - t),
+        ("state_id", lambda e, t: (e + 3 * t) % 50),
+        ("shop_id", lambda e, t: e % 3),
+        ("humid", lambda e, t: 10 * e + t),
+    ],
+)
+def test_their_harmless_likes_are_read(name, cell):
+    assert read_log(weeks(name, cell, ends=True)).reading == f"The observation is the columns {name}."
+
+
+def test_another_column_that_counts_down_is_pointed_out():
+    assert "If fuel, which counts down, tells the time" in read_log(weeks("fuel", lambda e, t: 10 - t)).reading
+
+
+def test_a_policy_names_the_column_that_does_not_fit():
+    log = read_log(saved(CLEAN))
+    with pytest.raises(InputError, match=r"observation\['town'\] 'Bern'.*as the log had it"):
+        Caller(log.named(log.guess(EnvSpec()))).read({"x": 1, "town": "Bern"}, None)
 
 
 def arrays(**changes):
