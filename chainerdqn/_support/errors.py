@@ -27,8 +27,12 @@ def needing_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        remedy = f'run pip install ".[{extra}]" in chainerdqn\'s folder'
-        raise InputError(f"{error.name} is not installed", remedy) from None
+        raise InputError(f"{error.name} is not installed", f"run {install_command(extra)}") from None
+
+
+def install_command(extra: str) -> str:
+    """The installed chainerdqn meets this demand, wherever it came from, so pip adds only the extra's libraries."""
+    return f'pip install "chainerdqn[{extra}]"'
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:

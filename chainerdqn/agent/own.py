@@ -197,4 +197,7 @@ def _blaming(culprit: str, given: str) -> Iterator[None]:
         cause = f"{culprit} fails on {given} ({type(error).__name__}: {first_line(error)})"
         if isinstance(getattr(error, "obj", None), Batch):
             raise InputError(cause, f"a batch has {', '.join(Batch._fields)} and extras") from error
+        if isinstance(error, AttributeError) and error.name == "forward":
+            name = type(error.obj).__name__
+            raise InputError(f"{name} has no forward", f"name its method for Q-values: {name}.forward = ...") from None
         raise InputError(cause, "make it take that") from error

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import importlib.util
 import os
 import re
 import sys
 from types import TracebackType
 
+from chainerdqn._support.errors import install_command
 from chainerdqn._support.system import CAN_FORK
 from chainerdqn.compat import moved
 
@@ -90,6 +92,8 @@ def remedy(error: BaseException) -> str | None:
     is_python_2 = os.environ.get(PYTHON_VARIABLE) == "2"
     if is_python_2:
         edits = (edit.removesuffix(_OR_PYTHON_2) for edit in edits if edit != _PYTHON_2)
+    elif importlib.util.find_spec("fissix") is None:
+        edits = (edit + f", after {install_command('compat')}" * ("--python 2" in edit) for edit in edits)
     return next(edits, None) or moved.hint(error)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from chainerdqn._support.errors import InputError
 from chainerdqn._support.files import StrPath, as_path, atomic_write
+from chainerdqn._support.messages import tell
 from chainerdqn._support.seeds import global_seed
 from chainerdqn.models import sb3
 from chainerdqn.models.archive import MAX_BYTES, Archive, as_damage, open_zip, require_bounded, require_weights
@@ -52,7 +53,12 @@ def load_model(path: StrPath, device: str = "cpu", *, into: chainer.Link | None 
         if into is not None:
             model, arrays = into, _with_quantiles_of(into, _arrays_for(into, archive, description), description)
         else:
+            is_foreign = description is None
             description, arrays = _contents(archive, description)
+            # ChainerRL's Atari networks were seldom changed, but its MLP often was.
+            if is_foreign and isinstance(description.layout, Layout) and not description.layout.convolutions:
+                doubt = f"{archive.path} does not say what its nonlinearity and phi were, so it gets ReLU and no phi"
+                tell(f"warning: {doubt}; for others, {LOAD_INTO}")
             if description.weights() > 2 * sum(array.size for array in arrays.values()) + 10**6:
                 raise InputError("it holds far fewer weights than its network needs", _SAVE_AGAIN)
             model = description.build()

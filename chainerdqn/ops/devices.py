@@ -13,7 +13,7 @@ import numpy as np
 from chainer import Link, backend
 from chainer.backends import cuda
 
-from chainerdqn._support.errors import InputError, RunError, first_line
+from chainerdqn._support.errors import InputError, RunError, first_line, install_command
 from chainerdqn.ops.dispatch import Array
 
 
@@ -68,7 +68,7 @@ def _obstacle(number: int) -> tuple[str, str] | None:
     """Cause and remedy. `cuda.available` alone is true with no driver, and false in silence without cuBLAS."""
     if not cuda.available:
         if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
-            return "CuPy is not installed", f"run {_install('cuda12')}"
+            return "CuPy is not installed", f"run {install_command('cuda12')}"
         return _missing_libraries(cuda._resolution_error)
     cupy = cuda.cupy
     try:
@@ -107,19 +107,18 @@ def _too_old(number: int) -> tuple[str, str] | None:
         return None
     if (own := 10 * card["major"] + card["minor"]) >= oldest:
         return None
-    change = f"run pip uninstall cupy-cuda{version}x and then {_install('cuda12')}"
+    change = f"run pip uninstall cupy-cuda{version}x and then {install_command('cuda12')}"
     cause = f"GPU {number} is sm_{own}, and this CuPy's NVRTC {version} starts at sm_{oldest}"
     return cause, change if version > 12 else "use a newer GPU"
-
-
-def _install(extra: str) -> str:
-    return f'pip install ".[{extra}]" in chainerdqn\'s folder'
 
 
 def _missing_libraries(error: BaseException) -> tuple[str, str]:
     """The extra must be that of the CuPy which is installed, since two of them break each other."""
     extra = "cuda13" if any(importlib.metadata.distributions(name="cupy-cuda13x")) else "cuda12"
-    return f"CuPy cannot load its CUDA libraries ({first_line(error)})", f"run {_install(extra)}, which brings them"
+    return (
+        f"CuPy cannot load its CUDA libraries ({first_line(error)})",
+        f"run {install_command(extra)}, which brings them",
+    )
 
 
 def is_out_of_gpu_memory(error: BaseException) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainerdqn import ops
-from chainerdqn._support.errors import InputError
+from chainerdqn._support.errors import InputError, install_command
 from chainerdqn._support.schema import Settings, option
 from chainerdqn.agent.exploration import EpsilonGreedy, Explorer
 from chainerdqn.envs.signature import Signature
@@ -59,7 +59,7 @@ class Apex(Recipe):
 
     def build(self, builder: Builder) -> ApexLoop:
         if importlib.util.find_spec("ray") is None:
-            raise InputError("apex needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
+            raise InputError("apex needs Ray", f"run {install_command('ray')}")
         from chainerdqn.loops.apex.fleet import Fleet, connection
 
         def start_fleet(assignments: list[Assignment]) -> Source:

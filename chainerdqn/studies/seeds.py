@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from chainerdqn._support.errors import InputError, RunError
+from chainerdqn._support.errors import InputError, RunError, install_command
 from chainerdqn._support.files import StrPath, as_path
 from chainerdqn._support.messages import printable, tell
 from chainerdqn._support.schema import MOST_VALUES, convert, require_known
@@ -293,7 +293,7 @@ def _connection(address: str | None) -> contextlib.AbstractContextManager[None]:
     if address is None:
         return contextlib.nullcontext()
     if importlib.util.find_spec("ray") is None:
-        raise InputError("a study with an address needs Ray", 'run pip install ".[ray]" in chainerdqn\'s folder')
+        raise InputError("a study with an address needs Ray", f"run {install_command('ray')}")
     from chainerdqn.loops.apex.fleet import connection
 
     return connection(address, actors=0)

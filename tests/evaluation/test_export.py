@@ -237,7 +237,7 @@ def test_refusals(cli, monkeypatch):
         export_onnx(UserObjects(MIDDLES["softmax"]), "a.onnx", observation_shape=(3,))
     monkeypatch.delitem(sys.modules, "chainerdqn.evaluation.onnx.conversion")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    cli("export", "--out", "a.onnx").refused("onnxruntime is not installed", ".[onnx]")
+    cli("export", "--out", "a.onnx").refused("onnxruntime is not installed", "chainerdqn[onnx]")
 
 
 def test_a_chain_with_a_state_is_refused():

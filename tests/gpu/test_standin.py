@@ -116,7 +116,7 @@ def test_the_standin_is_strict():
     [
         ("no-cublas", "cuda", 2, ["libcublas", "pip install"]),
         ("no-nvrtc", "cuda", 2, ["libnvrtc", "pip install"]),
-        ("old-card", "cuda", 2, ["is sm_70", "NVRTC 13 starts at sm_75", "pip uninstall cupy-cuda13x", ".[cuda12]"]),
+        ("old-card", "cuda", 2, ["is sm_70", "NVRTC 13 starts at sm_75", "pip uninstall cupy-cuda13x", "[cuda12]"]),
         ("no-driver", "cuda", 2, ["driver is missing or too old", "install a current driver"]),
         ("no-device", "cuda", 2, ["sees no GPU", "CUDA_VISIBLE_DEVICES"]),
         ("", "cuda:2", 2, ["no GPU number 2", "cuda:0 to cuda:1"]),

@@ -84,7 +84,9 @@ def test_a_q_function_gives_its_q_values_here_and_in_onnx(files, name):
 
 @pytest.mark.parametrize(("name", "env"), [("doubledqn", "MsPacman"), *((name, "CartPole-v1") for name in MLPS)])
 def test_it_plays(cli, files, name, env):
-    assert "in 5 steps" in cli("play", files / f"{name}.npz", "--env", env, "--steps", 5).out
+    outcome = cli("play", files / f"{name}.npz", "--env", env, "--steps", 5)
+    assert "in 5 steps" in outcome.out
+    assert outcome.err.count("gets ReLU and no phi") == (name in MLPS)
 
 
 def test_an_mlp_under_a_prefix_and_beside_its_target(files):

@@ -138,6 +138,7 @@ def test_a_resume_says_which_objects_it_lacks_and_refuses_others(cli):
 
 
 MISFITS = {
+    r"Chain has no forward.*Chain.forward = ": {"model": chainer.Chain(only=chainer.links.Linear(4, 2))},
     r"called as loss\(online, target, batch\)": {"loss": lambda online, batch: None},
     "class QLearning; pass an instance": {"loss": QLearning},
     "return a pair": {"loss": lambda *given: squared(*given)[0]},
