@@ -75,6 +75,7 @@ def test_a_killed_emulator_process_loses_nothing():
                     child.kill()
 
     others, settings = set(psutil.Process().children()), SHORT_RUNS["quick"] | {"env": "Pong", "envs": 2}
+    settings |= {"env_processes": 2}
     with pytest.raises(chainerdqn.RunError, match=r"environments' process ended.*saved at step 3\d"):
         chainerdqn.train("quick", out="run", steps=50, callbacks=[Killer()], **settings)
     assert chainerdqn.resume("run").steps == 50
