@@ -48,6 +48,8 @@ def built(recipe: Recipe, device: Device | None = None, model: Any = None) -> It
     """The recipe's loop. Whether lives count is left to the environment, as in `train`."""
     name = next(name for name, kind in RECIPES.items() if kind is type(recipe))
     settings = {setting: value for setting, value in recipe.settings.items() if setting != "life_loss"}
+    if "aim_steps" in settings:  # aiming takes half a minute, and the kernels only gain by it
+        settings["aim_steps"] = 0
     with fitted(name, settings, UserObjects(model=model)) as fit:
         fit.builder.device = device or Device()
         yield fit.recipe.build(fit.builder)

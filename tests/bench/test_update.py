@@ -35,6 +35,12 @@ def test_measures_and_names_a_missing_peer(monkeypatch, capsys):
     assert not capsys.readouterr().out
 
 
+def test_a_contender_is_built_without_minutes_of_play(monkeypatch):
+    monkeypatch.setattr("chainerdqn.agent.aiming._random_play", lambda *_: pytest.fail("the fovea was aimed"))
+    learner, _ = learner_and_batch("quick", noise=True)
+    assert learner.model.conv_torso.fovea is not None
+
+
 # JAX runs in children only: once it has started its threads, it warns at every fork.
 needs_jax = pytest.mark.skipif(not importlib.util.find_spec("optax"), reason="needs JAX")
 
