@@ -62,6 +62,7 @@ def canonical_id(name: str) -> str:
         return game
     remedy = did_you_mean(name, [*ids, *map(title, _games().values())])
     own = "if a package or a file on PYTHONPATH registers it, write package:ID, as in grid:Grid-v0 for grid.py"
+    own += "; a class that is not registered goes to Python's chainerdqn.train(env=MyEnv)"
     own += "; PettingZoo's games need pip install pettingzoo" * (importlib.util.find_spec("pettingzoo") is None)
     raise InputError(f"unknown environment {name!r}", remedy or own)
 

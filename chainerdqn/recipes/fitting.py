@@ -19,7 +19,7 @@ from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.envs.trial import Findings, Trial
 from chainerdqn.logs import read_log
 from chainerdqn.logs.log import Log, LogMaker
-from chainerdqn.networks import QNetwork
+from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.networks.base import state_size_of
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.builder import Builder, UserObjects
@@ -71,8 +71,10 @@ def fitted(
     own: UserObjects = UserObjects(),  # noqa: B008
     learnt: EnvSpec | None = None,
     resumes: bool = False,
+    layout: Layout | None = None,
 ) -> Iterator[Fit]:
     """`given` are the user's settings, and `learnt` is the environment of the weights that the run starts from.
+    If those are in a file, `layout` is their network's, which the run takes over.
 
     With no recipe `name`, one is chosen. The choice does not depend on the seed, so seeds can be compared.
     """
@@ -98,6 +100,8 @@ def fitted(
     for setting, home in {"memory": "general", "demonstrations": "general", "data": "offline"}.items():
         if setting in given and name != home:
             raise InputError(f"only {home} has {setting}, and {name} does not", "leave out the recipe, or one setting")
+    if layout and own.model is None:
+        given = _as_for_weights(kind, layout, learnt) | given
     # Only our own network can open its levels one after another.
     chosen |= (own_levels := {} if own.model is None or isinstance(own.model, QNetwork) else {"levels": 3})
     chosen |= _FOR_MEMORY if has_memory and kind is General else {}
@@ -168,6 +172,15 @@ def fitted(
         with builder.resources:
             is_alone = bool(findings.alone) and not (resumes and alone)
             yield Fit(name, recipe, builder, is_alone, notices, reason and _explain(name, recipe, chosen, reason))
+
+
+def _as_for_weights(kind: type[Recipe], layout: Layout, learnt: EnvSpec | None) -> dict[str, Any]:
+    """Weights mean something only in their own network, and on screens like those that they learnt from."""
+    settings = kind.network.like(layout)
+    if learnt and learnt.game and "subtract_background" in kind.rules():
+        settings["subtract_background"] = learnt.subtracts_background
+        settings |= {"background": learnt.atari.background} if learnt.subtracts_background else {}
+    return settings
 
 
 def _start_afresh_unless_it_fits(maker: EnvMaker, recipe: Recipe) -> None:

@@ -16,7 +16,7 @@ from chainerdqn.agent.own import ExplorerFunction, LossFunction
 from chainerdqn.envs.maker import OwnEnv
 from chainerdqn.envs.spec import EnvSpec
 from chainerdqn.models.files import read_model
-from chainerdqn.networks import as_network
+from chainerdqn.networks import Layout, as_network
 from chainerdqn.recipes import find_recipe
 from chainerdqn.recipes.builder import UserObjects
 from chainerdqn.recipes.fitting import fitted
@@ -65,7 +65,8 @@ def train(
     if out is not None:
         require_unused(as_path(out))
     source = convert("init", given.get("init"), StrPath | None) or model
-    with fitted(stored.recipe, given, own, _learnt_by(source)) as fit:
+    learnt, layout = _origin_of(source)
+    with fitted(stored.recipe, given, own, learnt, layout=layout) as fit:
         folder = default_folder(fit.name) if out is None else as_path(out)
         driver = Driver(fit, folder, stored, fit.recipe.run.init, hooks, quiet)
         with claim(folder):
@@ -113,7 +114,7 @@ def resume(
     stored = stored if device is None else dataclasses.replace(stored, chosen_device=None)
     settings, hooks = _with_changes(stored, changes, own), by_name(callbacks)
     find_recipe(stored.recipe)  # a resume never chooses one
-    with claim(folder), fitted(stored.recipe, settings, own, _learnt_by(folder), resumes=True) as fit:
+    with claim(folder), fitted(stored.recipe, settings, own, _origin_of(folder)[0], resumes=True) as fit:
         # Once there is a checkpoint, the file of initial weights may well be gone.
         was_saved = fit.builder.was_saved = any(folder.glob("checkpoints/[0-9]*")) or (folder / "model.npz").exists()
         driver = Driver(fit, folder, stored, None if was_saved else fit.recipe.run.init, hooks, quiet)
@@ -144,9 +145,10 @@ def _with_changes(stored: Config, changes: Mapping[str, Any], own: UserObjects) 
     return settings
 
 
-def _learnt_by(source: chainer.Link | StrPath | None) -> EnvSpec | None:
-    """The environment that a chain or a file has learnt in, if it says. Whoever loads the file names its faults."""
+def _origin_of(source: chainer.Link | StrPath | None) -> tuple[EnvSpec | None, Layout | None]:
+    """Where a chain or a file has learnt, and a file's network, if it says. Whoever loads the file names its faults."""
     if isinstance(source, str | os.PathLike):
         with contextlib.suppress(InputError):
-            return read_model(source)[0].environment
-    return as_network(source).environment if isinstance(source, chainer.Link) else None
+            described = read_model(source)[0]
+            return described.environment, described.layout if isinstance(described.layout, Layout) else None
+    return as_network(source).environment if isinstance(source, chainer.Link) else None, None

@@ -169,7 +169,16 @@ def test_init_refuses_a_model_that_saw_other_screens(subtracted, flag):
     assert teacher.layout.scale == (1 / 16 if subtracted else 1 / 255)
     with pytest.raises(chainerdqn.InputError, match=f"add {flag}-background"):
         chainerdqn.train("quick", subtract_background=not subtracted, init="teacher", out="pupil", **settings)
-    chainerdqn.train("quick", subtract_background=subtracted, init="teacher", out="pupil", **settings)
+    assert chainerdqn.train("quick", init="teacher", out="pupil", **settings).model.layout == teacher.layout
+
+
+@pytest.mark.parametrize("recipe", ["mlp", None])
+def test_init_takes_over_the_models_sizes_unless_others_are_given(recipe):
+    settings = {"env": "CartPole-v1", "steps": 1, "eval_every": 0, "quiet": True}
+    teacher = chainerdqn.train(recipe, hidden=(5, 3), dueling=False, out="teacher", **settings).model
+    assert chainerdqn.train(recipe, init="teacher", **settings).model.layout == teacher.layout
+    with pytest.raises(chainerdqn.InputError, match="give a file of the same network"):
+        chainerdqn.train(recipe, init="teacher", hidden=(5, 4), **settings)
 
 
 def test_a_run_stored_in_format_1_opens_whole(tmp_path):

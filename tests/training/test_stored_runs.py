@@ -53,11 +53,18 @@ def test_a_run_of_several_environments_goes_on_from_the_middle_of_a_round(capsys
 def test_quick_starts_from_a_model_of_version_1():
     file = DATA / "runs_v1" / "quick" / "model-at-110.npz"
     old, settings = chainerdqn.load_model(file), read_config(file.parent).settings
-    shape = {name: settings[name] for name in ("env", "stack", "channels", "hidden")}
-    new = chainerdqn.train("quick", init=str(file), steps=1, envs=1, **shape).model
+    task = {name: settings[name] for name in ("env", "stack")}
+    new = chainerdqn.train("quick", init=str(file), steps=1, envs=1, **task).model
     x = np.random.default_rng(0).integers(256, size=(3, *old.observation_shape), dtype=np.uint8)
     assert (old.quantiles, new.quantiles) == (0, 8)
     assert_allclose(new(x).array, old(x).array, atol=1e-5)
+
+
+def test_quick_goes_on_from_the_shipped_agent_with_its_network_and_its_screens():
+    shipped = chainerdqn.load_model(file := Path(chainerdqn.__file__).parent / "models" / "quick_mspacman.npz")
+    chainerdqn.train("quick", init=file, steps=1, envs=1, capacity=100, eval_every=0, out="run")
+    model = chainerdqn.resume("run", steps=2).model
+    assert model.layout == shipped.layout and model.environment.atari.background == "opening"
 
 
 def test_quick_still_takes_the_smallest_settings_that_it_took():

@@ -150,7 +150,8 @@ class Fovea:
         (images, channels, height, width), bands = x.shape, down.shape[1]
         self._matrices = checked(down, (height, bands, height)), checked(across, (width, bands, width))
         self._x, self._kept = x, new(images, height * width + (1 + bands) * (height + width) + bands * channels * width)
-        self._shape, self._w = struct.pack("4if", channels, height, width, bands, scale), checked(w, (1, channels, 3, 3))
+        self._shape = struct.pack("4if", channels, height, width, bands, scale)
+        self._w = checked(w, (1, channels, 3, 3))
         self.y = new(images, bands * bands * channels)
         launch("fovea", images, self._shape, x, self._w, *self._matrices, self._kept, self.y)
 

@@ -15,6 +15,8 @@ from chainerdqn.networks.qnetwork import MAX_QUANTILES
 
 # Fields of a Layout, by name.
 Layers = dict[str, Any]
+# Fields that a setting of the same name decides. Quantiles are left out, since a file takes any number of them.
+_AS_SETTINGS = "dueling", "atoms", "support", "implicit", "standardize", "input_knee", "differences"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +27,18 @@ class NetworkSettings(Settings, abc.ABC):
 
     def prepare(self, network: Network, spec: EnvSpec, rng: np.random.Generator, quiet: bool) -> None:
         """Work on the weights of a network from `build`, unless a file is about to replace them."""
+
+    def like(self, layout: Layout) -> dict[str, Any]:
+        """The settings that would build such a network, or none if it is of another kind."""
+        theirs = {name: getattr(layout, name) for name in _AS_SETTINGS}
+        theirs |= {"hidden": layout.branch or layout.hidden, "fovea": bool(layout.fovea)}
+        theirs["channels"] = tuple(channels for channels, *_ in layout.convolutions) or None
+        settings = {name: theirs[name] for name in self.schema() if name in theirs}
+        try:
+            self.updated(settings)
+        except InputError:
+            return {}
+        return settings
 
 
 @dataclass(frozen=True, kw_only=True)
