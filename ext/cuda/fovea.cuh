@@ -9,16 +9,15 @@ struct Glance {
     float *gaze, *margins, *down, *across, *strips;  // strips is [channels, bands, width]
 };
 
-__device__ inline Glance glance_of(Fovea f, float *memory, int image) {
+__device__ inline Glance glance_of(Fovea f, float *memory) {
     int area = f.height * f.width, lines = f.height + f.width;
-    float *gaze = memory + image * (area + lines + f.bands * (lines + f.channels * f.width));
+    float *gaze = memory + blockIdx.x * (area + lines + f.bands * (lines + f.channels * f.width));
     float *down = gaze + area + lines;
     return {gaze, gaze + area, down, down + f.bands * f.height, down + f.bands * lines};
 }
 
 __device__ inline float strided_dot(const float *a, int a_step, const float *b, int b_step, int count) {
     float sum = 0;
-#pragma unroll 8
     for (int i = 0; i < count; i++) sum += a[i * a_step] * b[i * b_step];
     return sum;
 }
@@ -43,16 +42,12 @@ __device__ inline float block_max(float value) {
 KERNEL fovea(Fovea f, const float *x, const float *w, const float *down, const float *across, float *kept, float *y) {
     int area = f.height * f.width, strip = f.bands * f.width, cells = f.bands * f.bands * f.channels;
     const float *image = x + blockIdx.x * f.channels * area;
-    Glance g = glance_of(f, kept, blockIdx.x);
+    Glance g = glance_of(f, kept);
     float highest = -3e38f, total = 0;
     FOR_BLOCK(i, area) {
         float score = 0;
-        int row = i / f.width, column = i % f.width;
-#pragma unroll 2
-        for (int channel = 0; channel < f.channels; channel++)
-#pragma unroll
-            for (int tap = 0; tap < 9; tap++)
-                score += w[channel * 9 + tap] * pixel_or_zero(f, image + channel * area, row + tap / 3 - 1, column + tap % 3 - 1);
+        for (int tap = 0; tap < 9 * f.channels; tap++)
+            score += w[tap] * pixel_or_zero(f, image + tap / 9 * area, i / f.width + tap % 9 / 3 - 1, i % f.width + tap % 3 - 1);
         highest = fmaxf(highest, g.gaze[i] = f.scale * score);
     }
     highest = block_max(highest);
@@ -82,12 +77,12 @@ KERNEL fovea(Fovea f, const float *x, const float *w, const float *down, const f
     }
 }
 
-// The gradients of what was kept go to `scratch`, which is shaped like it.
-KERNEL fovea_backward(Fovea f, const float *x, const float *down, const float *across, float *kept, const float *gy,
-                      float *scratch) {
+// `scratch` is shaped like `kept`. `gw` has a filter for each image.
+KERNEL fovea_backward(Fovea f, const float *x, const float *w, const float *down, const float *across, float *kept,
+                      const float *gy, float *scratch, float *gx, float *gw) {
     int area = f.height * f.width, strip = f.bands * f.width, strip_cells = f.bands * f.channels;
     const float *image = x + blockIdx.x * f.channels * area, *cells = gy + blockIdx.x * f.bands * strip_cells;
-    Glance g = glance_of(f, kept, blockIdx.x), of = glance_of(f, scratch, blockIdx.x);
+    Glance g = glance_of(f, kept), of = glance_of(f, scratch);
     FOR_BLOCK(i, f.channels * strip) {
         const float *row = cells + i % strip / f.width * strip_cells + i / strip;
         of.strips[i] = strided_dot(g.across + i % f.width, f.width, row, f.channels, f.bands);
@@ -118,28 +113,19 @@ KERNEL fovea_backward(Fovea f, const float *x, const float *down, const float *a
     }
     mean = block_sum(mean);
     FOR_BLOCK(i, area) of.gaze[i] = f.scale * g.gaze[i] * (of.margins[i / f.width] + of.margins[f.height + i % f.width] - mean);
-}
-
-// The rest of the backward pass, with a block for each plane. `gw` has a filter for each image.
-KERNEL fovea_planes(Fovea f, const float *x, const float *w, float *kept, float *scratch, float *gx, float *gw) {
-    int area = f.height * f.width, image = blockIdx.x / f.channels, channel = blockIdx.x % f.channels;
-    Glance g = glance_of(f, kept, image), of = glance_of(f, scratch, image);
-    const float *strip = of.strips + channel * f.bands * f.width;
-    float taps[9] = {};
-    FOR_BLOCK(i, area) {
-        int row = i / f.width, column = i % f.width;
-        float pixel = x[blockIdx.x * area + i], sum = strided_dot(g.down + row, f.height, strip + column, f.width, f.bands);
-#pragma unroll
-        for (int tap = 0; tap < 9; tap++) {
-            float of_score = pixel_or_zero(f, of.gaze, row + 1 - tap / 3, column + 1 - tap % 3);
-            sum += w[channel * 9 + tap] * of_score, taps[tap] += pixel * of_score;
-        }
-        gx[blockIdx.x * area + i] = sum;
+    __syncthreads();
+    FOR_BLOCK(i, f.channels * area) {
+        int channel = i / area, row = i % area / f.width, column = i % f.width;
+        float sum = strided_dot(g.down + row, f.height, of.strips + channel * strip + column, f.width, f.bands);
+        for (int tap = 0; tap < 9; tap++)
+            sum += w[channel * 9 + tap] * pixel_or_zero(f, of.gaze, row + 1 - tap / 3, column + 1 - tap % 3);
+        gx[blockIdx.x * f.channels * area + i] = sum;
     }
-#pragma unroll
-    for (int tap = 0; tap < 9; tap++) {
-        float sum = block_sum(taps[tap]);
-        if (threadIdx.x == 0) gw[blockIdx.x * 9 + tap] = sum;
+    FOR_BLOCK(tap, 9 * f.channels) {
+        float sum = 0;
+        for (int i = 0; i < area; i++)
+            sum += of.gaze[i] * pixel_or_zero(f, image + tap / 9 * area, i / f.width + tap % 9 / 3 - 1, i % f.width + tap % 3 - 1);
+        gw[blockIdx.x * 9 * f.channels + tap] = sum;
     }
 }
 

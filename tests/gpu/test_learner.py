@@ -124,7 +124,7 @@ def test_an_update_is_one_small_graph_and_few_calls(gpu, quick_start, ledger, na
         for _ in range(3):
             ledger.host_calls = ledger.synchronisations = 0
             learner.update(learner.sample(buffer, 1, 1.0))
-    assert 25 <= ledger.graphs[-1] <= 52  # kernels; more would mean that a fused layer has come apart
+    assert 25 <= ledger.graphs[-1] <= 51  # kernels; more would mean that a fused layer has come apart
     assert (ledger.host_calls, ledger.synchronisations) == (5, 0)
 
 

@@ -148,21 +148,18 @@ class Fovea:
         x, down = checked(x), checked(down)
         require(x.ndim == 4 and down.ndim == 3, "shapes that do not fit")
         (images, channels, height, width), bands = x.shape, down.shape[1]
-        self._matrices = checked(down, (height, bands, height)), checked(across, (width, bands, width))
+        matrices = checked(down, (height, bands, height)), checked(across, (width, bands, width))
         self._x, self._kept = x, new(images, height * width + (1 + bands) * (height + width) + bands * channels * width)
-        self._shape = struct.pack("4if", channels, height, width, bands, scale)
-        self._w = checked(w, (1, channels, 3, 3))
+        shape = struct.pack("4if", channels, height, width, bands, scale)
+        self._given = shape, x, checked(w, (1, channels, 3, 3)), *matrices, self._kept
         self.y = new(images, bands * bands * channels)
-        launch("fovea", images, self._shape, x, self._w, *self._matrices, self._kept, self.y)
+        launch("fovea", images, *self._given, self.y)
 
     def backward(self, gy: Array, want_gx: bool) -> tuple[Array | None, Array]:
-        x, kept, gy = self._x, self._kept, checked(gy, self.y.shape)
-        (images, channels), of_kept = x.shape[:2], new(*kept.shape)
-        gx, each, gw = new(*x.shape), new(images, 9 * channels), new(1, channels, 3, 3)
-        launch("fovea_backward", images, self._shape, x, *self._matrices, kept, gy, of_kept)
-        launch("fovea_planes", images * channels, self._shape, x, self._w, kept, of_kept, gx, each)
-        with beside():
-            launch("sum_rows", blocks_for(gw), *each.shape, each, gw)
+        images, channels = self._x.shape[:2]
+        gx, each, gw = new(*self._x.shape), new(images, 9 * channels), new(1, channels, 3, 3)
+        launch("fovea_backward", images, *self._given, checked(gy, self.y.shape), new(*self._kept.shape), gx, each)
+        launch("sum_rows", blocks_for(gw), *each.shape, each, gw)
         return gx if want_gx else None, gw
 
 
