@@ -175,12 +175,14 @@ def fitted(
 
 
 def _as_for_weights(kind: type[Recipe], layout: Layout, learnt: EnvSpec | None) -> dict[str, Any]:
-    """Weights mean something only in their own network, and on screens like those that they learnt from."""
+    """Weights mean something only in their own network, and on inputs like those that they learnt from."""
     settings = kind.network.like(layout)
-    if learnt and learnt.game and "subtract_background" in kind.rules():
+    if learnt:
+        settings |= {"stack": learnt.stack, "levels": learnt.levels}
+    if learnt and learnt.game:
         settings["subtract_background"] = learnt.subtracts_background
         settings |= {"background": learnt.atari.background} if learnt.subtracts_background else {}
-    return settings
+    return {name: value for name, value in settings.items() if name in kind.rules()}
 
 
 def _start_afresh_unless_it_fits(maker: EnvMaker, recipe: Recipe) -> None:

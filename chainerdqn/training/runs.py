@@ -151,4 +151,4 @@ def _origin_of(source: chainer.Link | StrPath | None) -> tuple[EnvSpec | None, L
         with contextlib.suppress(InputError):
             described = read_model(source)[0]
             return described.environment, described.layout if isinstance(described.layout, Layout) else None
-    return as_network(source).environment if isinstance(source, chainer.Link) else None, None
+    return (as_network(source).environment if isinstance(source, chainer.Link) else None), None

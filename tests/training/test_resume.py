@@ -172,6 +172,23 @@ def test_init_refuses_a_model_that_saw_other_screens(subtracted, flag):
     assert chainerdqn.train("quick", init="teacher", out="pupil", **settings).model.layout == teacher.layout
 
 
+@pytest.mark.parametrize(
+    ("recipe", "env", "own"),
+    [
+        ("general", "CartPole-v1", {"stack": 3, "differences": True}),
+        (None, "Pendulum-v1", {"levels": 9}),
+        ("pqn", "CartPole-v1", {"hidden": (3,), "stack": 1}),
+        ("mlp", "CartPole-v1", {"implicit": True, "quantiles": 4}),
+    ],
+)
+def test_init_starts_from_the_models_very_q_values(recipe, env, own):
+    settings = {"env": env, "steps": 1, "eval_every": 0, "quiet": True}
+    teacher = chainerdqn.train(recipe, out="teacher", seed=1, **settings, **own).model
+    pupil = chainerdqn.train(recipe, init="teacher", **settings).model
+    x = np.random.default_rng(0).random((3, *teacher.observation_shape), np.float32)
+    assert pupil.layout == teacher.layout and np.array_equal(pupil(x).array, teacher(x).array)
+
+
 @pytest.mark.parametrize("recipe", ["mlp", None])
 def test_init_takes_over_the_models_sizes_unless_others_are_given(recipe):
     settings = {"env": "CartPole-v1", "steps": 1, "eval_every": 0, "quiet": True}

@@ -1,6 +1,7 @@
 """Which network learns."""
 
 import abc
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from chainerdqn.networks.qnetwork import MAX_QUANTILES
 
 # Fields of a Layout, by name.
 Layers = dict[str, Any]
-# Fields that a setting of the same name decides. Quantiles are left out, since a file takes any number of them.
+# Fields that a setting of the same name decides.
 _AS_SETTINGS = "dueling", "atoms", "support", "implicit", "standardize", "input_knee", "differences"
 
 
@@ -29,15 +30,17 @@ class NetworkSettings(Settings, abc.ABC):
         """Work on the weights of a network from `build`, unless a file is about to replace them."""
 
     def like(self, layout: Layout) -> dict[str, Any]:
-        """The settings that would build such a network, or none if it is of another kind."""
+        """The settings that would build such a network, as far as these can. Loading its weights names any misfit."""
         theirs = {name: getattr(layout, name) for name in _AS_SETTINGS}
         theirs |= {"hidden": layout.branch or layout.hidden, "fovea": bool(layout.fovea)}
         theirs["channels"] = tuple(channels for channels, *_ in layout.convolutions) or None
-        settings = {name: theirs[name] for name in self.schema() if name in theirs}
-        try:
-            self.updated(settings)
-        except InputError:
-            return {}
+        if layout.implicit:  # any other head takes the recipe's number, and keeps its Q-values
+            theirs["quantiles"] = layout.quantiles
+        settings = {}
+        for name in filter(theirs.__contains__, self.schema()):
+            with contextlib.suppress(InputError):
+                self.updated({name: theirs[name]})
+                settings[name] = theirs[name]
         return settings
 
 
