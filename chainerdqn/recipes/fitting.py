@@ -21,6 +21,7 @@ from chainerdqn.logs import read_log
 from chainerdqn.logs.log import Log, LogMaker
 from chainerdqn.networks import Layout, QNetwork
 from chainerdqn.networks.base import state_size_of
+from chainerdqn.networks.recurrent import RecurrentLayout
 from chainerdqn.recipes import Recipe, find_recipe
 from chainerdqn.recipes.builder import Builder, UserObjects
 from chainerdqn.recipes.general import General
@@ -79,7 +80,8 @@ def fitted(
     With no recipe `name`, one is chosen. The choice does not depend on the seed, so seeds can be compared.
     """
     given, chosen, reason = {**given, **({} if own.env is None else {"env": None})}, dict[str, Any](), None
-    has_memory = convert("memory", given.get("memory", state_size_of(own.model) > 0), bool)
+    remembers = state_size_of(own.model) > 0 or (own.model is None and isinstance(layout, RecurrentLayout))
+    has_memory = convert("memory", given.get("memory", remembers), bool)
     logs = {key: path for key in _LOGS if (path := convert(key, given.get(key), StrPath | None))}
     given = {key: value for key, value in given.items() if key in logs or key not in _LOGS}
     # A resume may start in another folder.
@@ -177,6 +179,8 @@ def fitted(
 def _as_for_weights(kind: type[Recipe], layout: Layout, learnt: EnvSpec | None) -> dict[str, Any]:
     """Weights mean something only in their own network, and on inputs like those that they learnt from."""
     settings = kind.network.like(layout)
+    if isinstance(layout, RecurrentLayout):
+        settings["state_size"] = layout.memory
     if learnt:
         settings |= {"stack": learnt.stack, "levels": learnt.levels}
     if learnt and learnt.game:

@@ -206,3 +206,14 @@ def test_a_run_stored_in_format_1_opens_whole(tmp_path):
     before = records("run")
     assert chainerdqn.resume("run", steps=200).steps == 200
     assert records("run")[: len(before)] == before
+
+
+@pytest.mark.parametrize("recipe", ["general", None])
+def test_init_takes_over_the_models_memory(recipe):
+    settings = {"env": "CartPole-v1", "steps": 1, "eval_every": 0, "quiet": True}
+    teacher = chainerdqn.train(recipe, out="teacher", seed=1, memory=True, state_size=5, **settings).model
+    pupil = chainerdqn.train(recipe, init="teacher", **settings).model
+    assert pupil.layout == teacher.layout
+    assert all(
+        np.array_equal(ours.array, theirs.array) for ours, theirs in zip(pupil.params(), teacher.params(), strict=True)
+    )
