@@ -17,6 +17,7 @@ from chainerdqn._support.messages import format_score, markdown, printable, roun
 from chainerdqn.evaluation.estimates import CONFIDENCE, student
 from chainerdqn.loops.base import Record
 from chainerdqn.recipes import RECIPES
+from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.studies.spread import Score, Spread
 from chainerdqn.training.checkpoints import saved_step
@@ -207,14 +208,16 @@ def _ranked(environment: str, strata_by_settings: dict[str, list[Scores]]) -> li
 
 
 def _differing(members: Iterable[tuple[str, Settings]]) -> Mapping[str, list[str]]:
-    """For each family, the names of the settings that are not the same in all of its members."""
+    """For each family, the settings in which its members differ, other than schedules that follow their lengths."""
     families = collections.defaultdict(list)
     for family, settings in members:
         families[family].append(settings)
     differing = {}
     for family, peers in families.items():
-        names = dict.fromkeys(itertools.chain(*peers))
-        differing[family] = [name for name in names if any(peer.get(name) != peers[0].get(name) for peer in peers)]
+        first, names = peers[0], dict.fromkeys(itertools.chain(*peers))
+        stretched = RECIPES.get(first["recipe"], Recipe).stretched
+        pairs = [(peer, first | stretched(first, peer.get("steps"))) for peer in peers]
+        differing[family] = [name for name in names if any(peer.get(name) != like.get(name) for peer, like in pairs)]
     return differing
 
 
@@ -277,7 +280,12 @@ def runs_within(folder: Path) -> list[Path]:
 def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
     """Repeats of one experiment, under a label: the recipe, the environment, and what sets the group apart."""
     configs = [read_config(folder) for folder in folders]
-    experiments = [(f"{config.recipe} on {environment_of(config)}", defining_settings(config)) for config in configs]
+    experiments = []
+    for config in configs:
+        # Where no schedule follows the length, a short run is the beginning of a long one.
+        length = {"steps": config.settings.get("steps")} if RECIPES.get(config.recipe, Recipe).adapts else {}
+        settings = {"recipe": config.recipe, **length, **defining_settings(config)}
+        experiments.append((f"{config.recipe} on {environment_of(config)}", settings))
     differing = _differing(experiments)
     groups: dict[str, list[Path]] = {}
     seeds: set[tuple[str, str]] = set()

@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import stats
 
 import chainerdqn
+from chainerdqn.recipes import RECIPES
 from chainerdqn.studies import comparison
 from chainerdqn.studies.comparison import find_runs, group_runs
 from chainerdqn.studies.plots import plot_comparison
@@ -44,6 +45,22 @@ def write_runs(name, scores, evaluated=True, **settings):
         records = [{"kind": "episode", "step": 10, "score": -1e6}, {"kind": "episode", "step": 100, "score": score / 2}]
         records += [{"kind": "evaluation", "step": 100 if evaluated else 50, "score": score}]
         (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records) + '{"kind')
+
+
+@pytest.mark.parametrize("recipe", ["general", "quick", "pqn"])
+@pytest.mark.parametrize("own", [{}, {"epsilon_steps": 7}])
+def test_runs_are_named_by_their_length_and_not_by_the_schedules_that_follow_it(recipe, own):
+    runs = [RECIPES[recipe](steps=100_000).settings, RECIPES[recipe](steps=333_333, **own).settings]
+    for score, settings in enumerate(runs):
+        write_runs(str(score), [score])
+        Config(recipe, settings).write(Path(f"study/{score}-0"))
+    expected = [{name: settings[name] for name in ("steps", *own)} for settings in runs]
+    assert [each.settings for each in chainerdqn.compare("study").groups] == [
+        {"recipe": recipe} | each for each in expected[::-1]
+    ]
+    assert [label.split()[3:] for label in group_runs(find_runs("study"))] == [
+        [f"{name}={value}" for name, value in each.items()] for each in expected
+    ]
 
 
 def test_groups_differences_and_a_verdict(cli):
