@@ -70,7 +70,7 @@ _THREADS = max(min(usable_threads(), 8) // 2, 1)
 
 
 class Quick(DqnRecipe):
-    """An agent for any Atari game, in about 20 minutes on two CPU cores."""
+    """An agent for any Atari game, in about 25 minutes on two CPU cores."""
 
     adapts = True
     run = RunSettings(steps=1_750_000, threads=_THREADS)
