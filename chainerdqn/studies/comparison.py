@@ -17,7 +17,6 @@ from chainerdqn._support.messages import format_score, markdown, printable, roun
 from chainerdqn.evaluation.estimates import CONFIDENCE, student
 from chainerdqn.loops.base import Record
 from chainerdqn.recipes import RECIPES
-from chainerdqn.recipes.base import Recipe
 from chainerdqn.recipes.groups.run import LENGTHS
 from chainerdqn.studies.spread import Score, Spread
 from chainerdqn.training.checkpoints import saved_step
@@ -215,8 +214,8 @@ def _differing(members: Iterable[tuple[str, Settings]]) -> Mapping[str, list[str
     differing = {}
     for family, peers in families.items():
         first, names = peers[0], dict.fromkeys(itertools.chain(*peers))
-        stretched = RECIPES.get(first["recipe"], Recipe).stretched
-        pairs = [(peer, first | stretched(first, peer.get("steps"))) for peer in peers]
+        kind = RECIPES.get(first["recipe"])
+        pairs = [(peer, first | kind.stretched(first, peer.get("steps")) if kind else first) for peer in peers]
         differing[family] = [name for name in names if any(peer.get(name) != like.get(name) for peer, like in pairs)]
     return differing
 
@@ -283,7 +282,8 @@ def group_runs(folders: Sequence[Path]) -> dict[str, list[Path]]:
     experiments = []
     for config in configs:
         # Where no schedule follows the length, a short run is the beginning of a long one.
-        length = {"steps": config.settings.get("steps")} if RECIPES.get(config.recipe, Recipe).adapts else {}
+        adapts = config.recipe in RECIPES and RECIPES[config.recipe].adapts
+        length = {"steps": config.settings.get("steps")} if adapts else {}
         settings = {"recipe": config.recipe, **length, **defining_settings(config)}
         experiments.append((f"{config.recipe} on {environment_of(config)}", settings))
     differing = _differing(experiments)
